@@ -1,0 +1,1 @@
+"""Errors, messages, state, and the protocols that the rest implement."""

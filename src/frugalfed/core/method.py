@@ -1,0 +1,135 @@
+"""The method protocol, and what each of a method's halves can see."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+import numpy as np
+
+from frugalfed.core.messages import Request
+from frugalfed.core.needs import Needs
+from frugalfed.core.types import Array, Metrics, Payload, State
+
+# Stands for a loss that could not be measured, since a reply with NaN or infinity in it is dropped whole.
+UNUSABLE = 1e150
+
+
+class FusedLoops(Protocol):
+    """Compiled twins of the two local loops in `methods.local`."""
+
+    def zeroth_order(
+        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
+    ) -> tuple[Array, float, int]: ...
+
+    def descend(
+        self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
+    ) -> tuple[Array, float]: ...
+
+
+class Client(Protocol):
+    """One client's oracles during one round.
+
+    `sample` numbers the random draw ξ within the round: equal numbers give equal draws.
+    """
+
+    name: str
+
+    def value(self, x: Array, sample: int) -> float:
+        """f(x, ξ), or NaN if the call failed."""
+
+    def gradient(self, x: Array, sample: int) -> tuple[float, Array]:
+        """f(x, ξ) and its gradient."""
+
+    def loss(self, x: Array, effort: int) -> float:
+        """f(x) averaged over `effort` draws that training does not use."""
+
+    def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
+        """This client's direction of length `radius`: on the sphere, or made of signs."""
+
+    def project(self, x: Array) -> Array:
+        """The nearest point of the client's private set."""
+
+    def clip(self, x: Array) -> Array:
+        """The nearest point inside the shared hard bounds."""
+
+    def fused(self) -> FusedLoops | None:
+        """The compiled loops, where the model has them."""
+
+
+class Replies(Protocol):
+    """The usable replies of one exchange, in the order of the clients' names."""
+
+    payloads: list[Payload]
+    weights: list[float]
+
+    def mean(self, key: str) -> Any:
+        """The mean under the client weights. NaN if no reply has the key."""
+
+    def each(self, key: str) -> list[Any]: ...
+
+
+class Server(Protocol):
+    """What a method's server half can do in one round."""
+
+    round: int
+    # The method's `step_size`, or the automatic step's present value.
+    step_size: float
+    clients: int
+    # True when this round's diagnostics will be read.
+    diagnosing: bool
+
+    @property
+    def problem(self) -> Any: ...
+
+    def ask(self, kind: str, payload: Payload, *, everyone: bool = False) -> Replies:
+        """One exchange with this round's clients, or with all of them."""
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """Random numbers fixed by the seed, the round and the purpose."""
+
+    def record(self, **metrics: float) -> None:
+        """Add figures to this round's history."""
+
+    def warn(self, message: str, topic: str | None = None) -> None:
+        """Warn once a run for each topic."""
+
+
+@runtime_checkable
+class Method(Protocol):
+    """A frozen dataclass of settings with a server half and a client half.
+
+    Subclass it and write `round` and `reply`. The runtime reads the settings `step_size`,
+    `participation` and `batch_size` where a method has them.
+    """
+
+    needs: ClassVar[Needs] = Needs()
+
+    def round(self, state: State, server: Server) -> State:
+        """The server half: the next state, whose "x" is the model. Leave `state` unchanged."""
+
+    def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
+        """The client half. `state` starts empty. A "loss" in the reply becomes the loss curve."""
+
+    def start(self, state: State, server: Server) -> State:
+        """Add to the first state, which holds the problem's starting point."""
+        return state
+
+    def finish(self, state: State, server: Server) -> State:
+        """Turn a copy of the state into the answer."""
+        return state
+
+    def diagnose(self, state: State, server: Server) -> Metrics:
+        """Costly figures, asked for only when diagnostics are on."""
+        return {}
+
+    def step_at(self, step_size: float, round: int) -> float:
+        """The schedule of a step size that the user gave."""
+        return step_size
+
+    def first_step(self, state: State, server: Server) -> float:
+        """Where the automatic step starts its search."""
+        return 0.1
+
+    def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
+        """The training loss at each point on common draws, for the automatic step."""
+        replies = server.ask("loss", {"points": np.stack(points), "effort": effort})
+        return list(replies.mean("losses"))

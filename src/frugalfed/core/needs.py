@@ -1,0 +1,42 @@
+"""What a method or selector needs, and the one check that refuses what cannot go together."""
+
+from dataclasses import dataclass
+
+from frugalfed.core.errors import InputError, SettingError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    gradients: bool = False
+    every_client: bool = False
+    simulation: bool = False
+    lower_level: bool = False
+    # True for a method that does not look at private constraint sets.
+    no_constraints: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offers:
+    gradients: bool = False
+    lower_level: bool = False
+    constraints: bool = False
+
+
+def check_fit(name: str, needs: Needs, offers: Offers, *, participation: float, simulated: bool) -> None:
+    if needs.lower_level and not offers.lower_level:
+        raise InputError(
+            f"{name} needs a problem with a lower level. Give it a Bilevel or Minimax problem, "
+            "or an objective of tune-l2 or worst-class; otherwise use FedRZO."
+        )
+    if offers.lower_level and not needs.lower_level:
+        raise InputError(f"{name} cannot solve a problem with a lower level. Use FedRZOBilevel (fedrzo-bilevel).")
+    if needs.gradients and not offers.gradients:
+        raise InputError(f"{name} needs gradients, and this problem offers only values. Use FedRZO.")
+    if needs.no_constraints and offers.constraints:
+        raise InputError(f"{name} would ignore the clients' constraint sets. Use FedRZO.")
+    if needs.every_client and participation < 1:
+        raise SettingError(
+            "participation", f"must be 1, not {participation}: {name} needs every client in every round."
+        )
+    if needs.simulation and not simulated:
+        raise InputError(f"{name} is an oracle, and runs only in simulation. Use the local backend.")

@@ -1,0 +1,79 @@
+"""What the rest of the library needs from a model."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+from frugalfed.core.types import Array, State
+
+
+class Head(Protocol):
+    """Turns a network's outputs into losses and answers."""
+
+    outputs: int
+    # The same loss, as the kernels know it.
+    code: int
+
+    def losses(self, outputs: Array, labels: Array) -> Array: ...
+
+    def slopes(self, outputs: Array, labels: Array) -> Array:
+        """The derivative of each row's loss in its outputs."""
+
+    def targets(self, labels: Array) -> Array:
+        """What a right answer is for each label."""
+
+    def answers(self, outputs: Array) -> Array: ...
+
+    def probabilities(self, outputs: Array) -> Array: ...
+
+    def class_names(self, labels: list[str]) -> list[str]: ...
+
+
+class Network(Protocol):
+    """A model bound to the shape of its data. Its parameters are one flat float32 vector, `w`.
+
+    A sample's loss includes the term l2/2 ‖w‖².
+    """
+
+    size: int
+    l2: float
+    head: Head
+    last_layer: slice
+    # Running statistics, such as BatchNorm's. Training replaces the dictionary and never edits it.
+    buffers: State
+
+    def initial(self, seed: int) -> Array: ...
+
+    def outputs(self, w: Array, features: Array) -> Array: ...
+
+    def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
+        """The mean weighted training loss. `noise` seeds dropout; `track` updates the buffers."""
+
+    def gradient(
+        self, w: Array, features: Array, labels: Array, weights: Array, noise: int
+    ) -> tuple[float, Array]: ...
+
+    def values(
+        self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
+    ) -> Array:
+        """⟨∇l, direction⟩ for each row, without forming a gradient."""
+
+    def values_and_sum(
+        self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
+    ) -> tuple[Array, Array]:
+        """The values, and the sum of the rows' gradients."""
+
+    def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array: ...
+
+    def with_buffers(self, buffers: State) -> "Network":
+        return self
+
+    def frozen(self) -> State:
+        """Parameters outside `w`, which a saved model needs too."""
+        return {}
+
+    def restore_frozen(self, frozen: State) -> None:
+        return None
+
+    def running(self) -> AbstractContextManager[Any]:
+        """Held for the length of a run."""
+        return nullcontext()

@@ -1,0 +1,100 @@
+"""The selector protocol, and what a selector's client half can see."""
+
+from collections.abc import Callable
+from typing import ClassVar, Protocol, runtime_checkable
+
+import numpy as np
+
+from frugalfed.core.needs import Needs
+from frugalfed.core.network import Network
+from frugalfed.core.types import Array, Payload, State
+
+
+class Samples:
+    """Some arrivals, or what a client stores. `numbers` count its arrivals from 0."""
+
+    __slots__ = ("_fetch", "labels", "numbers")
+
+    def __init__(self, numbers: Array, labels: Array, fetch: Callable[[], Array]) -> None:
+        self.numbers, self.labels, self._fetch = numbers, labels, fetch
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def features(self) -> Array:
+        return self._fetch()
+
+
+class Store(Protocol):
+    """One client's slots.
+
+    `state` holds named arrays and numbers: "priorities", "counts" (arrivals by label), "turns" (rounds
+    taken part in), "model" (the last one received), an optional "quota" of slots for each label, and
+    whatever the selector adds. Replace its arrays; never edit them.
+    """
+
+    slots: int
+    # 1 for regression.
+    classes: int
+    state: State
+
+    @property
+    def network(self) -> Network: ...
+
+    @property
+    def rates(self) -> Array:
+        """Arrivals a round for each label, as counted so far."""
+
+    def samples(self) -> Samples: ...
+
+    def queues(self, samples: Samples) -> Array:
+        """Each sample's label as an index; all 0 for regression."""
+
+    def uniform(self, samples: Samples) -> Array:
+        """A number in (0, 1) for each sample, fixed by the seed, the client and its arrival number."""
+
+
+@runtime_checkable
+class Selector(Protocol):
+    """A frozen dataclass of settings that decides which samples a client keeps.
+
+    Subclass it and write `priorities`. A full store drops its lowest priority: among all its samples,
+    or, if there is a "quota", among those of the labels most over theirs. Ties drop the oldest.
+    """
+
+    needs: ClassVar[Needs] = Needs()
+    # False for a selector that reads neither features nor the model, and so needs no chunk of arrivals.
+    reads_features: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        """What runs record."""
+        return type(self).__name__
+
+    def priorities(self, store: Store, arrivals: Samples) -> Array:
+        """How much each arrival is worth keeping. NaN refuses it, even when a slot is free."""
+
+    def open(self, store: Store) -> None:
+        """Client half: set up an empty store."""
+        return None
+
+    def upload(self, store: Store) -> Payload:
+        """Client half: what to send on taking part, before the new model arrives."""
+        return {}
+
+    def download(self, store: Store, payload: Payload) -> None:
+        """Client half: the new model is in the store, and `payload` is from `broadcast`."""
+        return None
+
+    def weights(self, store: Store) -> tuple[Array, float]:
+        """Client half: a weight for each stored sample, and the client's weight at the server."""
+        return np.ones(len(store.samples())), float(store.rates.sum())
+
+    def broadcast(self, state: State, client: int) -> Payload:
+        """Server half: what one client gets on taking part. `state` starts empty."""
+        return {}
+
+    def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
+        """Server half: the next state, from this round's uploads by client number."""
+        return state

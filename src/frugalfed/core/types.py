@@ -1,0 +1,13 @@
+"""Names for the shapes of data that every layer passes around."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Named arrays and plain numbers. Nothing else fits in a checkpoint or a message.
+State = dict[str, Any]
+Payload = dict[str, Any]
+
+Metrics = dict[str, Any]

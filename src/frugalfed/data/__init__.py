@@ -1,0 +1,1 @@
+"""Readers, named data sets, encoding, partitions and streams."""

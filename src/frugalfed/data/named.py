@@ -1,0 +1,113 @@
+"""The data sets that are loaded by name."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.types import Array
+from frugalfed.data import synthetic
+from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset, owners, set_aside, without_empty
+from frugalfed.data.images import IMAGE_SETS, read_images
+from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
+from frugalfed.data.schema import Moments, Number, Schema
+
+NAMES = ("digits", *IMAGE_SETS, "synthetic")
+
+
+def load_dataset(
+    name: str,
+    *,
+    clients: int = DEFAULT_CLIENTS,
+    partition: str | None = None,
+    test: float | None = None,
+    rows: int | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+) -> Dataset:
+    """Load `digits`, `mnist`, `fashion-mnist`, `cifar10` or `synthetic`, divided among clients.
+
+    `partition` is `iid`, `dirichlet:ALPHA` or `labels:K`; left out, it is `iid`, and `synthetic`
+    keeps its own clients. `test` is the share that each client sets aside, in place of a set's
+    official test rows. `rows` is the size of `synthetic`.
+    """
+    checks.one_of("name", name, NAMES)
+    checks.whole("clients", clients)
+    checks.whole("seed", seed, 0)
+    check_test_share(test)
+    if rows is not None:
+        checks.whole("rows", rows, most=50_000_000)
+        if name != "synthetic":
+            raise SettingError("rows", f"is the size of the synthetic set; {name} has a fixed size.")
+    folder = None if data_dir is None else Path(data_dir).resolve()
+
+    classes, image, official, owner = list("0123456789"), None, None, None
+    if name == "synthetic":
+        checks.whole("clients", clients, most=1_000_000)
+        raw, labels, owner = synthetic.generate(clients, rows or max(10_000, 50 * clients), seed)
+    elif name == "digits":
+        from sklearn.datasets import load_digits
+
+        (raw, labels), image = load_digits(return_X_y=True), (1, 8, 8)
+    else:
+        raw, labels, *official = read_images(name, folder)
+        classes, image = IMAGE_SETS[name].classes.split(), IMAGE_SETS[name].shape
+
+    natural = owner is not None and partition is None
+    split = group_rows(owner, clients) if owner is not None and natural else partition_rows(labels, clients, partition or "iid", seed)
+    names, split = without_empty([str(client) for client in range(clients)], split)
+    if official and test is None:
+        (test_raw, test_labels), test_clients = official, np.full(len(official[1]), -1)
+    else:
+        split, held = set_aside(names, split, DEFAULT_TEST_SHARE if test is None else test, seed)
+        aside = np.concatenate(held)
+        test_raw, test_labels, test_clients = raw[aside], labels[aside], owners(held)
+
+    mean, scale = _pixel_scaling(raw, split) if image else (np.zeros(raw.shape[1]), 1.0)
+    prefix = "pixel" if image else "x"
+    return Dataset(
+        features=_scaled(raw, mean, scale),
+        labels=labels.astype(np.float32),
+        names=names,
+        rows=split,
+        test_features=_scaled(test_raw, mean, scale),
+        test_labels=test_labels.astype(np.float32),
+        test_clients=test_clients,
+        schema=Schema(
+            columns=[Number(f"{prefix}{index}", float(centre), scale) for index, centre in enumerate(mean)],
+            label=Number("label"),
+            classes=classes,
+            image=image,
+        ),
+        origin={
+            "type": "load_dataset",
+            "name": name,
+            "clients": clients,
+            "partition": partition,
+            "test": test,
+            "rows": rows,
+            "data_dir": folder and str(folder),
+            "seed": seed,
+        },
+    )
+
+
+def check_test_share(test: float | None) -> None:
+    if test is not None and not (checks.is_number(test) and 0 <= test < 1):
+        raise SettingError("test", f"must be a share from 0 up to, but not, 1 (0.2 is 20%), not {test!r}.")
+
+
+def _pixel_scaling(raw: Array, split: list[Array]) -> tuple[Array, float]:
+    """Each pixel's mean, and one scale for all: a pixel that is rarely lit must not be blown up."""
+    pieces = (rows[start : start + 512] for rows in split for start in range(0, len(rows), 512))
+    moments = Moments.merged(Moments.of(raw[piece]) for piece in pieces)
+    return moments.mean, float(np.sqrt(np.mean(moments.deviation**2))) or 1.0
+
+
+def _scaled(raw: Array, mean: Array, scale: float) -> Array:
+    features = raw.astype(np.float32, order="C")
+    features -= mean.astype(np.float32)
+    features /= np.float32(scale)
+    return features

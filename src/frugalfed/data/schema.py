@@ -1,0 +1,90 @@
+"""How raw columns become a model's inputs. It is fitted once and kept with the model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+
+import msgspec
+import numpy as np
+
+from frugalfed.core.types import Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each column's count, mean and sum of squared deviations: all that a client tells of its numbers."""
+
+    count: Array
+    mean: Array
+    m2: Array
+
+    @classmethod
+    def of(cls, values: Array) -> "Moments":
+        """Summarise rows, where NaN is a missing value."""
+        values = values.astype(np.float64)
+        missing = np.isnan(values)
+        count = len(values) - missing.sum(axis=0)
+        # Measuring from a value of the column keeps a constant column's spread exactly zero.
+        base = np.nan_to_num(np.fmax.reduce(values, axis=0, initial=np.nan))
+        values -= base
+        values[missing] = 0
+        offset = values.sum(axis=0) / np.maximum(count, 1)
+        values -= offset
+        values[missing] = 0
+        return cls(count, base + offset, np.einsum("i...,i...->...", values, values))
+
+    def merge(self, other: "Moments") -> "Moments":
+        count = self.count + other.count
+        share = other.count / np.maximum(count, 1)
+        gap = other.mean - self.mean
+        return Moments(count, self.mean + gap * share, self.m2 + other.m2 + gap * share * gap * self.count)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Moments"]) -> "Moments":
+        return reduce(cls.merge, parts)
+
+    @property
+    def deviation(self) -> Array:
+        return np.sqrt(self.m2 / np.maximum(self.count, 1))
+
+
+class Number(msgspec.Struct, frozen=True, tag="number"):
+    """Becomes (value − mean) / scale. A missing value becomes 0 and, if `flagged`, sets a second input."""
+
+    name: str
+    mean: float = 0.0
+    scale: float = 1.0
+    flagged: bool = False
+    # Dates count as seconds since 1970.
+    date: bool = False
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flagged
+
+
+class Category(msgspec.Struct, frozen=True, tag="category"):
+    """Becomes one input a category. A missing or unseen one sets none."""
+
+    name: str
+    categories: list[str]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+
+class Schema(msgspec.Struct, frozen=True, kw_only=True):
+    columns: list[Number | Category]
+    label: Number
+    # None for regression.
+    classes: list[str] | None
+    # Channels, height and width, where a row is an image.
+    image: tuple[int, int, int] | None = None
+    # How the training file was written, for later files that are too short to tell.
+    day_first: bool | None = None
+    decimal: str | None = None
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)

@@ -1,0 +1,69 @@
+"""The order and rate at which a client's rows arrive."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.selector import Selector
+from frugalfed.core.types import Array
+from frugalfed.data.dataset import Dataset
+from frugalfed.kernels.random import generator
+
+_ORDERS = ("file", "time", "shuffled", "bursts:N")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stream:
+    """Each client sees its rows once every `period` rounds, and can store `slots` of them.
+
+    `order` is `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time); left out, it
+    is `time` for data with a time column and `shuffled` otherwise. A selector that reads features
+    scores `chunk` arrivals at once. Left out, `selector` is the default one.
+    """
+
+    slots: int = 10
+    period: int = 100
+    order: str | None = None
+    selector: Selector | None = None
+    chunk: int = 16
+
+    def __post_init__(self) -> None:
+        checks.whole("slots", self.slots)
+        checks.whole("period", self.period)
+        checks.whole("chunk", self.chunk)
+        kind, _, length = str(self.order).partition(":")
+        if kind == "bursts":
+            if not length.isdecimal() or int(length) < 1:
+                raise SettingError("order", f"needs a length of at least 1, as in bursts:60, not {self.order!r}.")
+        elif self.order is not None:
+            checks.one_of("order", self.order, _ORDERS)
+        if self.selector is not None and not isinstance(self.selector, Selector) or isinstance(self.selector, type):
+            raise SettingError("selector", f"must be like ff.ODE(), or of a subclass of ff.Selector, not {self.selector!r}.")
+
+    def check(self, data: Dataset) -> None:
+        if self.order == "time" and not data.timed:
+            raise SettingError("order", "is 'time', but the data has no time column. Name one, or use 'file'.")
+        if str(self.order).startswith("bursts") and not data.classes:
+            raise SettingError("order", "is in bursts of one label, but regression has no classes. Use 'shuffled'.")
+
+    def arrived(self, rows: int, rounds: int) -> int:
+        """How many arrivals a client with this many rows has had after so many rounds."""
+        return rounds * rows // self.period
+
+    def one_pass(self, data: Dataset, client: int, seed: int, number: int) -> Array:
+        """The client's rows in the order of one pass. Shuffles and bursts are drawn anew for each."""
+        rows = data.rows[client]
+        order = self.order or ("time" if data.timed else "shuffled")
+        if order in ("time", "file"):
+            return rows if order == "time" else np.sort(rows)
+        rng = generator(seed, "stream", data.names[client], number)
+        rows = rng.permutation(rows)
+        if order == "shuffled":
+            return rows
+        rows = rows[np.argsort(data.labels[rows], kind="stable")]
+        labels = data.labels[rows]
+        place = np.arange(len(rows)) - np.searchsorted(labels, labels)
+        burst = np.cumsum(place % int(order.partition(":")[2]) == 0) - 1
+        return rows[np.argsort(rng.permutation(burst[-1] + 1)[burst], kind="stable")]

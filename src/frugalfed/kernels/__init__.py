@@ -1,0 +1,1 @@
+"""All the Numba code: random streams and fused loops."""

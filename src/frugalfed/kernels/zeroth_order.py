@@ -1,0 +1,98 @@
+"""The fused zeroth-order local loop. Its definition is `methods.local.zeroth_order_steps`."""
+
+import math
+
+import numpy as np
+
+from frugalfed.core.types import Array
+from frugalfed.kernels.compiling import kernel
+from frugalfed.kernels.dense import batch_loss, gather, later_layers, layer
+from frugalfed.kernels.random import fill_direction, padded
+from frugalfed.kernels.vectors import add_scaled, copy_into, dot
+
+f32 = np.float32
+
+
+@kernel
+def _shifted(out: Array, base: Array, scale: float, change: Array) -> None:
+    factor = f32(scale)
+    for i in range(base.size):
+        out[i] = base[i] + factor * change[i]
+
+
+@kernel
+def _aligned(size: int) -> Array:
+    # Vector loads that straddle cache lines cost double.
+    room = np.empty(size + 16, f32)
+    skip = (-np.int64(room.ctypes.data) % 64) // 4
+    return room[skip : skip + size]
+
+
+@kernel
+def zeroth_order_loop(
+    start: Array,
+    features: Array,
+    labels: Array,
+    rows: Array,
+    weights: Array,
+    sizes: Array,
+    bias: bool,
+    beta: float,
+    head: int,
+    l2: float,
+    key: int,
+    round: int,
+    batch_size: int,
+    first: int,
+    last: int,
+    step: float,
+    radius: float,
+    directions: int,
+    signs: bool,
+    central: bool,
+) -> tuple[Array, float, int]:
+    """Returns the last iterate, the first step's loss, and how many differences were not zero."""
+    n, count = start.size, min(batch_size, rows.size)
+    x = _aligned(n)
+    copy_into(x, start)
+    v = _aligned(padded(n))
+    update = np.zeros(n if directions > 1 else 0, f32)
+    picks = np.empty(count, np.int64)
+    batch = _aligned(count * sizes[0]).reshape(count, sizes[0])
+    base, change = np.empty((count, sizes[1]), f32), np.empty((count, sizes[1]), f32)
+    flat_base, flat_change = base.reshape(base.size), change.reshape(change.size)
+    store = np.empty(count * sizes[1:].sum(), f32)
+    split = (sizes[0] + bias) * sizes[1]
+    tail, x_tail, v_tail, v_all = np.empty(n - split, f32), x[split:], v[split:n], v[:n]
+
+    first_loss, informative = 0.0, 0
+    for number in range(first, last):
+        gather(key, round, number, features, rows, picks, batch)
+        # The first layer is linear in its parameters, so every point of this step shares `base`.
+        layer(x, 0, bias, batch, base)
+        low = 0.0
+        for j in range(directions):
+            fill_direction(key, round, number * directions + j, signs, v)
+            scale = radius / math.sqrt(dot(v_all, v_all))
+            layer(v, 0, bias, batch, change)
+            high = 0.0
+            for side in range(2 if central or j == 0 else 1):
+                shift = scale if side == 0 else (-scale if central else 0.0)
+                _shifted(store, flat_base, shift, flat_change)
+                _shifted(tail, x_tail, shift, v_tail)
+                outputs = later_layers(tail, 0, sizes, bias, beta, store, count)
+                loss = batch_loss(outputs, labels, rows, weights, picks, head, False)
+                high, low = (loss, low) if side == 0 else (high, loss)
+            informative += high != low
+            difference = (high - low) / 2 if central else high - low
+            if l2 != 0:
+                difference += l2 * (scale * dot(x, v_all) + (0.0 if central else radius * radius / 2))
+            if number == first and j == 0:
+                first_loss = (high + low + l2 * radius * radius) / 2 if central else low
+                first_loss += l2 / 2 * dot(x, x)
+            amount = -step * n / (radius * radius) * difference * scale / directions
+            add_scaled(update if directions > 1 else x, amount, v_all)
+        if directions > 1:
+            add_scaled(x, 1.0, update)
+            update.fill(0)
+    return x, first_loss, informative

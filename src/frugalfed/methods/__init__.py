@@ -1,0 +1,1 @@
+"""Federated methods, each with a server half and a client half."""

@@ -1,0 +1,96 @@
+"""FedRZOnn: federated, randomised, zeroth-order training (Qiu, Shanbhag and Yousefian 2023)."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.messages import Request
+from frugalfed.core.method import Client, Server
+from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.methods.feasibility import projection_reply
+from frugalfed.methods.local import Estimator, zeroth_order_steps
+from frugalfed.methods.zeroth_order import ZerothOrderMethod, loss_entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class FedRZO(ZerothOrderMethod):
+    """Clients step along differences of values, and the server averages.
+
+    The paper's form is the default: one direction a step, from the `sphere` (or `signs`), and a
+    `forward` (or `central`) difference. `output="random"` answers with the iterate that the analysis
+    is about, drawn uniformly from all steps. `diagnostic_samples` is a client's draws for stationarity.
+    """
+
+    directions: int = 1
+    direction: str = "sphere"
+    difference: str = "forward"
+    output: str = "last"
+    diagnostic_samples: int = 64
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("directions", self.directions)
+        checks.one_of("direction", self.direction, ("sphere", "signs"))
+        checks.one_of("difference", self.difference, ("forward", "central"))
+        checks.one_of("output", self.output, ("last", "random"))
+        checks.whole("diagnostic_samples", self.diagnostic_samples, 2)
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        return Estimator(self.radius, int(self.directions), self.direction == "signs", self.difference == "central")
+
+    def round(self, state: State, server: Server) -> State:
+        work = self.work(state["x"], server)
+        if self.output == "random":
+            # A reservoir of one over all steps so far, so that the total need not be known.
+            state = state | {"steps": state.get("steps", 0) + work["steps"]}
+            drawn = int(server.generator("output").integers(state["steps"]))
+            if drawn < work["steps"]:
+                work["pause"] = drawn
+        replies = server.ask("train", work)
+        if "pause" in work:
+            state = state | {"drawn": replies.mean("paused")}
+        return state | {"x": self.average(replies, server)}
+
+    def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
+        work = request.payload
+        if request.kind == "project":
+            return state, projection_reply(client, work["x"])
+        if request.kind == "slope":
+            return state, self._slope(client, work["x"])
+        if request.kind == "stationarity":
+            return state, self._two_gradients(client, work["x"])
+        pause, rule = work.get("pause", 0), (work["step"], work["pull"], self.estimator)
+        paused, early_loss, early = zeroth_order_steps(client, work["x"], range(pause), *rule) if pause else (work["x"], math.nan, 0)
+        x, loss, informative = zeroth_order_steps(client, paused, range(pause, work["steps"]), *rule)
+        reply = {"x": x, "informative": early + informative} | loss_entry(loss) | loss_entry(early_loss)
+        return state, reply | {"paused": paused} if "pause" in work else reply
+
+    def first_step(self, state: State, server: Server) -> float:
+        slope = math.sqrt(server.ask("slope", {"x": state["x"]}).mean("square"))
+        return self.step_for_slope(slope, state["x"].size, server)
+
+    def _slope(self, client: Client, x: Array) -> Payload:
+        # One direction's estimate is √n times as long as the gradient.
+        estimates = [Estimator(self.radius)(client, x, sample)[0] for sample in range(3)]
+        return {"square": float(np.square(estimates, dtype=np.float64).mean())}
+
+    def diagnose(self, state: State, server: Server) -> Metrics:
+        replies = server.ask("stationarity", {"x": state["x"]}, everyone=True)
+        # Two independent estimates: their product has no upward bias from noise, as a square would.
+        square = float(replies.mean("first") @ replies.mean("second"))
+        return {"stationarity": math.sqrt(max(square, 0))}
+
+    def _two_gradients(self, client: Client, x: Array) -> Payload:
+        count = self.diagnostic_samples // 2
+        penalty = (x - client.project(x)) / self.radius
+        return {
+            name: penalty + sum(self.estimator(client, x, first + sample)[0] for sample in range(count)) / count
+            for name, first in (("first", 0), ("second", count))
+        }
+
+    def finish(self, state: State, server: Server) -> State:
+        return super().finish(state | {"x": state.get("drawn", state["x"])}, server)

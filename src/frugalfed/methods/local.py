@@ -1,0 +1,85 @@
+"""The two local loops, in plain NumPy. For a built-in model, each hands over to its compiled twin."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from frugalfed.core.method import Client
+from frugalfed.core.types import Array
+
+
+class Estimator(NamedTuple):
+    """How a gradient is estimated from values."""
+
+    radius: float
+    directions: int = 1
+    signs: bool = False
+    central: bool = False
+
+    def __call__(self, client: Client, x: Array, sample: int) -> tuple[Array, float, int]:
+        """The estimate, the value at x, and how many differences were neither zero nor lost."""
+        estimate, usable, informative = np.zeros_like(x), 0, 0
+        loss = math.nan if self.central else client.value(x, sample)
+        if not self.central and math.isnan(loss):
+            return estimate, loss, 0
+        for j in range(self.directions):
+            v = client.direction(x, sample * self.directions + j, self.radius, self.signs)
+            high = client.value(x + v, sample)
+            if math.isnan(high):
+                continue
+            low = client.value(x - v, sample) if self.central else loss
+            if math.isnan(low):
+                continue
+            if math.isnan(loss):
+                loss = (high + low) / 2
+            difference = (high - low) / 2 if self.central else high - low
+            estimate += x.size / self.radius**2 * difference * v
+            usable += 1
+            informative += difference != 0
+        return estimate / max(usable, 1), loss, informative
+
+
+def penalty_step(client: Client, x: Array, estimate: Array, step: float, pull: float) -> Array:
+    """x − γ (g + (x − P(x)) / η), where `pull` is γ / η."""
+    return client.clip(x - step * estimate - pull * (x - client.project(x)))
+
+
+def zeroth_order_steps(
+    client: Client, x: Array, steps: range, step: float, pull: float, estimator: Estimator
+) -> tuple[Array, float, int]:
+    """The last iterate, the first step's loss, and how many differences told anything."""
+    if (fused := client.fused()) is not None:
+        return fused.zeroth_order(x, steps, step, *estimator)
+    first_loss, informative = math.nan, 0
+    for sample in steps:
+        estimate, loss, count = estimator(client, x, sample)
+        x = penalty_step(client, x, estimate, step, pull)
+        first_loss = loss if math.isnan(first_loss) else first_loss
+        informative += count
+    return x, first_loss, informative
+
+
+def gradient_steps(
+    client: Client,
+    x: Array,
+    steps: range,
+    step: float,
+    *,
+    proximal: float = 0.0,
+    correction: Array | None = None,
+    one_batch: bool = False,
+) -> tuple[Array, float]:
+    """SGD on f + proximal/2 ‖x − start‖² − correction · x. Returns the last iterate and the first loss."""
+    if (fused := client.fused()) is not None:
+        return fused.descend(x, steps, step, proximal, correction, one_batch)
+    start, first_loss = x, math.nan
+    for sample in steps:
+        loss, gradient = client.gradient(x, steps.start if one_batch else sample)
+        if correction is not None:
+            gradient = gradient - correction
+        if proximal:
+            gradient = gradient + proximal * (x - start)
+        x = x - step * gradient
+        first_loss = loss if sample == steps.start else first_loss
+    return x, first_loss

@@ -1,0 +1,70 @@
+"""What FedRZO's single-level and bilevel forms share."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.method import Replies, Server
+from frugalfed.core.types import Array, Payload, State
+from frugalfed.methods.feasibility import make_feasible
+from frugalfed.methods.settings import LocalMethod
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZerothOrderMethod(LocalMethod):
+    """`radius` is the smoothing radius η. With `feasible`, the answer is moved into every client's set."""
+
+    radius: float = 0.01
+    feasible: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive("radius", self.radius)
+        checks.flag("feasible", self.feasible)
+
+    def start(self, state: State, server: Server) -> State:
+        if server.problem.offers.constraints and self.step_size != "auto" and float(self.step_size) > 2 * self.radius:
+            raise SettingError(
+                "step_size",
+                f"is {self.step_size}, and with constraints the penalty step can diverge above twice the radius "
+                f"({2 * self.radius:g}). Use a step of at most {self.radius:g}, a larger radius, or 'auto'.",
+            )
+        return state
+
+    def work(self, x: Array, server: Server) -> Payload:
+        # The automatic step is γ = η on an objective multiplied by step / η.
+        pull = 1.0 if self.step_size == "auto" else server.step_size / self.radius
+        return {"x": x, "step": server.step_size, "pull": pull, "steps": self.steps_in(server.round)}
+
+    def average(self, replies: Replies, server: Server) -> Array:
+        x = server.problem.clip(replies.mean("x"))
+        if any("loss" in reply for reply in replies.payloads) and not any(replies.each("informative")):
+            server.warn(
+                f"Every difference in round {server.round + 1} was zero. Either the objective is flat here, or the "
+                f"radius ({self.radius:g}) is too small for its precision; try a larger radius.",
+                topic="flat",
+            )
+        if server.diagnosing:
+            server.record(consensus_error=mean_square_distance(replies, x))
+        return x
+
+    def step_for_slope(self, slope: float, size: int, server: Server) -> float:
+        """The step at which one round's random walk covers a third of a unit."""
+        return 0.3 / (slope * math.sqrt(size * self.steps_in(server.round))) if slope > 0 else 1e-3
+
+    def finish(self, state: State, server: Server) -> State:
+        if self.feasible and server.problem.offers.constraints:
+            return state | {"x": make_feasible(state["x"], server)}
+        return state
+
+
+def mean_square_distance(replies: Replies, point: Array) -> float:
+    return float(np.mean([np.square(x - point, dtype=np.float64).sum() for x in replies.each("x")]))
+
+
+def loss_entry(loss: float) -> Payload:
+    """A reply with NaN in it is dropped whole, so a loss that no call gave is left out."""
+    return {} if math.isnan(loss) else {"loss": loss}

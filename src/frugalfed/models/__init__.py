@@ -1,0 +1,1 @@
+"""The built-in dense models and the PyTorch adapter."""

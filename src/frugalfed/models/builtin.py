@@ -1,0 +1,79 @@
+"""The built-in models: settings that become a network once the data's shape is known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.network import Network
+from frugalfed.data.schema import Schema
+from frugalfed.models.dense import DenseNetwork
+from frugalfed.models.heads import Parity, Squared, usual_head
+
+
+@runtime_checkable
+class Model(Protocol):
+    def build(self, schema: Schema) -> Network: ...
+
+
+def _check_softplus(beta: float | None) -> None:
+    if beta is not None:
+        checks.positive("softplus", beta)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear:
+    """Softmax regression for classes, least squares for numbers. `l2` adds l2/2 ‖w‖² to the loss."""
+
+    l2: float = 0.0
+
+    def __post_init__(self) -> None:
+        checks.positive("l2", self.l2, or_zero=True)
+
+    def build(self, schema: Schema) -> Network:
+        head = usual_head(schema.classes)
+        return DenseNetwork([schema.width, head.outputs], head, l2=self.l2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MLP:
+    """Dense layers with ReLU, or with ln(1 + e^(βz))/β where `softplus` is β."""
+
+    hidden: Sequence[int] = (32,)
+    softplus: float | None = None
+    l2: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.hidden, Sequence) or not self.hidden:
+            raise SettingError("hidden", f"must be a list of widths, such as [64, 32], not {self.hidden!r}.")
+        object.__setattr__(self, "hidden", tuple(self.hidden))
+        for width in self.hidden:
+            checks.whole("hidden", width)
+        _check_softplus(self.softplus)
+        checks.positive("l2", self.l2, or_zero=True)
+
+    def build(self, schema: Schema) -> Network:
+        head = usual_head(schema.classes)
+        return DenseNetwork([schema.width, *self.hidden, head.outputs], head, beta=self.softplus or 0, l2=self.l2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReLUNetwork:
+    """The FedRZO paper's network, Σ w_q relu(Z_q·u), with squared loss plus l2/2 ‖x‖².
+
+    Its targets are ±1: with more than two classes it learns even against odd class index.
+    """
+
+    neurons: int = 4
+    softplus: float | None = None
+    l2: float = 0.01
+
+    def __post_init__(self) -> None:
+        checks.whole("neurons", self.neurons)
+        _check_softplus(self.softplus)
+        checks.positive("l2", self.l2, or_zero=True)
+
+    def build(self, schema: Schema) -> Network:
+        head = Parity() if schema.classes else Squared()
+        return DenseNetwork([schema.width, self.neurons, 1], head, bias=False, beta=self.softplus or 0, l2=self.l2)

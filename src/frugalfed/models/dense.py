@@ -1,0 +1,138 @@
+"""A dense network in plain NumPy: the definition that the fused loops are tested against."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from frugalfed.core.network import Head, Network
+from frugalfed.core.types import Array
+from frugalfed.kernels.random import generator
+
+Layers = list[tuple[Array, Array]]
+
+
+class DenseNetwork(Network):
+    """`sizes` runs from the inputs to the outputs. `beta` is the softplus sharpness, or 0 for ReLU."""
+
+    def __init__(self, sizes: list[int], head: Head, *, bias: bool = True, beta: float = 0, l2: float = 0) -> None:
+        self.sizes = np.array(sizes, np.int64)
+        self.head, self.bias, self.beta, self.l2 = head, bias, float(beta), float(l2)
+        self.buffers = {}
+        self._shapes = [(units, width) for width, units in pairwise(sizes)]
+        self.size = sum(units * (width + bias) for units, width in self._shapes)
+        self.last_layer = slice(self.size - sizes[-1] * (sizes[-2] + bias), self.size)
+
+    def layers(self, w: Array) -> Layers:
+        """Views of each layer's weights and biases."""
+        views, start = [], 0
+        for units, width in self._shapes:
+            end = start + units * width
+            views.append((w[start:end].reshape(units, width), w[end : end + units * self.bias]))
+            start = end + units * self.bias
+        return views
+
+    def initial(self, seed: int) -> Array:
+        w = np.zeros(self.size, np.float32)
+        if len(self._shapes) > 1:
+            rng = generator(seed, "initial model")
+            for weights, _ in self.layers(w):
+                weights[:] = rng.uniform(-1, 1, weights.shape) / np.sqrt(weights.shape[1])
+        return w
+
+    def _affine(self, layer: tuple[Array, Array], inputs: Array) -> Array:
+        out = inputs @ layer[0].T
+        if self.bias:
+            out += layer[1]
+        return out
+
+    def _forward(self, layers: Layers, features: Array) -> tuple[list[Array], Array]:
+        """Each layer's inputs, and the outputs."""
+        inputs = [features]
+        for layer in layers[:-1]:
+            z = self._affine(layer, inputs[-1])
+            inputs.append(np.logaddexp(0, self.beta * z) / self.beta if self.beta else np.maximum(z, 0))
+        return inputs, self._affine(layers[-1], inputs[-1])
+
+    def _activation_slope(self, activations: Array) -> Array:
+        return -np.expm1(-self.beta * activations) if self.beta else activations > 0
+
+    def _backward(self, layers: Layers, inputs: list[Array], slopes: Array) -> list[Array]:
+        """The loss's derivative in each layer's outputs, a row a sample."""
+        every = [slopes]
+        for (weights, _), activations in zip(layers[:0:-1], inputs[:0:-1], strict=True):
+            every.insert(0, (every[0] @ weights) * self._activation_slope(activations))
+        return every
+
+    def _summed(self, w: Array, inputs: list[Array], slopes: list[Array]) -> Array:
+        """The sum of the rows' gradients, for as many of the last layers as there are slopes."""
+        total = np.empty_like(w) if len(slopes) == len(inputs) else np.zeros_like(w)
+        for (weights, biases), given, slope in zip(self.layers(total)[::-1], inputs[::-1], slopes[::-1], strict=False):
+            np.matmul(slope.T, given, out=weights)
+            if self.bias:
+                slope.sum(axis=0, out=biases)
+        return total
+
+    def _mean_loss(self, w: Array, outputs: Array, labels: Array, weights: Array) -> float:
+        penalty = self.l2 / 2 * float(np.square(w, dtype=np.float64).sum()) if self.l2 else 0.0
+        return float(self.head.losses(outputs, labels) @ weights) / len(labels) + penalty
+
+    def outputs(self, w: Array, features: Array) -> Array:
+        return self._forward(self.layers(w), features)[1]
+
+    def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
+        return self._mean_loss(w, self.outputs(w, features), labels, weights)
+
+    def gradient(
+        self, w: Array, features: Array, labels: Array, weights: Array, noise: int
+    ) -> tuple[float, Array]:
+        layers = self.layers(w)
+        inputs, outputs = self._forward(layers, features)
+        slopes = self.head.slopes(outputs, labels) * (weights / len(labels))[:, None].astype(w.dtype)
+        gradient = self._summed(w, inputs, self._backward(layers, inputs, slopes))
+        return self._mean_loss(w, outputs, labels, weights), gradient + self.l2 * w if self.l2 else gradient
+
+    def _values(
+        self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool
+    ) -> tuple[Array, list[Array], Array]:
+        layers, changes = self.layers(w), self.layers(direction)
+        inputs, outputs = self._forward(layers, features)
+        # Forward mode: carry the outputs' rate of change along `direction` through the layers.
+        first = len(layers) - 1 if last_layer else 0
+        tangent = self._affine(changes[first], inputs[first])
+        for index in range(first + 1, len(layers)):
+            tangent *= self._activation_slope(inputs[index])
+            tangent = tangent @ layers[index][0].T + self._affine(changes[index], inputs[index])
+        slopes = self.head.slopes(outputs, labels)
+        values = (slopes * tangent).sum(axis=1)
+        if self.l2:
+            part = self.last_layer if last_layer else slice(None)
+            values += self.l2 * (w[part] @ direction[part])
+        return values, inputs, slopes
+
+    def values(
+        self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
+    ) -> Array:
+        return self._values(w, direction, features, labels, last_layer)[0]
+
+    def values_and_sum(
+        self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
+    ) -> tuple[Array, Array]:
+        values, inputs, slopes = self._values(w, direction, features, labels, last_layer)
+        total = self._summed(w, inputs, [slopes] if last_layer else self._backward(self.layers(w), inputs, slopes))
+        if self.l2:
+            part = self.last_layer if last_layer else slice(None)
+            total[part] += len(labels) * self.l2 * w[part]
+        return values, total
+
+    def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array:
+        layers = self.layers(w)
+        inputs, outputs = self._forward(layers, features)
+        slopes = self._backward(layers, inputs, self.head.slopes(outputs, labels))
+        # A sample's gradient in one layer is an outer product, so its norm is a product of norms.
+        squares = sum(
+            (slope**2).sum(axis=1) * ((given**2).sum(axis=1) + self.bias)
+            for slope, given in zip(slopes, inputs, strict=True)
+        )
+        if self.l2:
+            squares = squares + 2 * self.l2 * self.values(w, w, features, labels) - self.l2**2 * (w @ w)
+        return np.sqrt(np.maximum(squares, 0))

@@ -1,0 +1,1 @@
+"""What is minimised, and which oracles a client has."""

@@ -1,0 +1,113 @@
+"""What the runtime needs from a problem, and what every problem's clients share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.messages import Usage
+from frugalfed.core.method import FusedLoops
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics, State
+from frugalfed.kernels import random
+
+# Samples from here on are for measuring, so that training never draws them.
+MEASURING = 1 << 40
+
+
+@dataclass(slots=True)
+class Visit:
+    """One client's place in one round."""
+
+    index: int
+    name: str
+    key: int
+    round: int
+    batch_size: int
+    # Raises Stop once the run should end; slow objectives ask before each call.
+    check: Callable[[], None]
+
+
+class BaseClient(ABC):
+    weight = 1.0
+
+    def __init__(self, visit: Visit) -> None:
+        self.visit = visit
+        self.name = visit.name
+        self.usage = Usage()
+        self.allowance = -1
+
+    @abstractmethod
+    def value(self, x: Array, sample: int) -> float: ...
+
+    def gradient(self, x: Array, sample: int) -> tuple[float, Array]:
+        raise InputError("This problem offers no gradients. Give the method `needs = ff.Needs(gradients=True)`.")
+
+    def loss(self, x: Array, effort: int) -> float:
+        values = [self.value(x, MEASURING + draw) for draw in range(effort)]
+        usable = [value for value in values if not math.isnan(value)]
+        return sum(usable) / len(usable) if usable else math.nan
+
+    def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
+        drawn = random.direction(self.visit.key, self.visit.round, number, signs, like.size, float(radius))
+        return drawn.astype(like.dtype, copy=False)
+
+    def project(self, x: Array) -> Array:
+        return x
+
+    def clip(self, x: Array) -> Array:
+        return x
+
+    def fused(self) -> FusedLoops | None:
+        return None
+
+
+class Problem(ABC):
+    """Methods work on `state["x"]`, in the problem's inner units; `answer` gives the user's."""
+
+    names: list[str]
+    offers: Offers
+    # `file.py:name`, if the problem came from there.
+    reference: str | None = None
+    # Rounds that the automatic step tries each candidate for.
+    trial_rounds = 1
+    # Whether `evaluate` is dear enough to be done less often as a run goes on.
+    costly_evaluation = False
+
+    @abstractmethod
+    def start(self, seed: int) -> State: ...
+
+    @abstractmethod
+    def client(self, visit: Visit) -> BaseClient: ...
+
+    @abstractmethod
+    def facts(self) -> Metrics:
+        """Sizes for the summary."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the data does, as far as that can be seen."""
+
+    @abstractmethod
+    def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
+        """Whether a loss so far above the first means divergence."""
+
+    def clip(self, x: Array) -> Array:
+        return x
+
+    def answer(self, state: State) -> State:
+        return {name: state[name].copy() for name in ("x", "y") if name in state}
+
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+        """Figures that cost no objective call."""
+        return {}
+
+    def effort(self, calls: float) -> int:
+        """Draws for one measurement of the loss, after a stretch with this many calls a client."""
+        return int(min(max(calls / 40, 1), 256))
+
+    def running(self) -> AbstractContextManager[Any]:
+        return nullcontext()

@@ -1,0 +1,129 @@
+"""Problems whose clients offer only values of a function."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics, State
+from frugalfed.problems.base import Problem, Visit
+from frugalfed.problems.constraints import Box, as_constraint
+from frugalfed.problems.simulator import Functions, SimulatorClient, by_client, client_names
+
+
+class BlackBox(Problem):
+    """Minimise the mean of `objectives[i](x, rng)`, one a client.
+
+    `constraints` are private to each client and hold in the answer. `bounds` are shared and hard:
+    no objective is called outside them. `scale` is each parameter's typical size, by default the
+    bounds' widths; steps and radii are in those units, and answers in yours.
+    """
+
+    def __init__(
+        self,
+        objectives: Functions,
+        x0: ArrayLike,
+        constraints: Any = None,
+        *,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        scale: ArrayLike | None = None,
+    ) -> None:
+        self.names = client_names("objectives", objectives)
+        self.objectives = by_client("objectives", objectives, self.names)
+        self.x0 = checks.vector("x0", x0)
+        if isinstance(objectives, Mapping) and isinstance(constraints, list | tuple):
+            raise SettingError("constraints", "must be a mapping by name too, since the objectives are one.")
+        self.constraints = [
+            as_constraint("constraints", given, self.x0)
+            for given in by_client("constraints", constraints, self.names, optional=True)
+        ]
+        self.bounds = None if bounds is None else _bounds(bounds, self.x0)
+        self.scale = _scale(scale, self.bounds, self.x0.size)
+        # Equal scales leave every projection as it is.
+        self.metric = None if np.ptp(self.scale) == 0 else self.scale
+        self._inner_bounds = self.bounds and Box(self.bounds.low / self.scale, self.bounds.high / self.scale)
+        self.offers = Offers(constraints=any(constraint is not None for constraint in self.constraints))
+
+    def start(self, seed: int) -> State:
+        return {"x": self.x0 / self.scale}
+
+    def client(self, visit: Visit) -> "BlackBoxClient":
+        return BlackBoxClient(self, visit)
+
+    def clip(self, x: Array) -> Array:
+        return x if self._inner_bounds is None else self._inner_bounds.project(x)
+
+    def outer(self, x: Array) -> Array:
+        """A fresh point in the user's units, inside the bounds even after rounding."""
+        return x * self.scale if self.bounds is None else self.bounds.project(x * self.scale)
+
+    def answer(self, state: State) -> State:
+        return super().answer(state) | {"x": self.outer(state["x"])}
+
+    def facts(self) -> Metrics:
+        return {"clients": len(self.names), "parameters": self.x0.size}
+
+    def fingerprint(self) -> str:
+        limits = [] if self.bounds is None else [self.bounds.low, self.bounds.high]
+        numbers = np.concatenate([self.x0, self.scale, *limits])
+        return hashlib.sha256(repr(self.names).encode() + numbers.tobytes()).hexdigest()
+
+    def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
+        # An objective has no natural size, and may start at zero, so x must have run away as well.
+        if loss - first_loss <= 1e3 * abs(first_loss):
+            return False
+        return bool(np.abs(state["x"]).max() > 1e6 * (1 + np.abs(self.x0 / self.scale).max()))
+
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+        if not self.offers.constraints:
+            return {}
+        x = self.outer(state["x"])
+        distances = [np.linalg.norm(x - own.project(x)) for own in self.constraints if own is not None]
+        return {"constraint_violation": float(max(distances))}
+
+
+class BlackBoxClient(SimulatorClient):
+    def __init__(self, problem: BlackBox, visit: Visit) -> None:
+        super().__init__(visit)
+        self._problem = problem
+        self._objective = problem.objectives[visit.index]
+        self._constraint = problem.constraints[visit.index]
+
+    def value(self, x: Array, sample: int) -> float:
+        return self.call(self._objective, sample, self._problem.outer(x))
+
+    def project(self, x: Array) -> Array:
+        if self._constraint is None:
+            return x
+        point = x * self._problem.scale
+        # Adding the change leaves a feasible x untouched, to the bit.
+        return x + (self._constraint.project(point, self._problem.metric) - point) / self._problem.scale
+
+    def clip(self, x: Array) -> Array:
+        return self._problem.clip(x)
+
+
+def _bounds(bounds: Any, x0: Array) -> Box:
+    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        raise SettingError("bounds", "must be a pair (low, high), each a number or a vector.")
+    low, high = (checks.vector("bounds", side, x0.size, finite=False) for side in bounds)
+    if (low > high).any():
+        raise SettingError("bounds", f"has low above high at parameter {np.argmax(low > high)}. Give (low, high).")
+    if (outside := (x0 < low) | (x0 > high)).any():
+        raise SettingError("x0", f"lies outside the bounds at parameter {np.argmax(outside)}. Start inside them.")
+    return Box(low, high)
+
+
+def _scale(scale: ArrayLike | None, bounds: Box | None, size: int) -> Array:
+    if scale is not None:
+        given = checks.vector("scale", scale, size)
+        if (given <= 0).any():
+            raise SettingError("scale", f"must be above 0 everywhere, not {scale!r}.")
+        return given
+    widths = np.ones(size) if bounds is None else bounds.high - bounds.low
+    return np.where(np.isfinite(widths) & (widths > 0), widths, 1.0)

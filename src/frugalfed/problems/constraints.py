@@ -1,0 +1,130 @@
+"""Closed convex sets, each known by its projection.
+
+`project(x, scale)` is the nearest point when coordinate j is measured in units of scale[j].
+Steps are taken in those units, and a projection in any others would bend the answer.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.types import Array
+
+
+@runtime_checkable
+class Constraint(Protocol):
+    def project(self, x: Array, scale: Array | None = None) -> Array: ...
+
+
+class Box:
+    """low ≤ x ≤ high. Each is a number or a vector, and may be infinite."""
+
+    def __init__(self, low: ArrayLike = -np.inf, high: ArrayLike = np.inf) -> None:
+        self.low = checks.vector("low", low, finite=False)
+        self.high = checks.vector("high", high, self.low.size if self.low.size > 1 else None, finite=False)
+        if (self.low > self.high).any():
+            raise SettingError("low", "must not be above high anywhere: the box would be empty.")
+
+    def project(self, x: Array, scale: Array | None = None) -> Array:
+        return np.minimum(np.maximum(x, self.low), self.high)
+
+
+class Ball:
+    """‖x − center‖ ≤ radius."""
+
+    def __init__(self, center: ArrayLike = 0.0, radius: float = 1.0) -> None:
+        checks.positive("radius", radius)
+        self.center, self.radius = checks.vector("center", center), float(radius)
+
+    def project(self, x: Array, scale: Array | None = None) -> Array:
+        offset = x - self.center
+        length = np.linalg.norm(offset)
+        if length <= self.radius:
+            return x
+        if scale is not None:
+            # Newton's method on 1/length, which is nearly linear in the multiplier.
+            multiplier, squares, original = 0.0, scale**2, offset
+            for _ in range(100):
+                slope = (offset**2 * squares / (1 + multiplier * squares)).sum()
+                multiplier += (length / self.radius - 1) * length**2 / slope
+                offset = original / (1 + multiplier * squares)
+                length = np.linalg.norm(offset)
+                if length <= self.radius * (1 + 1e-12):
+                    break
+        return self.center + offset * (self.radius / length)
+
+
+class HalfSpace:
+    """normal · x ≤ offset."""
+
+    def __init__(self, normal: ArrayLike, offset: float = 0.0) -> None:
+        self.normal, self.offset = checks.vector("normal", normal), float(checks.vector("offset", offset, 1)[0])
+        if not self.normal.any():
+            raise SettingError("normal", "must not be all zeros.")
+
+    def project(self, x: Array, scale: Array | None = None) -> Array:
+        excess = self.normal @ x - self.offset
+        along = self.normal if scale is None else self.normal * scale**2
+        return x if excess <= 0 else x - excess / (self.normal @ along) * along
+
+
+class Simplex:
+    """x ≥ 0, with entries that add up to `total`."""
+
+    def __init__(self, total: float = 1.0) -> None:
+        checks.positive("total", total)
+        self.total = float(total)
+
+    def project(self, x: Array, scale: Array | None = None) -> Array:
+        squares = np.ones(x.size) if scale is None else scale**2
+        order = np.argsort(-x / squares)
+        # The threshold is the largest of those that would make the first k entries add up.
+        threshold = ((np.cumsum(x[order]) - self.total) / np.cumsum(squares[order])).max()
+        return np.maximum(x - threshold * squares, 0)
+
+
+class _OwnProjection:
+    """A user's function from a point to the nearest point of a convex set."""
+
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self._function = function
+
+    def _nearest(self, x: Array) -> Array:
+        point = np.array(self._function(x.copy()), dtype=np.float64, ndmin=1)
+        if point.shape != x.shape or (np.isfinite(x).all() and not np.isfinite(point).all()):
+            raise ValueError(f"the projection must return {x.size} finite numbers, not {point!r}")
+        return point
+
+    def project(self, x: Array, scale: Array | None = None) -> Array:
+        point = self._nearest(x)
+        if scale is None or np.array_equal(point, x):
+            return point
+        # Accelerated projected gradient turns the plain projection into the scaled one.
+        rates, ratio = (scale.min() / scale) ** 2, scale.min() / scale.max()
+        previous = point
+        for _ in range(min(int(20 / ratio), 200)):
+            ahead = point + (1 - ratio) / (1 + ratio) * (point - previous)
+            previous, point = point, self._nearest(ahead - rates * (ahead - x))
+        return point
+
+
+def as_constraint(name: str, given: Any, x0: Array) -> Constraint | None:
+    """Accept a set, a projection function or None, and check that it fits the parameters."""
+    if given is None:
+        return None
+    if not isinstance(given, Box | Ball | HalfSpace | Simplex):
+        function = getattr(given, "project", given)
+        if not callable(function) or isinstance(given, type):
+            raise SettingError(name, f"takes Box(...), Ball(...), HalfSpace(...), Simplex(), a projection or None, not {given!r}.")
+        return _OwnProjection(function)
+    for part, value in vars(given).items():
+        if isinstance(value, np.ndarray) and value.size != x0.size and (value.size > 1 or part == "normal"):
+            raise SettingError(
+                name,
+                f"has a {type(given).__name__} whose {part} has {value.size} entries, but there are {x0.size} parameters.",
+            )
+    return given

@@ -1,0 +1,126 @@
+"""Fit a model to rows that clients hold."""
+
+import hashlib
+import math
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.limits import MAX_PARAMETERS
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics, State
+from frugalfed.data.dataset import Dataset, owners
+from frugalfed.data.streams import Stream
+from frugalfed.kernels.random import generator
+from frugalfed.models.builtin import Linear, Model
+from frugalfed.problems import scoring
+from frugalfed.problems.base import Problem, Visit
+from frugalfed.problems.learner import Learner
+
+# The loss curve uses this many training rows; the last figure uses them all.
+CURVE_ROWS = 4096
+
+
+class Learning(Problem):
+    """Minimise a model's loss over the clients' rows.
+
+    With a `stream`, a client trains only on what its selector keeps, and the selector weighs it.
+    Otherwise `weighting` does: by its `rows`, which gives the pooled loss, or all `equal`.
+    """
+
+    offers = Offers(gradients=True)
+    trial_rounds = 3
+    costly_evaluation = True
+    # The part of a method's state that holds the model's parameters.
+    model_key = "x"
+
+    def __init__(
+        self, data: Dataset, model: Model | None = None, *, stream: Stream | None = None, weighting: str = "rows"
+    ) -> None:
+        if not isinstance(data, Dataset):
+            raise SettingError("data", f"must come from ff.read_table or ff.load_dataset, not be a {type(data).__name__}.")
+        if model is not None and (isinstance(model, type) or not isinstance(model, Model)):
+            raise SettingError("model", "must be a model, such as ff.MLP(hidden=[32]) or ff.TorchModel(module).")
+        if stream is not None and not isinstance(stream, Stream):
+            raise SettingError("stream", f"must be an ff.Stream, not {stream!r}.")
+        checks.one_of("weighting", weighting, ("rows", "equal"))
+        self.data, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
+        self.names = data.names
+        self.network = self.model.build(data.schema)
+        if self.network.size > MAX_PARAMETERS:
+            raise InputError(
+                f"The model has {self.network.size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use a smaller one."
+            )
+        if stream is not None:
+            stream.check(data)
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this problem again."""
+        return {"data": self.data, "model": self.model, "stream": self.stream, "weighting": self.weighting}
+
+    def but(self, **changes: Any) -> "Learning":
+        """The same problem with some arguments changed."""
+        return type(self)(**self.settings() | changes)
+
+    def start(self, seed: int) -> State:
+        return {"x": self.network.initial(seed)}
+
+    def client(self, visit: Visit) -> Learner:
+        rows = self.data.rows[visit.index]
+        return Learner(self.network, self.data, visit, rows, self.client_weight(rows))
+
+    def client_weight(self, rows: Array) -> float:
+        return float(len(rows)) if self.weighting == "rows" else 1.0
+
+    def facts(self) -> Metrics:
+        return {
+            "clients": len(self.names),
+            "train_rows": self.data.train_rows,
+            "test_rows": len(self.data.test_labels),
+            "features": self.data.features.shape[1],
+            "parameters": self.network.size,
+        }
+
+    def fingerprint(self) -> str:
+        frozen = b"".join(array.tobytes() for array in self.network.frozen().values())
+        return hashlib.sha256(f"{self.data.fingerprint()} {self.network.size}".encode() + frozen).hexdigest()
+
+    def effort(self, calls: float) -> int:
+        return 512
+
+    def running(self) -> AbstractContextManager[Any]:
+        return self.network.running()
+
+    def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
+        # One odd batch can have a huge loss, so the training rows must agree.
+        limit = 100 * max(first_loss, 1.0)
+        return loss > limit and not self.training_loss(state[self.model_key], self.network.buffers) <= limit
+
+    @cached_property
+    def _all_rows(self) -> tuple[Array, Array]:
+        """Every training row, and its share of the objective."""
+        shares = np.array([self.client_weight(rows) / len(rows) for rows in self.data.rows])
+        return np.concatenate(self.data.rows), shares[owners(self.data.rows)]
+
+    @cached_property
+    def _curve_rows(self) -> tuple[Array, Array]:
+        rows, shares = self._all_rows
+        chosen = np.sort(generator("loss curve").permutation(len(rows))[:CURVE_ROWS])
+        return rows[chosen], shares[chosen]
+
+    def training_loss(self, w: Array, buffers: State, *, final: bool = False) -> float:
+        rows, shares = self._all_rows if final else self._curve_rows
+        network = self.network.with_buffers(buffers)
+        losses = network.head.losses(scoring.outputs(network, w, self.data.features, rows), self.data.labels[rows])
+        penalty = network.l2 / 2 * float(np.square(w, dtype=np.float64).sum())
+        loss = float(np.average(losses, weights=shares)) + penalty
+        return math.inf if math.isnan(loss) else loss
+
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+        w = state[self.model_key]
+        scores = scoring.test_scores(self.network.with_buffers(buffers), w, self.data, detailed=final)
+        return {"loss": self.training_loss(w, buffers, final=final), **scores}

@@ -1,0 +1,1 @@
+"""The round loop, backends, the wire format and run folders."""

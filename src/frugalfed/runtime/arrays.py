@@ -1,0 +1,82 @@
+"""Nested state in one safetensors file, written atomically and verified when read."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from frugalfed.core.types import Array, State
+
+# No name in a state can be this, since it stands for an array in the file's outline.
+_ARRAY = "\x00array"
+
+
+class Damaged(Exception):
+    """The file is cut short or altered."""
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _digest(outline: str, tensors: dict[str, Array]) -> str:
+    digest = hashlib.sha256(outline.encode())
+    for name in sorted(tensors):
+        digest.update(f"{name} {tensors[name].dtype.str} {tensors[name].shape}".encode() + tensors[name].tobytes())
+    return digest.hexdigest()
+
+
+def pack(state: State) -> bytes:
+    """A tensor is named by its path, such as `server/method/x`. One that many clients share is stored once."""
+    tensors: dict[str, Array] = {}
+    names: dict[int, str] = {}
+
+    def outline(value: Any, path: str) -> Any:
+        if isinstance(value, dict):
+            return {name: outline(inner, f"{path}/{name}" if path else name) for name, inner in value.items()}
+        if isinstance(value, np.ndarray):
+            if id(value) not in names:
+                names[id(value)], tensors[path] = path, np.asarray(value, order="C")
+            return {_ARRAY: names[id(value)]}
+        if isinstance(value, np.generic):
+            # Its type matters: a float32 and a Python float round differently in later arithmetic.
+            tensors[path] = np.array([value])
+            return {_ARRAY: path, "scalar": True}
+        if value is None or isinstance(value, float | int | str):
+            return value
+        raise TypeError(f"state holds only arrays and numbers, but {path!r} is a {type(value).__name__}")
+
+    text = json.dumps(outline(state, ""))
+    return save(tensors, {"outline": text, "sha256": _digest(text, tensors)})
+
+
+def unpack(path: Path) -> State:
+    try:
+        with safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+            metadata = file.metadata()
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        text, expected = metadata["outline"], metadata["sha256"]
+    except (SafetensorError, OSError, KeyError, TypeError) as error:
+        raise Damaged(str(error)) from error
+    if _digest(text, tensors) != expected:
+        raise Damaged("its checksum is wrong")
+
+    def filled(entry: dict[str, Any]) -> Any:
+        if _ARRAY not in entry:
+            return entry
+        return tensors[entry[_ARRAY]][0] if "scalar" in entry else tensors[entry[_ARRAY]]
+
+    return json.loads(text, object_hook=filled)

@@ -1,0 +1,77 @@
+"""What a run has spent, and when it must stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from frugalfed.core import checks
+from frugalfed.core.errors import Stop
+from frugalfed.kernels.compiling import working_time
+
+COUNTS = ("exchanges", "bytes_up", "bytes_down", "function_calls", "failed_calls", "gradient_calls")
+
+
+class Budget:
+    """Limits on calls and seconds. With `gradients`, a gradient call counts as a call too."""
+
+    def __init__(self, max_calls: int | None, max_seconds: float | None, *, gradients: bool) -> None:
+        if max_calls is not None:
+            checks.whole("max_calls", max_calls)
+        if max_seconds is not None:
+            checks.positive("max_seconds", max_seconds)
+        self.max_calls, self.max_seconds, self._gradients = max_calls, max_seconds, gradients
+        self.counts = dict.fromkeys(COUNTS, 0)
+        self.interrupted = False
+        self.started = working_time()
+        self._share = 1.0
+
+    @property
+    def calls(self) -> int:
+        return self.counts["function_calls"] + self._gradients * self.counts["gradient_calls"]
+
+    def allowance(self, clients: int) -> int:
+        """An equal share of the calls that are left, so that no timing decides who gets the last one."""
+        return -1 if self.max_calls is None else max(int(self.max_calls * self._share) - self.calls, 0) // clients
+
+    def check(self) -> None:
+        if self.interrupted:
+            raise Stop("interrupted")
+        if self.max_seconds is not None and working_time() - self.started >= self.max_seconds * self._share:
+            raise Stop("max_seconds")
+
+    def check_room(self, calls: int) -> None:
+        self.check()
+        if self.max_calls is not None and self.calls + max(calls, 1) > self.max_calls:
+            raise Stop("max_calls")
+
+    @contextmanager
+    def only(self, share: float) -> Iterator[None]:
+        """Work that ends quietly once this share of the budget is spent."""
+        self._share = share
+        try:
+            yield
+        except Stop as stop:
+            if stop.reason == "interrupted":
+                raise
+        finally:
+            self._share = 1.0
+
+    @contextmanager
+    def catching_interrupts(self) -> Iterator[None]:
+        """Ctrl-C stops the run at a safe point. A second one stops it at once."""
+        if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            yield
+            return
+
+        def note(number: int, frame: Any) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupted = True
+
+        previous = signal.signal(signal.SIGINT, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)

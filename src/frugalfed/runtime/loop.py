@@ -1,0 +1,248 @@
+"""The one driver loop: rounds, evaluations, checkpoints, and the reason for stopping."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg  # noqa: F401  The kernels' BLAS must be loaded before its threads can be limited.
+from threadpoolctl import threadpool_limits
+
+from frugalfed.core import checks
+from frugalfed.core.errors import Diverged, NoReplies, RunFailed, SettingError, Stop
+from frugalfed.core.types import Metrics, State
+from frugalfed.kernels.compiling import working_time
+from frugalfed.models.trained import TrainedModel
+from frugalfed.problems.learning import Learning
+from frugalfed.runtime.attachments import Attachments
+from frugalfed.runtime.folder import RunFolder
+from frugalfed.runtime.progress import Show, live_progress
+from frugalfed.runtime.result import Result, model_sha256
+from frugalfed.runtime.server import RoundServer
+from frugalfed.runtime.training import Training
+
+Callback = Callable[[Metrics], object]
+_STATUS = {"interrupted": "interrupted", "diverged": "diverged", "error": "failed"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How long a run goes on and what it looks at. None of it changes what a round computes."""
+
+    rounds: int | None
+    max_calls: int | None = None
+    max_seconds: float | None = None
+    eval_every: int | None = None
+    diagnostics: bool = False
+    checkpoint_seconds: float = 5.0
+
+    def __post_init__(self) -> None:
+        if self.rounds is not None:
+            checks.whole("rounds", self.rounds, 0)
+        if self.eval_every is not None:
+            checks.whole("eval_every", self.eval_every)
+        checks.flag("diagnostics", self.diagnostics)
+        checks.positive("checkpoint_seconds", self.checkpoint_seconds, or_zero=True)
+
+
+class Loop:
+    def __init__(self, training: Training, plan: Plan, folder: RunFolder | None, callback: Callback | None) -> None:
+        if callback is not None and not callable(callback):
+            raise SettingError("callback", f"must be a function of one record, not {callback!r}.")
+        self._training, self._plan, self._folder, self._callback = training, plan, folder, callback
+        self._problem, self._budget = training.problem, training.budget
+        self._history: list[Metrics] = []
+        self._train_seconds = self._earlier_seconds = 0.0
+        self._began = self._save_at = time.perf_counter()
+        self._started = False
+
+    def restore(self, snapshot: State, history: list[Metrics]) -> None:
+        self._training.restore(snapshot)
+        self._history, self._started = history, True
+        self._train_seconds, self._earlier_seconds = snapshot["train_seconds"], snapshot["seconds"]
+
+    def run(self, progress: bool) -> Result:
+        training = self._training
+        with (
+            np.errstate(all="ignore"),
+            self._problem.running(),
+            threadpool_limits(1, "blas"),
+            self._budget.catching_interrupts(),
+            training.backend.connected(training.clients),
+        ):
+            self._budget.started = working_time()
+            try:
+                with live_progress(progress, self._share_done()) as show:
+                    reason, message = self._rounds(show)
+                return self._conclude(reason, message)
+            except RunFailed as failure:
+                with suppress(RunFailed):
+                    failure.result = self._conclude("error", str(failure))
+                raise
+
+    def _rounds(self, show: Show | None) -> tuple[str, str | None]:
+        training, rounds = self._training, self._plan.rounds
+        try:
+            if not self._started:
+                training.start()
+                self._started = True
+                if self._problem.costly_evaluation:
+                    self._evaluate()
+            while rounds is None or training.state.round < rounds:
+                self._budget.check_room(training.state.round_calls)
+                self._one_round()
+                if show:
+                    show(training.state.round, self._share_done(), self._history[-1] if self._history else {})
+                if self._folder and time.perf_counter() >= self._save_at:
+                    self._checkpoint(self._folder)
+        except Stop as stop:
+            return stop.reason, None
+        except Diverged as diverged:
+            return "diverged", self._explain(diverged)
+        return "rounds", None
+
+    def _one_round(self) -> None:
+        training = self._training
+        done = training.state.round + 1
+        # About 16 evaluations each time the rounds double, whatever their total.
+        every = self._plan.eval_every or (1 << max(done.bit_length() - 5, 0) if self._problem.costly_evaluation else 1)
+        began = working_time()
+        try:
+            training.advance(self._plan.diagnostics and done % every == 0)
+        finally:
+            self._train_seconds += working_time() - began
+        if done % every == 0:
+            self._evaluate()
+        elif "skipped" in training.state.latest:
+            self._keep(self._record({}))
+
+    def _explain(self, diverged: Diverged) -> str:
+        step = self._training.step_size
+        mend = diverged.mend or (f"Try a smaller step size, such as {step / 10:.3g}, or 'auto'." if step else "")
+        return f"Diverged in round {self._training.state.round + 1}: {diverged}. The last sound model is kept. {mend}".strip()
+
+    def _share_done(self) -> float:
+        plan, budget = self._plan, self._budget
+        spent = (self._training.state.round, budget.calls, working_time() - budget.started)
+        limits = (plan.rounds, plan.max_calls, plan.max_seconds)
+        return min(max((used / limit for used, limit in zip(spent, limits, strict=True) if limit), default=0.0), 1.0)
+
+    def _seconds(self) -> float:
+        return self._earlier_seconds + time.perf_counter() - self._began
+
+    def _record(self, figures: Metrics) -> Metrics:
+        state, step = self._training.state, self._training.step_size
+        return {
+            "round": state.round,
+            **state.latest,
+            **figures,
+            **({} if step is None else {"step_size": step}),
+            **self._budget.counts,
+            "train_seconds": self._train_seconds,
+        }
+
+    def _keep(self, record: Metrics) -> None:
+        self._history.append(record)
+        if self._folder:
+            self._folder.append_history(record)
+
+    def _evaluate(self) -> None:
+        state = self._training.state
+        record = self._record(self._problem.evaluate(state.method, state.buffers, final=False) | self._diagnose(state.method))
+        self._keep(record)
+        if self._callback is not None:
+            try:
+                stop = self._callback(dict(record))
+            except Exception as error:
+                raise RunFailed(f"The callback failed after round {state.round}: {type(error).__name__}: {error}") from error
+            if isinstance(stop, bool | np.bool_) and stop:
+                raise Stop("callback")
+
+    def _diagnose(self, answer: State) -> Metrics:
+        training, figures = self._training, {}
+        if self._plan.diagnostics:
+            with suppress(Stop, NoReplies, Diverged):
+                figures = training.method.diagnose(answer, training.probe(1, training.step_size or 0.0))
+            training.discard()
+            if training.feed and isinstance(self._problem, Learning):
+                figures |= training.feed.divergence(answer[self._problem.model_key], training.state.round)
+        return figures
+
+    def _checkpoint(self, folder: RunFolder) -> None:
+        began = time.perf_counter()
+        times = {"train_seconds": self._train_seconds, "seconds": self._seconds(), "records": len(self._history)}
+        folder.save_checkpoint(self._training.snapshot() | times)
+        # However large the state, writing it takes at most a twentieth of the time.
+        ended = time.perf_counter()
+        self._save_at = ended + (self._plan.checkpoint_seconds and max(self._plan.checkpoint_seconds, 20 * (ended - began)))
+
+    def _answer(self, reason: str) -> State:
+        """The method's last word, on a copy, so that the run can still be extended."""
+        training, state = self._training, self._training.state
+        answer = state.method
+        if reason not in ("diverged", "error") and self._started:
+            # A budget that has run out must not cost the answer its feasibility.
+            self._budget.max_seconds, self._budget.interrupted = None, False
+            with suppress(Stop, NoReplies, Diverged):
+                server = RoundServer(training.link, state.round, training.step_size or 0.0, Attachments(state.buffers))
+                answer = training.method.finish(answer, server)
+            training.discard()
+        return answer
+
+    def _conclude(self, reason: str, message: str | None) -> Result:
+        training, problem, state = self._training, self._problem, self._training.state
+        if self._folder and self._started:
+            self._checkpoint(self._folder)
+        answer = self._answer(reason)
+        figures = problem.evaluate(answer, state.buffers, final=True)
+        if reason not in _STATUS:
+            try:
+                training.check_last(figures.get("loss"))
+            except Diverged as diverged:
+                reason, message, answer = "diverged", self._explain(diverged), state.method
+                figures = problem.evaluate(answer, state.buffers, final=True)
+        if reason == "diverged" and message:
+            training.link.warn(message)
+        elif reason not in _STATUS:
+            self._warn_of_no_progress(reason, figures)
+
+        record = self._record({name: value for name, value in figures.items() if not isinstance(value, list)})
+        history = self._history[:]
+        if history and history[-1]["round"] == state.round:
+            record = history.pop() | record
+        history.append(record)
+        final = problem.answer(answer)
+        model = None
+        if isinstance(problem, Learning):
+            model = TrainedModel(problem.network.with_buffers(state.buffers), final[problem.model_key], problem.data.schema)
+        summary = {
+            "status": _STATUS.get(reason, "finished"),
+            "stopped_by": reason,
+            **({"message": message} if message else {}),
+            "method": type(training.method).__name__,
+            "seed": training.seed,
+            "rounds": state.round,
+            "skipped_rounds": state.skipped,
+            **problem.facts(),
+            **(training.feed.summary(state.round) if training.feed else {}),
+            **{name: value for name, value in record.items() if name not in ("round", "skipped", "went_back")},
+            **figures,
+            "model_sha256": model_sha256(model.parameters if model else final["x"], state.buffers),
+            "warnings": list(training.link.warnings.values()),
+            "seconds": self._seconds(),
+        }
+        result = Result(x=final["x"], y=final.get("y"), summary=summary, history=history, model=model)
+        if self._folder:
+            self._folder.save_result(result)
+        return result
+
+    def _warn_of_no_progress(self, reason: str, figures: Metrics) -> None:
+        state, warn = self._training.state, self._training.link.warn
+        first = self._history[0].get("loss") if self._history else None
+        if state.round == 0 and reason in ("max_calls", "max_seconds"):
+            warn(f"{reason} ran out before one round was done. Raise it, or take fewer local steps.")
+        elif state.round and state.skipped == state.round:
+            warn("Every round was skipped, because no client had anything usable to send.")
+        elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
+            warn(f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size.")

@@ -1,0 +1,1 @@
+"""Which arriving samples a client keeps."""

@@ -1,0 +1,102 @@
+"""A selector on a live device: one sample at a time, with no simulator."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.selector import Selector
+from frugalfed.core.types import Array, Payload, State
+from frugalfed.data.schema import Number, Schema
+from frugalfed.kernels.random import key_of
+from frugalfed.models.builtin import Model
+from frugalfed.selection.default import DEFAULT_SELECTOR
+from frugalfed.selection.store import SlotStore
+
+
+class Buffer:
+    """Keeps at most `slots` samples, plus fewer than `chunk` that wait to be scored.
+
+    `classes` is 0 for regression. A selector that reads features needs the `model`. With the same
+    `name` and `seed`, it keeps what the simulated client of that name would.
+    """
+
+    def __init__(
+        self,
+        selector: Selector | None = None,
+        *,
+        slots: int,
+        features: int,
+        classes: int,
+        model: Model | None = None,
+        chunk: int = 16,
+        name: str = "0",
+        seed: int = 0,
+    ) -> None:
+        for setting, value, least in (("slots", slots, 1), ("features", features, 1), ("classes", classes, 0), ("chunk", chunk, 1)):
+            checks.whole(setting, value, least)
+        selector = selector or DEFAULT_SELECTOR
+        if selector.needs.simulation:
+            raise InputError(f"{selector.name} is an oracle, and runs only in simulation.")
+        schema = Schema(
+            columns=[Number(f"x{index}") for index in range(features)],
+            label=Number("label"),
+            classes=[str(label) for label in range(classes)] or None,
+        )
+        network = model.build(schema) if model else None
+        self._features, self._classes = features, classes
+        self._chunk = chunk if selector.reads_features else 1
+        self._rows: dict[int, Array] = {}
+        self._waiting: list[float] = []
+        self._store = SlotStore(selector, slots, classes, key_of(seed, name, "store"), self._fetch, network)
+        self._store.open(network.initial(seed) if network else None)
+
+    def __len__(self) -> int:
+        """Every sample held, the waiting ones too."""
+        return len(self._rows)
+
+    def _fetch(self, handles: Array) -> Array:
+        return np.array([self._rows[handle] for handle in handles], np.float32).reshape(-1, self._features)
+
+    def offer(self, features: ArrayLike, label: float) -> None:
+        """One arrival: its encoded features, and its class index or its number."""
+        row = checks.vector("features", features).astype(np.float32)
+        if row.size != self._features:
+            raise SettingError("features", f"has {row.size} entries, but the buffer is for {self._features}.")
+        if not checks.is_number(label) or (self._classes and label not in range(self._classes)):
+            wanted = f"a class index from 0 to {self._classes - 1}" if self._classes else "a finite number"
+            raise SettingError("label", f"must be {wanted}, not {label!r}.")
+        number = self._store.state["seen"] + len(self._waiting)
+        self._rows[number] = row
+        self._waiting.append(label)
+        if (number + 1) % self._chunk == 0:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            seen = self._store.state["seen"]
+            self._store.offer(np.arange(seen, seen + len(self._waiting)), np.array(self._waiting, np.float32))
+            self._waiting = []
+            self._rows = {int(handle): self._rows[handle] for handle in self._store.state["handles"]}
+
+    def take_part(self, round: int, model: Array | None = None, download: Payload | None = None) -> Payload:
+        """Receive a round's model and the selector's broadcast, and return the selector's upload."""
+        self._flush()
+        self._store.state["rounds"] = round + 1
+        return self._store.take_part(None if model is None else np.array(model, np.float32), download or {})
+
+    def samples(self) -> tuple[Array, Array, Array, float]:
+        """The stored features, labels and sample weights, and the client's weight."""
+        stored = self._store.samples()
+        return stored.features, stored.labels.copy(), *self._store.weights()
+
+    def state(self) -> State:
+        """Named arrays and numbers, from which `restore` goes on exactly."""
+        held = {"rows": self._fetch(np.array(list(self._rows))), "waiting": np.array(self._waiting, np.float32)}
+        return self._store.state | {f"buffer.{name}": values for name, values in held.items()}
+
+    def restore(self, state: State) -> None:
+        self._store.state = {name: value for name, value in state.items() if not name.startswith("buffer.")}
+        self._waiting = state["buffer.waiting"].tolist()
+        handles = [*state["handles"].tolist(), *range(state["seen"], state["seen"] + len(self._waiting))]
+        self._rows = dict(zip(handles, state["buffer.rows"], strict=True))

@@ -1,0 +1,116 @@
+"""ODE's coordination: which client stores which labels, and the label weights that undo the skew."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.selector import Selector, Store
+from frugalfed.core.types import Array, Payload, State
+
+
+def plan_slots(
+    rates: Array, sizes: Array, clients_per_label: int | None = None, labels_per_client: int | None = None
+) -> Array:
+    """D[c, y], the slots of client c for label y, from the arrival rates V[c, y].
+
+    Past the limits if need be, every label seen gets a slot while there is one to spare, and every
+    client with data uses its slots.
+    """
+    owns = rates > 0
+    seen, active = np.flatnonzero(owns.any(axis=0)), owns.any(axis=1)
+    wanted = clients_per_label or -(-int(sizes[active].sum()) // max(len(seen), 1))
+    room = np.minimum(sizes, labels_per_client or sizes)
+    chosen = np.zeros(rates.shape, bool)
+    load = np.zeros(len(sizes), np.int64)
+    for label in seen[np.argsort(owns[:, seen].sum(axis=0), kind="stable")]:
+        free = np.flatnonzero(owns[:, label] & (load < room))
+        fastest = free[np.argsort(-rates[free, label], kind="stable")[:wanted]]
+        chosen[fastest, label] = True
+        load[fastest] += 1
+    for label in seen[~chosen[:, seen].any(axis=0)]:
+        _squeeze_in(chosen, rates, sizes, label)
+    idle = np.flatnonzero(active & ~chosen.any(axis=1))
+    chosen[idle, rates[idle].argmax(axis=1)] = True
+
+    each, extra = np.divmod(sizes, np.maximum(chosen.sum(axis=1), 1))
+    # Slots left over go to a client's fastest labels.
+    rank = np.argsort(np.argsort(np.where(chosen, -rates, np.inf), axis=1, kind="stable"), axis=1)
+    return chosen * (each[:, None] + (rank < extra[:, None]))
+
+
+def _squeeze_in(chosen: Array, rates: Array, sizes: Array, label: int) -> None:
+    owners = [client for client in np.argsort(-rates[:, label], kind="stable") if rates[client, label] > 0]
+    for client in owners:
+        if chosen[client].sum() >= sizes[client]:
+            holders = np.where(chosen[client], chosen.sum(axis=0), 0)
+            if holders.max() < 2:
+                continue
+            chosen[client, holders.argmax()] = False
+        chosen[client, label] = True
+        return
+
+
+def label_weights(rates: Array, slots: Array) -> Array:
+    """γ_y: a label's share of the arrivals over its share of the slots; 1 if it has no slots."""
+    arriving, stored = rates.sum(axis=0), slots.sum(axis=0)
+    ratio = arriving / np.maximum(stored, 1e-300) * (stored.sum() / max(arriving.sum(), 1e-300))
+    return np.where(stored > 0, ratio, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coordinated(Selector):
+    """A queue for each label, planned by the server from the rates that clients count.
+
+    Left out, `labels_per_client` is the slots, and `clients_per_label` is all slots over all labels.
+    """
+
+    coordinate: bool = True
+    clients_per_label: int | None = None
+    labels_per_client: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.flag("coordinate", self.coordinate)
+        for name in ("clients_per_label", "labels_per_client"):
+            if getattr(self, name) is not None:
+                checks.whole(name, getattr(self, name))
+
+    def open(self, store: Store) -> None:
+        if self.coordinate:
+            # Until a plan arrives, the fullest label gives way.
+            store.state["quota"] = np.zeros(store.classes)
+
+    def upload(self, store: Store) -> Payload:
+        return {"rates": store.rates.astype(np.float32), "slots": store.slots} if self.coordinate else {}
+
+    def download(self, store: Store, payload: Payload) -> None:
+        if "quota" in payload:
+            store.state |= {name: payload[name].astype(np.float64) for name in ("quota", "label_weights")}
+
+    def weights(self, store: Store) -> tuple[Array, float]:
+        if not self.coordinate:
+            return super().weights(store)
+        weights = store.state.get("label_weights", np.ones(store.classes))[store.queues(store.samples())]
+        return weights, float(weights.sum())
+
+    def broadcast(self, state: State, client: int) -> Payload:
+        if "plan" not in state:
+            return {}
+        return {"quota": state["plan"][client], "label_weights": state["label_weights"]}
+
+    def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
+        if not self.coordinate:
+            return state
+        classes = len(next(iter(uploads.values()))["rates"])
+        before = state.get("rates", np.zeros((clients, classes), np.float32))
+        rates, sizes = before.copy(), state.get("sizes", np.zeros(clients, np.int64)).copy()
+        for client, upload in uploads.items():
+            rates[client], sizes[client] = upload["rates"], upload["slots"]
+        rounds = state.get("rounds", 0) + 1
+        state = state | {"rates": rates, "sizes": sizes, "rounds": rounds}
+        # A plan that changed with every count would keep emptying queues, so it waits for news or for age.
+        if rounds >= 1.25 * state.get("planned", 0) or (rates[list(uploads)] > 0).sum() > (before[list(uploads)] > 0).sum():
+            plan = plan_slots(rates, sizes, self.clients_per_label, self.labels_per_client)
+            weights = label_weights(rates, plan).astype(np.float32)
+            state |= {"plan": plan.astype(np.int32), "label_weights": weights, "planned": rounds}
+        return state

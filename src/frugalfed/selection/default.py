@@ -1,0 +1,2 @@
+from frugalfed.selection.balanced import Balanced
+DEFAULT_SELECTOR = Balanced()

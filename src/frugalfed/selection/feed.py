@@ -1,0 +1,140 @@
+"""Simulate every client's stream.
+
+A client's arrivals are worked through when it is next asked for something. Between two rounds that
+it takes part in nothing else reaches it, so it keeps just what it would have kept as they came.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.data.streams import Stream
+from frugalfed.kernels.random import generator, key_of
+from frugalfed.problems.learner import Learner
+from frugalfed.problems.learning import Learning
+from frugalfed.selection.baselines import FullData
+from frugalfed.selection.default import DEFAULT_SELECTOR
+from frugalfed.selection.ode import ODE
+from frugalfed.selection.store import SlotStore
+
+_ROWS_AT_ONCE = 1024
+
+
+class Feed:
+    def __init__(self, problem: Learning, stream: Stream, seed: int) -> None:
+        self.stream, self.selector = stream, stream.selector or DEFAULT_SELECTOR
+        self._data, self._network, self._seed = problem.data, problem.network, seed
+        self._first_model = problem.network.initial(seed)
+        self._one_pass = lru_cache(512)(partial(stream.one_pass, problem.data))
+        # Each client's store as of the last round that ended, and its working copy in this one.
+        self.states: dict[int, State] = {}
+        self._open: dict[int, SlotStore] = {}
+
+    def _store(self, client: int) -> SlotStore:
+        if client not in self._open:
+            data, key = self._data, key_of(self._seed, self._data.names[client], "store")
+            store = SlotStore(self.selector, self.stream.slots, data.classes, key, data.features.__getitem__, self._network)
+            if client in self.states:
+                store.state = dict(self.states[client])
+            else:
+                store.open(self._first_model)
+            self._open[client] = store
+        return self._open[client]
+
+    def _arrivals(self, client: int, store: SlotStore, round: int) -> Array:
+        """The rows that have arrived, up to and in `round`, and that the store has not been offered."""
+        count = len(self._data.rows[client])
+        first, last = store.state["seen"], self.stream.arrived(count, round + 1)
+        store.state["rounds"] = round + 1
+        passes = [self._one_pass(client, self._seed, number) for number in range(first // count, last // count + 1)]
+        return (passes[0] if len(passes) == 1 else np.concatenate(passes))[first % count :][: last - first]
+
+    def _caught_up(self, client: int, round: int) -> SlotStore:
+        store = self._store(client)
+        rows = self._arrivals(client, store, round)
+        # A selector that reads only labels decides each arrival alone, however many it is shown.
+        chunk = self.stream.chunk if self.selector.reads_features else 1 << 16
+        while len(rows):
+            # Chunks are cut by arrival number, as a device cuts them.
+            size = chunk - store.state["seen"] % chunk
+            store.offer(rows[:size], self._data.labels[rows[:size]])
+            rows = rows[size:]
+        return store
+
+    def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload:
+        """Give `learner` its stored rows. With a `download` it takes part, and this returns its upload."""
+        if isinstance(self.selector, FullData):
+            return {}
+        store = self._caught_up(learner.visit.index, learner.visit.round)
+        upload = {} if download is None else store.take_part(model, download)
+        learner.hold(store.state["handles"], *store.weights())
+        return upload
+
+    def begin_round(self, round: int, model: Array) -> None:
+        """Under ODE-Exact, value everything that anyone holds or sees with the true gradient."""
+        if not (isinstance(self.selector, ODE) and self.selector.exact):
+            return
+        data = self._data
+        rows = np.concatenate(data.rows)
+        if len(rows) > self.selector.exact_sample:
+            rows = rows[generator(self._seed, "exact", round).integers(len(rows), size=self.selector.exact_sample)]
+        gradient = self._gradient(model, rows)
+        stores = [self._store(client) for client in range(len(data.names))]
+        arrivals = [self._arrivals(client, store, round) for client, store in enumerate(stores)]
+        seen = [np.concatenate([store.state["handles"], new]) for store, new in zip(stores, arrivals, strict=True)]
+        values = [np.empty(0)] + [
+            self._network.values(model, gradient, data.features[piece], data.labels[piece])
+            for piece in _pieces(np.concatenate(seen))
+        ]
+        by_client = np.split(np.concatenate(values), np.cumsum([len(own) for own in seen])[:-1])
+        for store, new, own in zip(stores, arrivals, by_client, strict=True):
+            store.state["priorities"] = own[: len(own) - len(new)]
+            store.offer(new, data.labels[new], own[len(own) - len(new) :])
+
+    def settle(self, keep: bool) -> None:
+        if keep:
+            self.states.update({client: store.state for client, store in self._open.items()})
+        self._open = {}
+
+    def _gradient(self, model: Array, rows: Array, weights: Array | None = None) -> Array:
+        features, labels = self._data.features, self._data.labels
+        shares = _pieces(np.ones(len(rows)) if weights is None else weights)
+        total = np.zeros_like(model)
+        for piece, share in zip(_pieces(rows), shares, strict=True):
+            total += len(piece) / len(rows) * self._network.gradient(model, features[piece], labels[piece], share, 0)[1]
+        return total
+
+    def _holdings(self, rounds: int) -> Iterable[tuple[int, Array, Array | None]]:
+        """What each client holds now. Looking changes nothing."""
+        for client, rows in enumerate(self._data.rows):
+            if isinstance(self.selector, FullData):
+                yield client, rows, None
+                continue
+            store = self._caught_up(client, rounds - 1)
+            self.settle(keep=False)
+            if len(store.state["handles"]):
+                yield client, store.state["handles"], store.weights()[0]
+
+    def divergence(self, model: Array, rounds: int) -> Metrics:
+        """The mean over clients of G_c = ‖∇F̃_c − ∇F‖, with F̃_c the weighted loss of a client's store."""
+        overall = self._gradient(model, np.concatenate(self._data.rows))
+        gaps = [np.linalg.norm(self._gradient(model, rows, weights) - overall) for _, rows, weights in self._holdings(rounds)]
+        return {"gradient_divergence": float(np.mean(gaps))} if gaps else {}
+
+    def summary(self, rounds: int) -> Metrics:
+        data, most = self._data, 0
+        stored = np.zeros(max(data.classes, 1), np.int64)
+        for _, rows, _ in self._holdings(rounds):
+            most = max(most, len(rows))
+            stored += np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) if data.classes else len(rows)
+        return {
+            "selector": self.selector.name,
+            "max_stored_samples": most,
+            "stored_by_class": dict(zip(data.schema.classes or ["all"], stored.tolist(), strict=True)),
+        }
+
+
+def _pieces(values: Array) -> list[Array]:
+    return [values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE)]

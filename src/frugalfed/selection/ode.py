@@ -1,0 +1,104 @@
+"""ODE: keep the samples whose gradients best agree with the global one (Gong et al. 2023)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.needs import Needs
+from frugalfed.core.selector import Samples, Store
+from frugalfed.core.types import Array, Payload, State
+from frugalfed.selection.coordination import Coordinated
+
+
+@dataclass(frozen=True, kw_only=True)
+class ODE(Coordinated):
+    """A sample's value is ⟨∇l, ĝ⟩, under the model and the estimate ĝ that the client last received.
+
+    `estimate` is `round`, the rate-weighted mean of one round's uploads, or `printed`, the paper's
+    running sum. `last_layer` uses that layer's gradient only. `exact` is an oracle: the current model
+    and the true gradient, taken over `exact_sample` rows. `local_estimate="stored"` is the paper's
+    ablation, which ignores the samples that were dropped.
+    """
+
+    estimate: str = "round"
+    last_layer: bool = False
+    exact: bool = False
+    exact_sample: int = 2048
+    local_estimate: str = "arrivals"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.one_of("estimate", self.estimate, ("round", "printed"))
+        checks.one_of("local_estimate", self.local_estimate, ("arrivals", "stored"))
+        checks.flag("last_layer", self.last_layer)
+        checks.flag("exact", self.exact)
+        checks.whole("exact_sample", self.exact_sample)
+        if self.exact and self.last_layer:
+            raise SettingError("last_layer", "cannot go with exact, which values the whole gradient. Choose one.")
+
+    @property
+    def name(self) -> str:
+        return "ode-exact" if self.exact else "ode-last-layer" if self.last_layer else "ode"
+
+    @property
+    def needs(self) -> Needs:  # type: ignore[override]
+        return Needs(gradients=not self.last_layer, simulation=self.exact)
+
+    def _part(self, store: Store) -> slice:
+        return store.network.last_layer if self.last_layer else slice(None)
+
+    def _arguments(self, store: Store, samples: Samples) -> tuple[Array, Array, Array, Array]:
+        model, direction = store.state["model"], store.state.get("estimate")
+        if direction is None or direction.size != model.size:
+            direction = np.zeros_like(model)
+            direction[self._part(store)] = store.state.get("estimate", 0)
+        return model, direction, samples.features, samples.labels
+
+    def priorities(self, store: Store, arrivals: Samples) -> Array:
+        if self.local_estimate == "stored":
+            return store.network.values(*self._arguments(store, arrivals), last_layer=self.last_layer)
+        values, total = store.network.values_and_sum(*self._arguments(store, arrivals), last_layer=self.last_layer)
+        total = total[self._part(store)]
+        if "sum" in store.state:
+            total += store.state["sum"]
+        store.state |= {"sum": total, "summed": store.state.get("summed", 0) + len(arrivals)}
+        return values
+
+    def upload(self, store: Store) -> Payload:
+        payload = super().upload(store) | {"rate": float(store.rates.sum())}
+        if "sum" in store.state:
+            payload["estimate"] = store.state.pop("sum") / store.state.pop("summed")
+        elif self.local_estimate == "stored" and not self.exact and len(stored := store.samples()):
+            _, total = store.network.values_and_sum(*self._arguments(store, stored), last_layer=self.last_layer)
+            payload["estimate"] = total[self._part(store)] / len(stored)
+        return payload
+
+    def download(self, store: Store, payload: Payload) -> None:
+        super().download(store, payload)
+        if "estimate" in payload:
+            store.state["estimate"] = payload["estimate"]
+        if not self.exact and len(stored := store.samples()):
+            values = store.network.values(*self._arguments(store, stored), last_layer=self.last_layer)
+            store.state["priorities"] = values.astype(np.float64)
+
+    def broadcast(self, state: State, client: int) -> Payload:
+        payload = super().broadcast(state, client)
+        return payload | {"estimate": state["estimate"]} if "estimate" in state else payload
+
+    def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
+        state = super().collect(state, uploads, clients)
+        fresh = {client: upload for client, upload in uploads.items() if "estimate" in upload}
+        if not fresh:
+            return state
+        terms = {client: upload["rate"] * upload["estimate"] for client, upload in fresh.items()}
+        if self.estimate == "round":
+            return state | {"estimate": sum(terms.values()) / sum(upload["rate"] for upload in fresh.values())}
+        # ĝ += Σ ζ_c (ĝ_c − ĝ_c before), with the division by all rates left to the end, since they are still being counted.
+        state = dict(state)
+        for client, term in terms.items():
+            state["total"] = state.get("total", 0) + (term.astype(np.float64) - state.get(f"term {client}", 0))
+            state["rate"] = state.get("rate", 0) + fresh[client]["rate"] - state.get(f"rate {client}", 0)
+            state |= {f"term {client}": term, f"rate {client}": fresh[client]["rate"]}
+        return state | {"estimate": (state["total"] / state["rate"]).astype(np.float32)}

@@ -1,0 +1,1 @@
+"""From settings to a problem; run, compare, resume and predict."""
