@@ -36,7 +36,8 @@ _HOMES = {
     "selection.buffer": "Buffer",
     "selection.default": "Fresh",
     "selection.ode": "ODE",
-    "workflows.comparing": "Comparison compare",
+    "workflows.comparing": "compare",
+    "workflows.comparison": "Comparison",
     "workflows.running": "run",
     "workflows.saved": "SavedRun load resume",
 }

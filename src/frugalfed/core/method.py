@@ -13,6 +13,10 @@ from frugalfed.core.types import Array, Metrics, Payload, State
 UNUSABLE = 1e150
 
 
+def measured(losses: Sequence[float]) -> Array:
+    return np.where(np.isfinite(losses), losses, UNUSABLE)
+
+
 class FusedLoops(Protocol):
     """Compiled twins of the two local loops in `methods.local`."""
 
@@ -25,7 +29,20 @@ class FusedLoops(Protocol):
     ) -> tuple[Array, float]: ...
 
 
-class Client(Protocol):
+class Differentiable(Protocol):
+    """What gradient steps need."""
+
+    def gradient(self, x: Array, sample: int) -> tuple[float, Array]:
+        """f(x, ξ) and its gradient."""
+
+    def project(self, x: Array) -> Array:
+        """The nearest point of the client's private set, or of a lower level's shared one."""
+
+    def fused(self) -> FusedLoops | None:
+        """The compiled loops, where the model has them."""
+
+
+class Client(Differentiable, Protocol):
     """One client's oracles during one round.
 
     `sample` numbers the random draw ξ within the round: equal numbers give equal draws.
@@ -36,23 +53,27 @@ class Client(Protocol):
     def value(self, x: Array, sample: int) -> float:
         """f(x, ξ), or NaN if the call failed."""
 
-    def gradient(self, x: Array, sample: int) -> tuple[float, Array]:
-        """f(x, ξ) and its gradient."""
-
     def loss(self, x: Array, effort: int) -> float:
         """f(x) averaged over `effort` draws that training does not use."""
 
     def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
         """This client's direction of length `radius`: on the sphere, or made of signs."""
 
-    def project(self, x: Array) -> Array:
-        """The nearest point of the client's private set."""
-
     def clip(self, x: Array) -> Array:
         """The nearest point inside the shared hard bounds."""
 
-    def fused(self) -> FusedLoops | None:
-        """The compiled loops, where the model has them."""
+
+class BilevelClient(Client, Protocol):
+    def upper(self, x: Array, y: Array, sample: int) -> float:
+        """f(x, y, ξ), or NaN if the call failed."""
+
+    def upper_loss(self, x: Array, y: Array, effort: int) -> float: ...
+
+    def lower(self, x: Array) -> Differentiable:
+        """h(x, ·)"""
+
+    def given(self, y: Array) -> Client:
+        """f(·, y)"""
 
 
 class Replies(Protocol):

@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
+import numpy as np
+
 from frugalfed.core.types import Array, State
 
 
@@ -63,6 +65,10 @@ class Network(Protocol):
         """The values, and the sum of the rows' gradients."""
 
     def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array: ...
+
+    def mean_loss(self, w: Array, outputs: Array, labels: Array, weights: Array) -> float:
+        penalty = self.l2 / 2 * float(np.square(w, dtype=np.float64).sum()) if self.l2 else 0.0
+        return float(self.head.losses(outputs, labels) @ weights) / len(labels) + penalty
 
     def with_buffers(self, buffers: State) -> "Network":
         return self

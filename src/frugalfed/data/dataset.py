@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.core.errors import InputError
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
@@ -78,6 +79,11 @@ class Dataset:
         for array in (self.features, self.labels, self.test_features, self.test_labels, *self.rows):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+
+def check_test_share(test: float | None) -> None:
+    if test is not None and not (checks.is_number(test) and 0 <= test < 1):
+        raise SettingError("test", f"must be a share from 0 up to, but not, 1 (0.2 is 20%), not {test!r}.")
 
 
 def set_aside(

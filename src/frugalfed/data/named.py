@@ -9,7 +9,7 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.types import Array
 from frugalfed.data import synthetic
-from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset, owners, set_aside, without_empty
+from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset, check_test_share, owners, set_aside, without_empty
 from frugalfed.data.images import IMAGE_SETS, read_images
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
 from frugalfed.data.schema import Moments, Number, Schema
@@ -92,11 +92,6 @@ def load_dataset(
             "seed": seed,
         },
     )
-
-
-def check_test_share(test: float | None) -> None:
-    if test is not None and not (checks.is_number(test) and 0 <= test < 1):
-        raise SettingError("test", f"must be a share from 0 up to, but not, 1 (0.2 is 20%), not {test!r}.")
 
 
 def _pixel_scaling(raw: Array, split: list[Array]) -> tuple[Array, float]:

@@ -5,8 +5,13 @@ A layer is its weights, one row a unit, and then its biases if the network has a
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
@@ -18,13 +23,33 @@ f32 = np.float32
 SOFTMAX, SQUARED, PARITY = 0, 1, 2
 
 
+def _prefetch_typer(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        # For reading, into the second-level cache, as data.
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(2), word(1)])
+
+    return types.void(types.int64), generate
+
+
+_prefetch = intrinsic(_prefetch_typer)
+
+
 @kernel
-def gather(
-    key: int, round: int, number: int, features: Array, rows: Array, picks: Array, batch: Array
-) -> None:
+def gather(key: int, round: int, number: int, features: Array, rows: Array, picks: Array, batch: Array) -> None:
+    """Copy this step's rows into `batch`, and have the next step's fetched from memory meanwhile."""
     fill_batch(key, round, number, rows.size, picks)
     for i in range(picks.size):
         copy_into(batch[i], features[rows[picks[i]]])
+    fill_batch(key, round, number + 1, rows.size, picks)
+    length = features.strides[0]
+    for pick in picks:
+        start = np.int64(features.ctypes.data) + rows[pick] * length
+        for address in range(start, start + length, 64):
+            _prefetch(address)
+    fill_batch(key, round, number, rows.size, picks)
 
 
 @kernel

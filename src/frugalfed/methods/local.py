@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frugalfed.core.method import Client
+from frugalfed.core.method import Client, Differentiable
 from frugalfed.core.types import Array
 
 
@@ -61,7 +61,7 @@ def zeroth_order_steps(
 
 
 def gradient_steps(
-    client: Client,
+    client: Differentiable,
     x: Array,
     steps: range,
     step: float,
@@ -70,12 +70,16 @@ def gradient_steps(
     correction: Array | None = None,
     one_batch: bool = False,
 ) -> tuple[Array, float]:
-    """SGD on f + proximal/2 ‖x − start‖² − correction · x. Returns the last iterate and the first loss."""
+    """SGD on f + proximal/2 ‖x − start‖² − correction · x. Returns the last iterate and the first loss.
+
+    Under a constraint, gradients are taken at the projection and the iterate is left outside for the
+    server to project. A mean of projected iterates would not rest at the constrained minimum.
+    """
     if (fused := client.fused()) is not None:
         return fused.descend(x, steps, step, proximal, correction, one_batch)
     start, first_loss = x, math.nan
     for sample in steps:
-        loss, gradient = client.gradient(x, steps.start if one_batch else sample)
+        loss, gradient = client.gradient(client.project(x), steps.start if one_batch else sample)
         if correction is not None:
             gradient = gradient - correction
         if proximal:

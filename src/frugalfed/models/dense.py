@@ -72,15 +72,11 @@ class DenseNetwork(Network):
                 slope.sum(axis=0, out=biases)
         return total
 
-    def _mean_loss(self, w: Array, outputs: Array, labels: Array, weights: Array) -> float:
-        penalty = self.l2 / 2 * float(np.square(w, dtype=np.float64).sum()) if self.l2 else 0.0
-        return float(self.head.losses(outputs, labels) @ weights) / len(labels) + penalty
-
     def outputs(self, w: Array, features: Array) -> Array:
         return self._forward(self.layers(w), features)[1]
 
     def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
-        return self._mean_loss(w, self.outputs(w, features), labels, weights)
+        return self.mean_loss(w, self.outputs(w, features), labels, weights)
 
     def gradient(
         self, w: Array, features: Array, labels: Array, weights: Array, noise: int
@@ -89,7 +85,7 @@ class DenseNetwork(Network):
         inputs, outputs = self._forward(layers, features)
         slopes = self.head.slopes(outputs, labels) * (weights / len(labels))[:, None].astype(w.dtype)
         gradient = self._summed(w, inputs, self._backward(layers, inputs, slopes))
-        return self._mean_loss(w, outputs, labels, weights), gradient + self.l2 * w if self.l2 else gradient
+        return self.mean_loss(w, outputs, labels, weights), gradient + self.l2 * w if self.l2 else gradient
 
     def _values(
         self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool

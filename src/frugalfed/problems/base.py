@@ -14,8 +14,8 @@ from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.kernels import random
 
-# Samples from here on are for measuring, so that training never draws them.
-MEASURING = 1 << 40
+# Samples from here on are a lower level's, and then for measuring, so that no two uses share a draw.
+LOWER, MEASURING = 1 << 36, 1 << 40
 
 
 @dataclass(slots=True)
@@ -29,6 +29,11 @@ class Visit:
     batch_size: int
     # Raises Stop once the run should end; slow objectives ask before each call.
     check: Callable[[], None]
+
+
+def _mean(values: list[float]) -> float:
+    usable = [value for value in values if not math.isnan(value)]
+    return sum(usable) / len(usable) if usable else math.nan
 
 
 class BaseClient(ABC):
@@ -47,9 +52,13 @@ class BaseClient(ABC):
         raise InputError("This problem offers no gradients. Give the method `needs = ff.Needs(gradients=True)`.")
 
     def loss(self, x: Array, effort: int) -> float:
-        values = [self.value(x, MEASURING + draw) for draw in range(effort)]
-        usable = [value for value in values if not math.isnan(value)]
-        return sum(usable) / len(usable) if usable else math.nan
+        return _mean([self.value(x, MEASURING + draw) for draw in range(effort)])
+
+    def upper(self, x: Array, y: Array, sample: int) -> float:
+        raise InputError("This problem has no lower level.")
+
+    def upper_loss(self, x: Array, y: Array, effort: int) -> float:
+        return _mean([self.upper(x, y, MEASURING + draw) for draw in range(effort)])
 
     def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
         drawn = random.direction(self.visit.key, self.visit.round, number, signs, like.size, float(radius))
@@ -76,6 +85,10 @@ class Problem(ABC):
     trial_rounds = 1
     # Whether `evaluate` is dear enough to be done less often as a run goes on.
     costly_evaluation = False
+    # Whether x has too many entries for one shared direction a round to get anywhere.
+    wants_own_directions = False
+    # The least number of iterations that a lower-level solve should get.
+    lower_iterations = 1
 
     @abstractmethod
     def start(self, seed: int) -> State: ...
@@ -97,6 +110,9 @@ class Problem(ABC):
 
     def clip(self, x: Array) -> Array:
         return x
+
+    def project_lower(self, y: Array) -> Array:
+        return y
 
     def answer(self, state: State) -> State:
         return {name: state[name].copy() for name in ("x", "y") if name in state}

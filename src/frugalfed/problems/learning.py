@@ -17,6 +17,7 @@ from frugalfed.data.dataset import Dataset, owners
 from frugalfed.data.streams import Stream
 from frugalfed.kernels.random import generator
 from frugalfed.models.builtin import Linear, Model
+from frugalfed.models.trained import outputs
 from frugalfed.problems import scoring
 from frugalfed.problems.base import Problem, Visit
 from frugalfed.problems.learner import Learner
@@ -115,7 +116,7 @@ class Learning(Problem):
     def training_loss(self, w: Array, buffers: State, *, final: bool = False) -> float:
         rows, shares = self._all_rows if final else self._curve_rows
         network = self.network.with_buffers(buffers)
-        losses = network.head.losses(scoring.outputs(network, w, self.data.features, rows), self.data.labels[rows])
+        losses = network.head.losses(outputs(network, w, self.data.features, rows), self.data.labels[rows])
         penalty = network.l2 / 2 * float(np.square(w, dtype=np.float64).sum())
         loss = float(np.average(losses, weights=shares)) + penalty
         return math.inf if math.isnan(loss) else loss

@@ -5,18 +5,7 @@ import numpy as np
 from frugalfed.core.network import Network
 from frugalfed.core.types import Array, Metrics
 from frugalfed.data.dataset import Dataset
-
-_ROWS_AT_ONCE = 512
-
-
-def outputs(network: Network, w: Array, features: Array, rows: Array | None = None) -> Array:
-    """The outputs for `rows`, or for all, a piece at a time so that memory stays small."""
-    count = len(features if rows is None else rows)
-    out = np.empty((count, network.head.outputs), np.float32)
-    for start in range(0, count, _ROWS_AT_ONCE):
-        piece = slice(start, start + _ROWS_AT_ONCE)
-        out[piece] = network.outputs(w, features[piece if rows is None else rows[piece]])
-    return out
+from frugalfed.models.trained import outputs
 
 
 def test_scores(network: Network, w: Array, data: Dataset, *, detailed: bool) -> Metrics:

@@ -18,7 +18,7 @@ from frugalfed.core.method import UNUSABLE, Method, Server
 from frugalfed.core.types import Array, State
 
 import os
-P = dict(ladder=3.0, shrink=1.0, grow=-0.1, spacing=1.4, down=0.6, up=1.5, margin=0.1, back=1.0, first=4)
+P = dict(ladder=3.0, cap=4, shrink=0.3, grow=0.05, spacing=1.4, down=0.6, up=1.5, margin=0.1, back=0.4, first=4)
 P.update(eval(os.environ.get("P", "{}")))
 _MOST_TRIALS = 12
 _MEASURED_CLIENTS = 32
@@ -81,7 +81,7 @@ class AutoStep:
 
     def begin(self, state: State, step: float, round: int, calls: int) -> State:
         """Tuning state for a fresh start from `state`."""
-        return {"step": step, "anchor": state, "before": state["x"], "first": state["x"], "count": 0, "since": round, "calls": calls}
+        return {"step": step, "anchor": state, "before": state["x"], "ceiling": step * P["cap"], "count": 0, "since": round, "calls": calls}
 
     def observe(self, tuning: State, x: Array) -> State:
         total = tuning["total"] + x if tuning["count"] else x.astype(np.float64)
@@ -93,11 +93,11 @@ class AutoStep:
     def check(self, tuning: State, state: State, calls: int) -> State | None:
         """The next tuning state, or None if the model has got so much worse that it should go back."""
         mean = (tuning["total"] / tuning["count"]).astype(state["x"].dtype)
-        points = [state["x"], mean, tuning["before"]]
-        now, averaged, before = self._measure(state, points, calls - tuning["calls"])
-        noise, progress = now - averaged, before - averaged
+        points = [state["x"], (state["x"] + mean) / 2, mean, tuning["before"]]
+        now, between, averaged, before = self._measure(state, points, calls - tuning["calls"])
+        noise, progress = 2 * (now + averaged - 2 * between), before - averaged
         gained = tuning.get("gained", 0.0)
-        if os.environ.get("V"): print(f"  n={tuning['count']} step={tuning['step']:.2e} now={now:.4f} avg={averaged:.4f} before={before:.4f}")
+        if os.environ.get("V"): print(f"  n={tuning['count']} step={tuning['step']:.2e} now={now:.4f} q/p={noise/progress if progress else 0:.2f} avg={averaged:.4f} before={before:.4f}")
         if before < math.inf and (now == math.inf or min(now, averaged) - before > 2 * gained > 0):
             return None
         step, calm = tuning["step"], 0
@@ -107,7 +107,7 @@ class AutoStep:
             step *= P["down"]
         elif noise < P["grow"] * progress:
             calm = tuning.get("calm", 0) + 1
-            step *= P["up"] if calm > 1 else 1
+            step = min(step * P["up"], tuning["ceiling"]) if calm > 1 else step
         return tuning | {
             "step": step,
             "anchor": state,

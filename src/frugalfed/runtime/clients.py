@@ -1,13 +1,10 @@
 """The simulated clients: each one's state, and its answer to a request."""
 
-import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-import numpy as np
-
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.method import UNUSABLE, Method
+from frugalfed.core.method import Method, measured
 from frugalfed.core.types import Payload, State
 from frugalfed.kernels.random import key_of
 from frugalfed.problems.base import BaseClient, Problem, Visit
@@ -79,7 +76,7 @@ class Clients:
             # Measuring at its own projection keeps a client from favouring points outside its set.
             effort = request.payload["effort"]
             losses = [client.loss(client.project(point), effort) for point in request.payload["points"]]
-            return {"losses": np.array([loss if math.isfinite(loss) else UNUSABLE for loss in losses])}
+            return {"losses": measured(losses)}
         session.state, payload = self._method.reply(dict(session.state), request, client)
         if not isinstance(payload, dict) or not isinstance(session.state, dict):
             raise TypeError("a method's reply() must return two dictionaries: the state and the payload")

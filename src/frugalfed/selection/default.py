@@ -1,2 +1,3 @@
 from frugalfed.selection.balanced import Balanced
 DEFAULT_SELECTOR = Balanced()
+Fresh = Balanced

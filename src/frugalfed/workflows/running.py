@@ -1,6 +1,117 @@
-from frugalfed.runtime.loop import *
+"""`ff.run`: check the arguments, set a run up, and drive it."""
+
+import os
+import platform
+from contextlib import nullcontext, suppress
+from dataclasses import asdict
+from importlib import metadata
+from typing import Any
+
+import msgspec
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.method import Method
+from frugalfed.methods.bilevel import FedRZOBilevel
+from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.problems.base import Problem
+from frugalfed.problems.learning import Learning
+from frugalfed.runtime.backend import Backend, LocalBackend
 from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.backend import LocalBackend
-def run(problem, method, rounds=None, seed=0, threads=None, max_calls=None, **k):
-    t = Training(problem, method, seed, LocalBackend(threads), Budget(max_calls, None, gradients=method.needs.gradients))
-    return Loop(t, Plan(rounds=rounds, max_calls=max_calls, **k), None, None).run(False)
+from frugalfed.runtime.folder import RunFolder
+from frugalfed.runtime.loop import Callback, Loop, Plan
+from frugalfed.runtime.result import Result
+from frugalfed.runtime.training import Training
+from frugalfed.workflows.describing import describe
+
+DEFAULT_ROUNDS = 200
+
+
+def run(
+    problem: Problem,
+    method: Method | None = None,
+    rounds: int | None = None,
+    *,
+    seed: int = 0,
+    max_calls: int | None = None,
+    max_seconds: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    callback: Callback | None = None,
+    eval_every: int | None = None,
+    diagnostics: bool = False,
+    checkpoint_seconds: float = 5.0,
+    backend: str | Backend = "local",
+    threads: int | None = None,
+    progress: bool = True,
+) -> Result:
+    """Solve `problem` with `method`, which is FedRZO if left out.
+
+    It stops after `rounds`, or when a budget is spent; with neither, after 200 rounds. `callback` gets
+    each evaluation's record, and returns True to stop. `out` is a new folder for the run, from which it
+    can be resumed, loaded and reported under `name`.
+    """
+    if rounds is None and max_calls is None and max_seconds is None:
+        rounds = DEFAULT_ROUNDS
+    plan = Plan(
+        rounds=rounds,
+        max_calls=max_calls,
+        max_seconds=max_seconds,
+        eval_every=eval_every,
+        diagnostics=diagnostics,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    training = prepare(problem, method, seed, plan, backend, threads)
+    folder = None if out is None else RunFolder(out)
+    loop = Loop(training, plan, folder, callback)
+    with folder.creating(_description(training, plan, name)) if folder else nullcontext():
+        return loop.run(progress)
+
+
+def default_method(problem: Problem) -> Method:
+    return FedRZOBilevel() if problem.offers.lower_level else FedRZO()
+
+
+def prepare(
+    problem: Problem, method: Method | None, seed: int, plan: Plan, backend: str | Backend, threads: int | None
+) -> Training:
+    if not isinstance(problem, Problem):
+        raise SettingError("problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}.")
+    method = default_method(problem) if method is None else method
+    if Method not in type(method).__mro__:
+        raise SettingError("method", f"must be like ff.FedRZO(), or of a subclass of ff.Method, not {method!r}.")
+    checks.whole("seed", seed, 0)
+    if not isinstance(backend, Backend):
+        checks.one_of("backend", backend, ["local"])
+        backend = LocalBackend(threads)
+    budget = Budget(plan.max_calls, plan.max_seconds, gradients=method.needs.gradients)
+    return Training(problem, method, int(seed), backend, budget)
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "machine": platform.machine()}
+    for package in ("frugalfed", "numpy", "scipy", "numba", "torch"):
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def _description(training: Training, plan: Plan, name: str | None) -> dict[str, Any]:
+    problem = training.problem
+    description = {
+        "name": name,
+        "problem": describe(problem),
+        "method": describe(training.method),
+        "seed": training.seed,
+        "plan": asdict(plan),
+        "versions": versions(),
+        "fingerprint": problem.fingerprint(),
+    }
+    if isinstance(problem, Learning):
+        description |= {
+            "model": describe(problem.model),
+            "model_key": problem.model_key,
+            "understood": problem.data.describe().splitlines(),
+            "schema": msgspec.to_builtins(problem.data.schema),
+        }
+    return description

@@ -1,0 +1,3 @@
+from frugalfed.cli import main
+
+main()

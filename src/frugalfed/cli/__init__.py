@@ -1,0 +1,30 @@
+"""The command line. Each command imports its work only when it runs, so that help is instant."""
+
+from typing import Annotated
+
+import typer
+
+import frugalfed
+from frugalfed.cli import compare, demo, predict, report, reproduce, resume, train
+from frugalfed.cli.output import speaking
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+for command in (demo.demo, train.train, compare.compare, resume.resume, predict.predict, report.report, reproduce.reproduce):
+    app.command()(speaking(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"frugalfed {frugalfed.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _frugalfed(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """Federated learning for clients that lack gradients, storage or bandwidth."""
+
+
+def main() -> None:
+    app(prog_name="frugalfed")

@@ -1,0 +1,29 @@
+from typing import Annotated, Any
+
+import typer
+
+from frugalfed.cli.flags import with_training_options
+from frugalfed.cli.output import print_json, working
+from frugalfed.workflows import options
+
+
+@with_training_options
+def compare(
+    *,
+    seeds: Annotated[int, typer.Option(help="Seeds for each row.", metavar="N")] = 3,
+    target: Annotated[float | None, typer.Option(help="The accuracy to count rounds to.", metavar="SHARE")] = None,
+    **flags: Any,
+) -> None:
+    """Train over comma lists of methods, selectors and settings, on paired seeds.
+
+    Each row takes its best from lists of --step-size and --radius, on validation rows.
+    """
+    given = options.gather(flags)
+    from frugalfed.workflows import commands
+
+    with working():
+        comparison = commands.compare_lists(given, seeds, target)
+    if given.get("json"):
+        print_json({"target": comparison.target, "rows": comparison.rows})
+    else:
+        print(comparison)

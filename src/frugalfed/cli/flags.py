@@ -1,0 +1,33 @@
+"""Give a command the options that `train` and `compare` share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from frugalfed.workflows.options import OPTIONS
+
+_SOURCE = "digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder with a file a client, or file.py:name."
+_SET = "Any other setting, as in method.difference=central. May be repeated."
+
+
+def _parameter(name: str, kind: Any, info: Any, default: Any = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info])
+
+
+def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+    """They reach the command's `**flags` as text, and are typed along with a config file's values."""
+    parameters = [_parameter("source", str | None, typer.Argument(help=_SOURCE, metavar="SOURCE", show_default=False))]
+    parameters += [own for own in inspect.signature(command).parameters.values() if own.kind is own.KEYWORD_ONLY]
+    for name, option in OPTIONS.items():
+        flag = "--" + name.replace("_", "-")
+        info = typer.Option(flag, help=option.help, metavar=option.value or None, rich_help_panel=option.group, show_default=False)
+        parameters.append(_parameter(name, bool, info, False) if option.is_switch else _parameter(name, str | None, info))
+    parameters += [
+        _parameter("config", str | None, typer.Option(help="A TOML file of these options.", metavar="FILE", show_default=False)),
+        _parameter("set", list[str] | None, typer.Option(help=_SET, metavar="NAME=VALUE", show_default=False)),
+    ]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command

@@ -1,0 +1,109 @@
+"""What the commands print, and their exit statuses."""
+
+import functools
+import json
+import logging
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from frugalfed.core.errors import Error, RunFailed, SettingError
+from frugalfed.core.notices import log
+from frugalfed.workflows.options import OPTIONS
+
+if TYPE_CHECKING:
+    from frugalfed.runtime.result import Result
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_SPELLINGS = {
+    **{name: "--" + name.replace("_", "-") for name in (*OPTIONS, "set", "seeds", "target")},
+    **{name: f"--set data.{name}" for name in ("decimal", "dates", "sheet", "keep", "categorical")},
+    "slots": "--buffer",
+}
+_SHOWN = ("accuracy", "balanced_accuracy", "rmse", "loss", "held_out_loss", "l2", "constraint_violation", "step_size")
+_COUNTED = ("function_calls", "failed_calls", "gradient_calls", "bytes_up", "bytes_down", "max_stored_samples")
+
+
+def say(message: object) -> None:
+    # Users' text must not reach the terminal as control codes.
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", str(message)), file=sys.stderr)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def _in_flags(error: Error) -> str:
+    """An error's message, with settings under their options' names."""
+    text = f"{_SPELLINGS.get(error.setting, error.setting)} {error.complaint}" if isinstance(error, SettingError) else str(error)
+    return re.sub(r"`(\w+)`", lambda found: _SPELLINGS.get(found[1], found[0]), text)
+
+
+def speaking(command: Callable[..., None]) -> Callable[..., None]:
+    """Send notices to standard error, and turn an error into one message and an exit status."""
+
+    @functools.wraps(command)
+    def spoken(**arguments: Any) -> None:
+        handler, level = _Notices(), log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                command(**arguments)
+        except BrokenPipeError:
+            raise
+        except (Error, OSError, MemoryError) as error:
+            say(f"Error: {_in_flags(error) if isinstance(error, Error) else str(error) or 'out of memory.'}")
+            raise typer.Exit(FAILED if isinstance(error, RunFailed | MemoryError) else BAD_INPUT) from None
+        except KeyboardInterrupt:
+            say("Interrupted.")
+            raise typer.Exit(INTERRUPTED) from None
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+    return spoken
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Whatever a user's own code prints goes to standard error, so that standard output is only the result."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def print_json(value: Any) -> None:
+    from frugalfed.runtime.folder import to_json
+
+    print(json.dumps(json.loads(to_json(value))))
+
+
+def finish(result: "Result", as_json: bool, folder: object = None) -> None:
+    from frugalfed.report.formats import TITLES, figure
+
+    summary = result.summary
+    if as_json:
+        print_json(summary)
+    else:
+        method = summary["method"] + (f" with {summary['selector']}" if "selector" in summary else "")
+        print(f"{method}, {summary['clients']:,} clients: {summary['status']} after {summary['rounds']:,} rounds, in {summary['seconds']:.1f} s")
+        for key in (*_SHOWN, *_COUNTED):
+            if summary.get(key) or (key in summary and key in _SHOWN):
+                print(f"  {TITLES[key]:22}{figure(key, summary[key])}")
+        if result.model is None:
+            print(f"  {'x':22}{' '.join(f'{value:.6g}' for value in result.x[:20])}{' ...' * (result.x.size > 20)}")
+    if summary["status"] == "interrupted":
+        say(f"Interrupted. Go on with `frugalfed resume {shlex.quote(str(folder))}`." if folder else "Interrupted. With --out, a run can be resumed.")
+        raise typer.Exit(INTERRUPTED)
+    if folder:
+        say(f"Saved in {folder}.")
+    if summary["status"] != "finished":
+        raise typer.Exit(FAILED)

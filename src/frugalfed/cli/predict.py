@@ -1,0 +1,22 @@
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from frugalfed.cli.output import working
+
+
+def predict(
+    run: Annotated[str, typer.Argument(help="A run's folder.", metavar="RUN")],
+    file: Annotated[str, typer.Argument(help="Rows with the model's columns, in any order.", metavar="FILE")],
+) -> None:
+    """Print a prediction for each row, as CSV."""
+    from frugalfed.workflows.predicting import write_predictions
+    from frugalfed.workflows.saved import load
+
+    out = sys.stdout
+    if isinstance(out, io.TextIOWrapper):
+        out.reconfigure(encoding="utf-8")
+    with working():
+        write_predictions(load(run).model, file, out)

@@ -1,0 +1,14 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    runs: Annotated[list[Path], typer.Argument(help="Run folders, or a comparison's folder.", metavar="RUN...")],
+    out: Annotated[Path | None, typer.Option(help="Where to write it (report.html in the first folder).", metavar="FILE")] = None,
+) -> None:
+    """Write one self-contained HTML page on a run or a comparison."""
+    from frugalfed.report.page import write_page
+
+    print(write_page(runs, out))

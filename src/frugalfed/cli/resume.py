@@ -1,0 +1,21 @@
+from typing import Annotated
+
+import typer
+
+from frugalfed.cli.output import finish, working
+
+
+def resume(
+    run: Annotated[str, typer.Argument(help="A run's folder.", metavar="RUN")],
+    rounds: Annotated[int | None, typer.Option(help="The new total of rounds.", metavar="TOTAL")] = None,
+    max_calls: Annotated[int | None, typer.Option(help="The new total of calls.", metavar="TOTAL")] = None,
+    max_seconds: Annotated[float | None, typer.Option(help="Stop after this many more seconds.", metavar="S")] = None,
+    threads: Annotated[int | None, typer.Option(help="Threads to use (all cores).", metavar="N")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+) -> None:
+    """Go on from a run's last checkpoint."""
+    from frugalfed.workflows import saved
+
+    with working():
+        result = saved.resume(run, rounds, max_calls=max_calls, max_seconds=max_seconds, threads=threads)
+    finish(result, json, run)

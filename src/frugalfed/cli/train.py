@@ -1,0 +1,16 @@
+from typing import Any
+
+from frugalfed.cli.flags import with_training_options
+from frugalfed.cli.output import finish, working
+from frugalfed.workflows import options
+
+
+@with_training_options
+def train(**flags: Any) -> None:
+    """Train one model, or solve one problem."""
+    settings = options.single(options.gather(flags))
+    from frugalfed.workflows import commands
+
+    with working():
+        result = commands.train(settings)
+    finish(result, settings.get("json", False), settings.get("out"))

@@ -1,0 +1,83 @@
+"""Turn a table into a model's inputs under a fitted schema."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from frugalfed.core import limits
+from frugalfed.core.errors import InputError
+from frugalfed.core.notices import some_of
+from frugalfed.core.types import Array
+from frugalfed.data.cells import Cells, Numbers, category_keys, positions
+from frugalfed.data.schema import Category, Number, Schema
+from frugalfed.data.table import Table
+
+Parsed = Mapping[str, Numbers | pl.Series]
+
+
+def parse_like(schema: Schema, table: Table) -> Parsed:
+    """Read a further table's columns, found by name, as the kinds that the schema says."""
+    names = [column.name for column in schema.columns]
+    found = table.lookup(names)
+    if not any(found) and table.frame.columns == [f"x{index}" for index in range(len(names))]:
+        found = list(table.frame.columns)
+    if not table.sparse and (absent := [name for name, own in zip(names, found, strict=True) if own is None]):
+        raise InputError(
+            f"{table.source} lacks the model's column {some_of(absent)}. It has {some_of(table.frame.columns)}. "
+            "Add the column, with blanks if its values are unknown."
+        )
+    cells = Cells(table, schema.decimal, schema.day_first)
+    parsed: dict[str, Numbers | pl.Series] = {}
+    for column, own in zip(schema.columns, found, strict=True):
+        if own is None:
+            parsed[column.name] = Numbers(np.zeros(table.frame.height))
+        elif isinstance(column, Category):
+            parsed[column.name] = category_keys(table.frame[own])
+        else:
+            numbers = cells.numbers(own, required=True)
+            assert numbers is not None
+            if numbers.date != column.date and not np.isnan(numbers.values).all():
+                kinds = ("dates", "numbers") if column.date else ("numbers", "dates")
+                raise InputError(f"Column {own!r} held {kinds[0]} in training, but holds {kinds[1]} in {table.source}.")
+            parsed[column.name] = numbers
+    return parsed
+
+
+def scaled(column: Number, values: Array) -> Array:
+    """Scaled in float64, so that a column near 1.7e9 keeps its small changes."""
+    return np.clip(np.nan_to_num((values - column.mean) / column.scale), -1e30, 1e30).astype(np.float32)
+
+
+def encode(schema: Schema, parsed: Parsed, rows: Array) -> Array:
+    limits.check_memory(
+        8.0 * len(rows) * schema.width,
+        f"{len(rows):,} rows of {schema.width:,} inputs",
+        "Name the columns with the most categories in `drop`.",
+    )
+    # Filled a column at a time, which in a matrix of rows would touch every cache line each time.
+    inputs, start = np.zeros((schema.width, len(rows)), np.float32), 0
+    for column in schema.columns:
+        cells = parsed[column.name]
+        if isinstance(column, Number):
+            assert isinstance(cells, Numbers)
+            inputs[start] = scaled(column, cells.values[rows])
+            if column.flagged:
+                inputs[start + 1] = np.isnan(cells.values[rows])
+        else:
+            assert isinstance(cells, pl.Series)
+            places = positions(cells, column.categories)[rows]
+            inputs[start + places[places >= 0], np.flatnonzero(places >= 0)] = 1
+        start += column.width
+    return np.ascontiguousarray(inputs.T)
+
+
+def unseen_categories(schema: Schema, parsed: Parsed) -> list[str]:
+    notes = []
+    for column in schema.columns:
+        if isinstance(column, Category) and isinstance(cells := parsed[column.name], pl.Series):
+            unseen = cells.filter(cells.is_not_null() & ~cells.is_in(column.categories))
+            if len(unseen):
+                values = some_of(unseen.unique(maintain_order=True).to_list())
+                notes.append(f"Column {column.name!r} has categories that training never saw, which count as missing: {values}.")
+    return notes

@@ -1,0 +1,168 @@
+"""FedRZObl: bilevel and minimax problems with no hypergradient and no Hessian."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, cast
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import Diverged, SettingError
+from frugalfed.core.messages import Request
+from frugalfed.core.method import BilevelClient, Client, Server, measured
+from frugalfed.core.needs import Needs
+from frugalfed.core.types import Array, Payload, State
+from frugalfed.methods.curvature import Curvature, curvature_reply, estimate_curvature
+from frugalfed.methods.feasibility import projection_reply
+from frugalfed.methods.local import Estimator, penalty_step, zeroth_order_steps
+from frugalfed.methods.lower import LFD, LowerSolver
+from frugalfed.methods.zeroth_order import ZerothOrderMethod, loss_entry, mean_square_distance
+
+_MOST_BY_CONDITION = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class FedRZOBilevel(ZerothOrderMethod):
+    """Each round solves the lower level at x and at x + v, and clients step along v with both frozen.
+
+    A solve in round r has `lower_growth` (r + 1)^⅔ / m iterations, and at least `lower_floor`, which is
+    left out to follow the lower level's condition number. `lower_iterations` fixes the number instead.
+
+    With `own_directions`, which is ours and not the paper's, v serves only for the change that comes
+    through y, and each step draws its own direction for the rest. Left out, it is on for `WorstClass`.
+    """
+
+    needs: ClassVar[Needs] = Needs(lower_level=True)
+
+    local_steps: int | Sequence[int] | Callable[[int], int] = 5
+    lower: LowerSolver = field(default_factory=LFD)
+    lower_iterations: int | None = None
+    lower_floor: int | None = None
+    lower_growth: float = 1.0
+    warm_start: bool = True
+    common_samples: bool = True
+    own_directions: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.lower, LowerSolver):
+            raise SettingError("lower", f"must be ff.LocalSGD(), ff.FedAc() or ff.LFD(), not {self.lower!r}.")
+        for name in ("lower_iterations", "lower_floor"):
+            if getattr(self, name) is not None:
+                checks.whole(name, getattr(self, name))
+        checks.positive("lower_growth", self.lower_growth, or_zero=True)
+        for name in ("warm_start", "common_samples"):
+            checks.flag(name, getattr(self, name))
+        checks.flag("own_directions", self.own_directions or False)
+
+    def start(self, state: State, server: Server) -> State:
+        state = self._with_curvature(super().start(state, server) | {"y0": state["y"]}, server)
+        return state | {"y": self._solve(state, state["x"], server, effort=4)}
+
+    def _with_curvature(self, state: State, server: Server) -> State:
+        curvature = estimate_curvature(state["x"], state["y"], server)
+        return state | curvature._asdict() | {"measured_at": state["x"], "measured_in": server.round}
+
+    def _stale(self, state: State, server: Server) -> bool:
+        age, moved = server.round - state["measured_in"], np.abs(state["x"] - state["measured_at"]).max()
+        return bool(age > max(state["measured_in"], 4) or moved > 0.5)
+
+    def iterations(self, state: State, server: Server) -> int:
+        if self.lower_iterations:
+            return self.lower_iterations
+        condition = state["smoothness"] / (self.lower.mu or state["mu"])
+        floor = self.lower_floor or max(min(math.ceil(4 * condition), _MOST_BY_CONDITION), server.problem.lower_iterations)
+        return max(floor, math.ceil(self.lower_growth * (server.round + 1) ** (2 / 3) / server.clients))
+
+    def _solve(self, state: State, x: Array, server: Server, *, effort: int = 1, first: int = 0) -> Array:
+        start = state["y" if self.warm_start else "y0"]
+        curvature = Curvature(state["mu"], state["smoothness"])
+        try:
+            y = self.lower.solve(x, start, effort * self.iterations(state, server), curvature, server, first)
+            if not np.abs(y).max() < 1e12 * (1 + np.abs(state["y0"]).max()):
+                raise Diverged("")
+        except Diverged:
+            raise Diverged("the lower level diverged", self._lower_mend(curvature)) from None
+        return y
+
+    def _lower_mend(self, curvature: Curvature) -> str:
+        if self.lower.step_size == "auto":
+            return "Check that the lower level is strongly convex in y, or give its solver a small step_size."
+        return f"Give the lower solver a smaller step_size, such as {1 / curvature.smoothness:.2g}, or 'auto'."
+
+    def _differences(self, state: State, server: Server) -> Payload:
+        """The shared direction and the two frozen solutions."""
+        v = server.generator("direction").standard_normal(state["x"].size)
+        v = (self.radius / np.linalg.norm(v) * v).astype(state["x"].dtype)
+        apart = 0 if self.common_samples else self.iterations(state, server)
+        y = self._solve(state, state["x"], server)
+        return {"v": v, "y": y, "y_plus": self._solve(state, state["x"] + v, server, first=apart)}
+
+    def round(self, state: State, server: Server) -> State:
+        if self._stale(state, server):
+            state = self._with_curvature(state, server)
+        own = server.problem.wants_own_directions if self.own_directions is None else self.own_directions
+        work = self.work(state["x"], server) | self._differences(state, server)
+        replies = server.ask("own directions" if own else "upper", work)
+        if server.diagnosing:
+            server.record(delay=mean_square_distance(replies, state["x"]))
+        return state | {"x": self.average(replies, server), "y": work["y"]}
+
+    def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
+        work, client = request.payload, cast(BilevelClient, client)
+        match request.kind:
+            case "lower":
+                return state, self.lower.reply(client.lower(work["x"]), work)
+            case "upper":
+                return state, self._upper_steps(client, work)
+            case "own directions":
+                return state, self._own_steps(client, work)
+            case "curvature":
+                return state, curvature_reply(client, client.lower(work["x"]), work["y"])
+            case "upper loss":
+                return state, {"losses": measured([client.upper_loss(work["x"], work["y"], work["effort"])])}
+            case "slope":
+                return state, {"square": float(np.nan_to_num(self._difference(client, work["x"], work, 0)[0])) ** 2}
+        return state, projection_reply(client, work["x"])
+
+    def _difference(self, client: BilevelClient, x: Array, work: Payload, sample: int) -> tuple[float, float]:
+        low = client.upper(x, work["y"], sample)
+        return (low if math.isnan(low) else client.upper(x + work["v"], work["y_plus"], sample) - low), low
+
+    def _upper_steps(self, client: BilevelClient, work: Payload) -> Payload:
+        x, first_loss, informative = work["x"], math.nan, 0
+        for sample in range(work["steps"]):
+            difference, loss = self._difference(client, x, work, sample)
+            difference = 0.0 if math.isnan(difference) else difference
+            x = penalty_step(client, x, x.size / self.radius**2 * difference * work["v"], work["step"], work["pull"])
+            first_loss = loss if math.isnan(first_loss) else first_loss
+            informative += difference != 0
+        return {"x": x, "informative": informative} | loss_entry(first_loss)
+
+    def _own_steps(self, client: BilevelClient, work: Payload) -> Payload:
+        x, steps = work["x"], work["steps"]
+        through_y = client.upper_loss(x, work["y_plus"], 1) - client.upper_loss(x, work["y"], 1)
+        shift = 0.0 if math.isnan(through_y) else steps * work["step"] * x.size / self.radius**2 * through_y
+        x, loss, informative = zeroth_order_steps(
+            client.given(work["y"]), x, range(steps), work["step"], work["pull"], Estimator(self.radius)
+        )
+        return {"x": client.clip(x - shift * work["v"]), "informative": informative + (shift != 0)} | loss_entry(loss)
+
+    def first_step(self, state: State, server: Server) -> float:
+        square = server.ask("slope", {"x": state["x"]} | self._differences(state, server)).mean("square")
+        size = state["x"].size
+        return self.step_for_slope(math.sqrt(size * square) / self.radius, size, server)
+
+    def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
+        losses = []
+        for x in points:
+            near = self._with_curvature(state | {"x": x}, server) if np.abs(x - state["measured_at"]).max() > 0.5 else state
+            work = {"x": x, "y": self._solve(near, x, server, effort=4), "effort": effort}
+            losses.append(float(server.ask("upper loss", work).mean("losses")[0]))
+        return losses
+
+    def finish(self, state: State, server: Server) -> State:
+        """The answer's y belongs to the answer's x, and gets a longer solve."""
+        state = self._with_curvature(super().finish(state, server), server)
+        return state | {"y": self._solve(state, state["x"], server, effort=20)}

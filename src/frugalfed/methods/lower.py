@@ -1,0 +1,106 @@
+"""Federated solvers for a lower level. Each exchange goes through the backend, and is counted."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from frugalfed.core import checks
+from frugalfed.core.method import Differentiable, Server
+from frugalfed.core.types import Array, Payload
+from frugalfed.methods.curvature import Curvature
+from frugalfed.methods.local import gradient_steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class LowerSolver(ABC):
+    """Left out, `step_size`, the strong convexity `mu` and the `exchanges` of a solve are worked out."""
+
+    step_size: float | str = "auto"
+    mu: float | None = None
+    exchanges: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.step("step_size", self.step_size)
+        if self.step_size != "auto":
+            checks.positive("step_size", float(self.step_size))
+        if self.mu is not None:
+            checks.positive("mu", self.mu)
+        if self.exchanges is not None:
+            checks.whole("exchanges", self.exchanges)
+
+    @abstractmethod
+    def usual_exchanges(self, clients: int, iterations: int) -> float:
+        """The FedRZO paper's count for one solve."""
+
+    def stretches(self, clients: int, iterations: int, first: int) -> Iterator[tuple[int, int]]:
+        """The samples of each exchange's local steps."""
+        count = min(self.exchanges or math.ceil(self.usual_exchanges(clients, iterations) - 1e-9), iterations)
+        for number in range(count):
+            yield first + number * iterations // count, first + (number + 1) * iterations // count
+
+    def step(self, curvature: Curvature, done: int, iterations: int) -> float:
+        """The step after `done` of the iterations."""
+        if self.step_size != "auto":
+            return float(self.step_size)
+        # Long solves use a smaller step, which still converges and leaves less noise.
+        return min(1 / curvature.smoothness, math.log(2 + iterations) / ((self.mu or curvature.mu) * iterations))
+
+    def solve(self, x: Array, y: Array, iterations: int, curvature: Curvature, server: Server, first: int = 0) -> Array:
+        """The server half: an estimate of y(x), from `y`, on the samples from `first` on."""
+        for start, stop in self.stretches(server.clients, iterations, first):
+            work = {"x": x, "y": y, "start": start, "stop": stop, "step": self.step(curvature, start - first, iterations)}
+            y = server.problem.project_lower(server.ask("lower", work, everyone=True).mean("y"))
+        return y
+
+    def reply(self, level: Differentiable, work: Payload) -> Payload:
+        """The client half."""
+        return {"y": gradient_steps(level, work["y"], range(work["start"], work["stop"]), work["step"])[0]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalSGD(LowerSolver):
+    """FedAvg's local steps, with m exchanges a solve. Its guarantee is for i.i.d. clients."""
+
+    def usual_exchanges(self, clients: int, iterations: int) -> float:
+        return clients
+
+
+@dataclass(frozen=True, kw_only=True)
+class LFD(LowerSolver):
+    """Local descent with a falling step and (mT)^⅓ exchanges, for clients that differ (Haddadpour and Mahdavi 2019)."""
+
+    def usual_exchanges(self, clients: int, iterations: int) -> float:
+        return (clients * iterations) ** (1 / 3)
+
+    def step(self, curvature: Curvature, done: int, iterations: int) -> float:
+        """1 / (μ (t + a)), with a set by the first step."""
+        first = 1 / curvature.smoothness if self.step_size == "auto" else float(self.step_size)
+        return 1 / (1 / first + (self.mu or curvature.mu) * done)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FedAc(LowerSolver):
+    """Accelerated local SGD with m^⅓ exchanges (Yuan and Ma 2020). Its guarantee is for i.i.d. clients."""
+
+    def usual_exchanges(self, clients: int, iterations: int) -> float:
+        return clients ** (1 / 3)
+
+    def solve(self, x: Array, y: Array, iterations: int, curvature: Curvature, server: Server, first: int = 0) -> Array:
+        mu, rate, w = self.mu or curvature.mu, self.step(curvature, 0, iterations), y
+        for start, stop in self.stretches(server.clients, iterations, first):
+            c = max(math.sqrt(rate / (mu * (stop - start))), rate)
+            work = {"x": x, "y": y, "w": w, "start": start, "stop": stop, "step": rate, "c": c, "alpha": 1 / (c * mu)}
+            replies = server.ask("lower", work, everyone=True)
+            y, w = (server.problem.project_lower(replies.mean(name)) for name in ("y", "w"))
+        return y
+
+    def reply(self, level: Differentiable, work: Payload) -> Payload:
+        w, aggregate, alpha = work["w"], work["y"], work["alpha"]
+        beta = alpha + 1
+        for sample in range(work["start"], work["stop"]):
+            middle = w / beta + (1 - 1 / beta) * aggregate
+            gradient = level.gradient(level.project(middle), sample)[1]
+            aggregate = middle - work["step"] * gradient
+            w = (1 - 1 / alpha) * w + middle / alpha - work["c"] * gradient
+        return {"y": aggregate, "w": w}

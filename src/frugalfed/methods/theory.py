@@ -1,0 +1,24 @@
+"""The settings under which the FedRZO paper proves its rate."""
+
+import math
+from typing import NamedTuple
+
+from frugalfed.core import checks
+
+
+class TheorySettings(NamedTuple):
+    step_size: float
+    local_steps: int
+    rounds: int
+
+
+def theory_settings(clients: int, steps: int) -> TheorySettings:
+    """γ = √(m/K), H = (K/m³)^¼ rounded down and at least 1, and the rounds that make K steps.
+
+    The proof also needs γ below a bound that shrinks with the radius, which takes a very large K.
+    For real work use the automatic step.
+    """
+    checks.whole("clients", clients)
+    checks.whole("steps", steps)
+    local_steps = max(1, math.isqrt(math.isqrt(steps // clients**3)))
+    return TheorySettings(math.sqrt(clients / steps), local_steps, -(-steps // local_steps))

@@ -1,0 +1,69 @@
+"""Any `torch.nn.Module` as a model, and LeNet on top of that."""
+
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.network import Network
+from frugalfed.data.schema import Schema
+
+
+def torch_adapter() -> ModuleType:
+    try:
+        from frugalfed.models import torch_network
+    except ModuleNotFoundError as error:
+        raise InputError("This model needs PyTorch. Install it with `pip install torch`.") from error
+    return torch_network
+
+
+@dataclass(frozen=True, eq=False)
+class TorchModel:
+    """A module that maps a batch of inputs to one output a class, or to one number.
+
+    Training starts from the module's own weights and never changes the module. Parameters with
+    `requires_grad=False` stay as they are. Images come as (batch, channels, height, width) unless the
+    module takes flat rows; `input_shape` sets one row's shape outright.
+    """
+
+    module: Any
+    input_shape: tuple[int, ...] | None = None
+    l2: float = 0.0
+    # `file.py:name`, if the module came from there.
+    reference: str | None = None
+
+    def __post_init__(self) -> None:
+        checks.positive("l2", self.l2, or_zero=True)
+        if not isinstance(self.module, torch_adapter().nn.Module):
+            raise SettingError("module", f"must be a torch.nn.Module, not {self.module!r}.")
+
+    def build(self, schema: Schema) -> Network:
+        return torch_adapter().TorchNetwork(self.module, schema, self.input_shape, self.l2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeNet:
+    """The ODE paper's network: two 5×5 convolutions of 6 and 16 channels with pooling, then 84 units."""
+
+    l2: float = 0.0
+
+    def __post_init__(self) -> None:
+        checks.positive("l2", self.l2, or_zero=True)
+
+    def build(self, schema: Schema) -> Network:
+        if schema.image is None or min(schema.image[1:]) < 16:
+            raise SettingError("model", "is lenet, which needs images of at least 16×16 pixels. Use mlp:32 for this data.")
+        adapter, (channels, *sides) = torch_adapter(), schema.image
+        height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
+
+        def make() -> Any:
+            nn = adapter.nn
+            return nn.Sequential(
+                *(nn.Conv2d(channels, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
+                *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+                *(nn.Flatten(), nn.Linear(16 * height * width, 84), nn.ReLU()),
+                nn.Linear(84, len(schema.classes or "1")),
+            )
+
+        return adapter.TorchNetwork(adapter.seeded(make, 0), schema, schema.image, self.l2, make)

@@ -1,0 +1,123 @@
+"""Problems with a lower level: minimise mean f_i(x, y(x)), where y(x) minimises mean h_i(x, ·)."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from frugalfed.core import checks
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics, State
+from frugalfed.problems.base import LOWER, Visit
+from frugalfed.problems.black_box import BlackBox, BlackBoxClient
+from frugalfed.problems.constraints import as_constraint
+from frugalfed.problems.simulator import Functions, by_client
+
+
+class Bilevel(BlackBox):
+    """`upper[i](x, y, rng)` is a value of f_i, and `lower_grad[i](x, y, rng)` the gradient of h_i in y.
+
+    The mean of the h_i must be strongly convex in y. `y_set` is a set for y that all clients share.
+    `constraints`, `bounds` and `scale` are for x, as in `BlackBox`.
+    """
+
+    trial_rounds = 4
+    # The sign that turns the user's gradient into one to descend.
+    descent = 1.0
+
+    def __init__(
+        self,
+        upper: Functions,
+        lower_grad: Functions,
+        x0: ArrayLike,
+        y0: ArrayLike,
+        constraints: Any = None,
+        y_set: Any = None,
+        *,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        scale: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(upper, x0, constraints, bounds=bounds, scale=scale)
+        self.lower_gradients = by_client("lower_grad" if self.descent > 0 else "grad_y", lower_grad, self.names)
+        self.y0 = checks.vector("y0", y0)
+        self.y_set = as_constraint("y_set", y_set, self.y0)
+        self.offers = Offers(lower_level=True, constraints=self.offers.constraints)
+
+    def start(self, seed: int) -> State:
+        return super().start(seed) | {"y": self.project_lower(self.y0.copy())}
+
+    def client(self, visit: Visit) -> "BilevelClient":
+        return BilevelClient(self, visit)
+
+    def project_lower(self, y: Array) -> Array:
+        return y if self.y_set is None else self.y_set.project(y)
+
+    def facts(self) -> Metrics:
+        return super().facts() | {"lower_parameters": self.y0.size}
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(super().fingerprint().encode() + self.y0.tobytes()).hexdigest()
+
+
+class Minimax(Bilevel):
+    """min over x of max over y of the mean of `objectives[i](x, y, rng)`, strongly concave in y.
+
+    `grad_y[i](x, y, rng)` is the gradient of that objective in y.
+    """
+
+    descent = -1.0
+
+    def __init__(
+        self,
+        objectives: Functions,
+        grad_y: Functions,
+        x0: ArrayLike,
+        y0: ArrayLike,
+        constraints: Any = None,
+        y_set: Any = None,
+        *,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        scale: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(objectives, grad_y, x0, y0, constraints, y_set, bounds=bounds, scale=scale)
+
+
+class BilevelClient(BlackBoxClient):
+    _problem: Bilevel
+    _y: Array
+
+    def upper(self, x: Array, y: Array, sample: int) -> float:
+        return self.call(self._objective, sample, self._problem.outer(x), y.copy())
+
+    def value(self, x: Array, sample: int) -> float:
+        return self.upper(x, self._y, sample)
+
+    def given(self, y: Array) -> "BilevelClient":
+        self._y = y
+        return self
+
+    def lower(self, x: Array) -> "_LowerLevel":
+        return _LowerLevel(self, self._problem, x)
+
+
+class _LowerLevel:
+    """h_i(x, ·) at one x."""
+
+    def __init__(self, client: BilevelClient, problem: Bilevel, x: Array) -> None:
+        self._client, self._descent, self._x = client, problem.descent, problem.outer(x)
+        self._function = problem.lower_gradients[client.visit.index]
+        self.project = problem.project_lower
+
+    def gradient(self, y: Array, sample: int) -> tuple[float, Array]:
+        client = self._client
+        client.visit.check()
+        client.usage.gradient_calls += 1
+        given = self._function(self._x.copy(), y.copy(), client.generator(LOWER + sample))
+        if given is None or np.size(given) != y.size:
+            shown = "None" if given is None else f"shape {np.shape(given)}"
+            raise TypeError(f"the lower level's gradient must have y's shape {y.shape}, but is {shown}")
+        return 0.0, self._descent * np.asarray(given, np.float64).reshape(y.shape)
+
+    def fused(self) -> None:
+        return None

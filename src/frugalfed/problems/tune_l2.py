@@ -1,0 +1,128 @@
+"""Learn the regularisation weights: the model is the lower level, and held-out loss the upper."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics, State
+from frugalfed.data.dataset import Dataset, set_aside
+from frugalfed.data.streams import Stream
+from frugalfed.models.builtin import Model
+from frugalfed.models.trained import outputs
+from frugalfed.problems.base import Visit
+from frugalfed.problems.learner import Learner
+from frugalfed.problems.learning import Learning
+
+_HELD_OUT_BATCH = 512
+_MOST = 1e3
+
+
+class TuneL2(Learning):
+    """Client i trains with λ_i/2 ‖w‖², and the λ_i minimise the loss on rows that the clients hold out.
+
+    `result.x` is the λ_i, none below `least`, and `result.y` the model. Steps are taken in log λ.
+    Only the weighted mean of the λ_i affects the model; the summary has it as `l2`.
+    """
+
+    offers = Offers(lower_level=True)
+    model_key = "y"
+    trial_rounds = 2
+    # The hypergradient comes mostly from the loss's flat directions, which a short solve never reaches.
+    lower_iterations = 200
+
+    def __init__(
+        self,
+        data: Dataset,
+        model: Model | None = None,
+        *,
+        stream: Stream | None = None,
+        weighting: str = "rows",
+        start: float = 0.1,
+        least: float = 1e-6,
+        held_out: float = 0.25,
+    ) -> None:
+        super().__init__(data, model, stream=stream, weighting=weighting)
+        checks.positive("least", least)
+        checks.positive("start", start)
+        checks.share("held_out", held_out)
+        if not least <= start <= _MOST:
+            raise SettingError("start", f"must be from least ({least:g}) to {_MOST:g}, not {start!r}.")
+        self._given = super().settings() | {"start": start, "least": least, "held_out": held_out}
+        fitted, self.held = set_aside(data.names, data.rows, held_out, "tune-l2")
+        if not any(map(len, self.held)):
+            raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
+        self.data = replace(data, rows=fitted)
+        self._start, self._limits = math.log(start), (math.log(least), math.log(_MOST))
+        self._shares = np.array([self.client_weight(rows) for rows in fitted])
+
+    def settings(self) -> dict[str, Any]:
+        return self._given
+
+    def start(self, seed: int) -> State:
+        return {"x": np.full(len(self.names), self._start), "y": self.network.initial(seed)}
+
+    def client(self, visit: Visit) -> Learner:
+        return _Tuner(self, visit)
+
+    def clip(self, x: Array) -> Array:
+        return np.clip(x, *self._limits)
+
+    def answer(self, state: State) -> State:
+        return super().answer(state) | {"x": np.exp(state["x"])}
+
+    def held_out_loss(self, w: Array, buffers: State | None = None) -> float:
+        """The upper-level objective."""
+        network, rows = self.network.with_buffers(buffers or self.network.buffers), np.concatenate(self.held)
+        losses = network.head.losses(outputs(network, w, self.data.features, rows), self.data.labels[rows])
+        sizes = np.array([len(own) for own in self.held])
+        return float(np.average(losses, weights=np.repeat(self._shares / np.maximum(sizes, 1), sizes)))
+
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+        return super().evaluate(state, buffers, final=final) | {
+            "held_out_loss": self.held_out_loss(state["y"], buffers),
+            "l2": float(np.average(np.exp(state["x"]), weights=self._shares)),
+        }
+
+
+class _Tuner(Learner):
+    def __init__(self, problem: TuneL2, visit: Visit) -> None:
+        rows = problem.data.rows[visit.index]
+        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(rows))
+        self._problem = problem
+
+    def clip(self, x: Array) -> Array:
+        return self._problem.clip(x)
+
+    def _twin(self, l2: float) -> Learner:
+        twin = copy.copy(self)
+        twin.network = copy.copy(self.network)
+        twin.network.l2 = l2
+        return twin
+
+    def lower(self, x: Array) -> Learner:
+        twin = self._twin(self._problem.network.l2 + math.exp(x[self.visit.index]))
+        # Running statistics follow the lower level's training.
+        self.network = twin.network
+        return twin
+
+    def upper(self, x: Array, y: Array, sample: int) -> float:
+        self.spend(1)
+        held = self._problem.held[self.visit.index]
+        if not len(held):
+            return 0.0
+        judge = self._twin(0.0)
+        judge.hold(held, np.empty(0), self.weight)
+        features, labels, _ = judge.draw(sample, _HELD_OUT_BATCH)
+        return float(self.network.head.losses(self.network.outputs(y, features), labels).mean())
+
+    def upper_loss(self, x: Array, y: Array, effort: int) -> float:
+        return self.upper(x, y, 0)
+
+    def given(self, y: Array) -> Learner:
+        raise SettingError("own_directions", "has no use here: held-out loss depends on λ only through the model.")

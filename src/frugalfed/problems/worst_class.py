@@ -1,0 +1,123 @@
+"""Train for the worst class: min over x of max over the simplex of Σ y_c L_c(x) − λ/2 ‖y‖²."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics, State
+from frugalfed.data.dataset import Dataset
+from frugalfed.data.streams import Stream
+from frugalfed.models.builtin import Model
+from frugalfed.problems.base import LOWER, Visit
+from frugalfed.problems.constraints import Simplex
+from frugalfed.problems.learner import Learner
+from frugalfed.problems.learning import Learning
+
+_CLASS_LOSS_ROWS = 256
+_SIMPLEX = Simplex()
+
+
+class WorstClass(Learning):
+    """L_c is the loss on class c, and `result.y` the classes' weights.
+
+    `evenness` is λ: near 0 only the worst class counts, and when it is large all count alike.
+    """
+
+    offers = Offers(lower_level=True)
+    wants_own_directions = True
+
+    def __init__(
+        self,
+        data: Dataset,
+        model: Model | None = None,
+        *,
+        stream: Stream | None = None,
+        weighting: str = "rows",
+        evenness: float = 2.0,
+    ) -> None:
+        super().__init__(data, model, stream=stream, weighting=weighting)
+        checks.positive("evenness", evenness)
+        if not data.classes:
+            raise InputError("Training for the worst class needs classes, and this is regression.")
+        self.evenness = evenness
+        rows, shares = self._all_rows
+        classes = len(self.network.head.class_names(data.schema.classes or []))
+        counts = np.bincount(self.network.head.targets(data.labels[rows]), shares, classes)
+        # Dividing by a class's share turns the clients' mean of its losses into L_c.
+        self.rarity = counts.sum() / np.where(counts > 0, counts, np.inf)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"evenness": self.evenness}
+
+    def start(self, seed: int) -> State:
+        return super().start(seed) | {"y": np.full(len(self.rarity), 1 / len(self.rarity))}
+
+    def client(self, visit: Visit) -> Learner:
+        return _FairLearner(self, visit)
+
+    def project_lower(self, y: Array) -> Array:
+        return _SIMPLEX.project(y)
+
+    def facts(self) -> Metrics:
+        return super().facts() | {"lower_parameters": len(self.rarity)}
+
+
+class _FairLearner(Learner):
+    def __init__(self, problem: WorstClass, visit: Visit) -> None:
+        rows = problem.data.rows[visit.index]
+        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(rows))
+        self._problem = problem
+        self._known: list[tuple[Array, Array]] = []
+
+    def _class_losses(self, x: Array, sample: int, size: int) -> Array:
+        """This client's part of each L_c."""
+        self.spend(1)
+        features, labels, weights = self.draw(sample, size)
+        head, rarity = self.network.head, self._problem.rarity
+        losses = head.losses(self.network.outputs(x, features), labels) * weights
+        penalty = self.network.l2 / 2 * float(np.square(x, dtype=np.float64).sum())
+        return np.bincount(head.targets(labels), losses, len(rarity)) * rarity / len(labels) + penalty
+
+    def _objective(self, losses: Array, y: Array) -> float:
+        return float(y @ losses - self._problem.evenness / 2 * (y @ y))
+
+    def upper(self, x: Array, y: Array, sample: int) -> float:
+        return self._objective(self._class_losses(x, sample, self.visit.batch_size), y)
+
+    def _steady_losses(self, x: Array) -> Array:
+        # The lower level is linear in them, so one pass over the rows serves a whole solve.
+        for known, losses in self._known:
+            if known is x or np.array_equal(known, x):
+                return losses
+        self._known = [*self._known[-1:], (x, self._class_losses(x, LOWER, _CLASS_LOSS_ROWS))]
+        return self._known[-1][1]
+
+    def upper_loss(self, x: Array, y: Array, effort: int) -> float:
+        return self._objective(self._steady_losses(x), y)
+
+    def lower(self, x: Array) -> "_ClassWeights":
+        return _ClassWeights(self, self._steady_losses(x), self._problem.evenness)
+
+    def given(self, y: Array) -> Learner:
+        """With y fixed, the objective is a plain weighted loss, which the fused loop takes."""
+        by_class = (y * self._problem.rarity)[self.network.head.targets(self.data.labels[self.rows])]
+        weighted = copy.copy(self)
+        weighted.hold(self.rows, by_class * self.weights if self.weights.size else by_class, self.weight)
+        return weighted
+
+
+class _ClassWeights:
+    def __init__(self, client: Learner, losses: Array, evenness: float) -> None:
+        self._client, self._losses, self._evenness = client, losses, evenness
+        self.project = _SIMPLEX.project
+
+    def gradient(self, y: Array, sample: int) -> tuple[float, Array]:
+        self._client.usage.gradient_calls += 1
+        return 0.0, self._evenness * y - self._losses
+
+    def fused(self) -> None:
+        return None

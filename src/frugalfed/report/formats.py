@@ -1,0 +1,59 @@
+"""Figures as text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy")
+TITLES = {
+    "accuracy": "Test accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "worst_class_accuracy": "Worst class",
+    "rmse": "Test RMSE",
+    "loss": "Training loss",
+    "held_out_loss": "Held-out loss",
+    "l2": "Mean L2 weight",
+    "constraint_violation": "Constraint violation",
+    "stationarity": "Stationarity",
+    "consensus_error": "Consensus error",
+    "delay": "Delay",
+    "gradient_divergence": "Gradient divergence",
+    "round": "Rounds",
+    "rounds": "Rounds",
+    "step_size": "Step size",
+    "function_calls": "Function calls",
+    "failed_calls": "Failed calls",
+    "gradient_calls": "Gradient calls",
+    "exchanges": "Exchanges",
+    "bytes": "Bytes, up and down",
+    "bytes_up": "Bytes up",
+    "bytes_down": "Bytes down",
+    "max_stored_samples": "Stored samples",
+    "train_seconds": "Training seconds",
+}
+
+
+def figure(key: str, value: float) -> str:
+    if key in SHARES:
+        return f"{value:.1%}"
+    if key.startswith("bytes"):
+        power = min((len(f"{value:.0f}") - 1) // 3, 4)
+        return f"{value / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+    return f"{value:,.0f}" if float(value).is_integer() or 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def with_spread(key: str, values: Sequence[float]) -> str:
+    """The mean, and for a score over several seeds their standard deviation."""
+    mean = figure(key, float(np.mean(values)))
+    if len(values) < 2 or key not in (*SHARES, "rmse", "loss", "held_out_loss"):
+        return mean
+    spread = float(np.std(values, ddof=1))
+    return f"{mean} ± {100 * spread:.1f}" if key in SHARES else f"{mean} ± {spread:.2g}"
+
+
+def markdown_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
+    """Aligned, so that it reads well in a terminal too."""
+    cells = [[" ".join(str(cell).split()).replace("|", "\\|") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)

@@ -1,0 +1,152 @@
+"""One self-contained HTML page for a run or a comparison."""
+
+import base64
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.types import Metrics
+from frugalfed.report import formats
+from frugalfed.report.curves import band
+from frugalfed.report.plots import Panel, draw
+from frugalfed.runtime.folder import RUN, RunFolder
+
+_SCORES = ("accuracy", "balanced_accuracy", "worst_class_accuracy", "rmse", "loss", "held_out_loss", "l2", "constraint_violation")
+_COSTS = ("rounds", "step_size", "function_calls", "failed_calls", "gradient_calls", "exchanges", "bytes_up", "bytes_down", "max_stored_samples", "train_seconds")
+_EXTRA_CURVES = ("held_out_loss", "l2", "constraint_violation", "stationarity", "consensus_error", "delay", "gradient_divergence", "step_size")
+_MOST_ROWS = 60
+
+
+@dataclass
+class Group:
+    """Runs that differ only in their seed."""
+
+    name: str
+    settings: dict[str, Any]
+    summaries: list[Metrics]
+    histories: list[list[Metrics]]
+
+
+def _folders(paths: Sequence[str | os.PathLike[str]]) -> Iterator[RunFolder]:
+    for path in map(Path, paths):
+        inner = [] if (path / RUN).exists() else sorted(path.glob(f"*/{RUN}"), key=lambda run: run.parent.name.split("-")[0].zfill(9) + run.parent.name)
+        yield from map(RunFolder, [run.parent for run in inner] or [path])
+
+
+def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flattened(inner, path if name in ("type", "settings") else f"{path}.{name}".lstrip("."))
+    elif value is not None and value != []:
+        yield path, value
+
+
+def _groups(paths: Sequence[str | os.PathLike[str]]) -> list[Group]:
+    groups: dict[str, Group] = {}
+    for folder in _folders(paths):
+        description, summary = folder.description(), folder.summary()
+        settings = dict(_flattened({part: description[part] for part in ("problem", "method", "plan", "versions")}))
+        key = json.dumps([description["name"], {name: value for name, value in settings.items() if not name.endswith(".seed")}])
+        if key not in groups:
+            name = description["name"] or folder.path.resolve().name
+            name = str(folder.path) if any(group.name == name for group in groups.values()) else name
+            groups[key] = Group(name, description | {"flat": settings, "seeds": []}, [], [])
+        groups[key].summaries.append(summary)
+        groups[key].histories.append(folder.history())
+        groups[key].settings["seeds"].append(description["seed"])
+    return list(groups.values())
+
+
+def _panel(groups: list[Group], metric: str, axis: str) -> Panel | None:
+    curves = {group.name: curve for group in groups if (curve := band(group.histories, metric, axis)) and curve.x[-1] > 0}
+    if not curves:
+        return None
+    low, high = min(curve.low.min() for curve in curves.values()), max(curve.high.max() for curve in curves.values())
+    shares = metric in formats.SHARES
+    return Panel(curves, formats.TITLES[axis], formats.TITLES[metric], log_y=not shares and 0 < 30 * low < high, percent=shares)
+
+
+def _figures(groups: list[Group]) -> Iterator[tuple[str, str]]:
+    axes = ("round", "function_calls", "gradient_calls", "bytes", "train_seconds")
+    sets = {formats.TITLES[metric]: [_panel(groups, metric, axis) for axis in axes] for metric in ("accuracy", "rmse", "loss")}
+    sets["Diagnostics"] = [_panel(groups, metric, "round") for metric in _EXTRA_CURVES]
+    for title, panels in sets.items():
+        if shown := [panel for panel in panels if panel]:
+            yield title, base64.b64encode(draw(shown, "svg", 4 if len(shown) == 4 else 3)).decode()
+
+
+def _results(groups: list[Group], keys: Sequence[str]) -> dict[str, Any]:
+    values = {key: [[summary[key] for summary in group.summaries if summary.get(key) is not None] for group in groups] for key in keys}
+    shown = [key for key in keys if any(np.any(own) if key in _COSTS else own for own in values[key])]
+    rows = [
+        [group.name, *(formats.with_spread(key, values[key][place]) if values[key][place] else "" for key in shown)]
+        for place, group in enumerate(groups)
+    ]
+    return {"header": ["Run", *(formats.TITLES[key] for key in shown)], "rows": rows}
+
+
+def _breakdown(groups: list[Group], key: str) -> dict[str, Any] | None:
+    """A row for each client or class, with a bar for each group."""
+    cells: dict[str, list[list[float]]] = {}
+    sizes, metric = {}, "stored"
+    for place, group in enumerate(groups):
+        for summary in group.summaries:
+            entries = summary.get(key, [])
+            if isinstance(entries, dict):
+                entries = [{"name": name, "stored": count} for name, count in entries.items()]
+            for entry in entries:
+                metric = next(name for name in ("accuracy", "rmse", "stored") if name in entry)
+                cells.setdefault(entry["name"], [[] for _ in groups])[place].append(entry[metric])
+                sizes[entry["name"]] = entry.get("rows")
+    if not cells:
+        return None
+    means = {name: [float(np.mean(own)) if own else None for own in row] for name, row in cells.items()}
+    tops = [1.0 if metric == "accuracy" else max(row[place] or 0 for row in means.values()) or 1.0 for place in range(len(groups))]
+    largest = set(sorted(means, key=lambda name: -(sizes[name] or 0))[:_MOST_ROWS])
+    rows = [
+        (name, sizes[name], [None if value is None else (formats.figure(metric, value), 100 * value / top) for value, top in zip(row, tops, strict=True)])
+        for name, row in means.items()
+        if name in largest
+    ]
+    return {"rows": rows, "sized": metric != "stored", "metric": formats.TITLES.get(metric, "Samples stored over all clients at the end"), "hidden": len(means) - len(rows)}
+
+
+def render(paths: Sequence[str | os.PathLike[str]]) -> str:
+    from jinja2 import Environment, PackageLoader
+
+    groups = _groups(paths)
+    flat = [group.settings["flat"] | {"seeds": group.settings["seeds"]} for group in groups]
+    breakdowns = {"By client": "by_client", "By class": "by_class", "What the buffers hold": "stored_by_class"}
+    template = Environment(loader=PackageLoader("frugalfed.report", "."), autoescape=True).get_template("page.html")
+    return template.render(
+        title=groups[0].name if len(groups) == 1 else f"A comparison of {len(groups)}",
+        names=[group.name for group in groups],
+        understood=groups[0].settings.get("understood", []),
+        several_seeds=any(len(group.summaries) > 1 for group in groups),
+        warnings=dict.fromkeys(
+            f"{group.name}: {line}"
+            for group in groups
+            for summary in group.summaries
+            for line in ([f"the run's status is {summary['status']}."] if summary["status"] != "finished" else []) + summary["warnings"]
+        ),
+        tables={"Results": _results(groups, _SCORES), "Costs": _results(groups, _COSTS)},
+        figures=list(_figures(groups)),
+        breakdowns={title: found for title, key in breakdowns.items() if (found := _breakdown(groups, key))},
+        settings=[(name, [own.get(name, "") for own in flat]) for name in dict.fromkeys(name for own in flat for name in own)],
+    )
+
+
+def write_page(paths: Sequence[Path], out: Path | None) -> Path:
+    page = render(paths)
+    target = (out or paths[0]) / "report.html" if out is None or out.is_dir() else out
+    if target.exists() and target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{target} exists and is not a page, so it is not overwritten. Name an .html file.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(page, encoding="utf-8")
+    return target

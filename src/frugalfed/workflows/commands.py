@@ -1,0 +1,48 @@
+"""What `train` and `compare` do with their options."""
+
+from frugalfed.core import checks
+from frugalfed.data.dataset import Dataset
+from frugalfed.runtime.folder import RunFolder
+from frugalfed.runtime.result import Result
+from frugalfed.workflows import building, options
+from frugalfed.workflows.comparing import Entry, compare
+from frugalfed.workflows.comparison import Comparison
+from frugalfed.workflows.options import Settings
+from frugalfed.workflows.running import run
+
+# Lists of these are tuned on validation rows. A list of anything else gives a row for each value.
+_TUNED = ("step_size", "radius")
+
+
+def train(settings: Settings) -> Result:
+    arguments = building.run_arguments(settings)
+    if "out" in arguments:
+        RunFolder(arguments["out"]).check_free()
+    problem = building.build_problem(settings)
+    return run(problem, building.build_method(settings, problem), **arguments)
+
+
+def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparison:
+    checks.whole("seeds", seeds)
+    named, grid = options.combinations(given, _TUNED)
+    loaded: dict[object, Dataset] = {}
+
+    def data(settings: Settings) -> Dataset:
+        split = settings.get("clients"), settings.get("partition")
+        if split not in loaded:
+            loaded[split] = building.build_data(settings)
+        return loaded[split]
+
+    problems = {name: building.build_problem(settings, data) for name, settings in named.items()}
+    fields = {name: building.fields_of(building.plain_method(named[name], problem)) for name, problem in problems.items()}
+    somebodys = {field for own in fields.values() for field in own}
+    entries: dict[str, Entry] = {}
+    for name, settings in named.items():
+        # A setting that only some of the methods have is for those.
+        foreign = somebodys - set(fields[name])
+        own = {key: value for key, value in settings.items() if key not in foreign}
+        own["set"] = {key: value for key, value in settings["set"].items() if not (key.startswith("method.") and key.split(".")[1] in foreign)}
+        entries[name] = problems[name], building.build_method(own, problems[name])
+    arguments = building.run_arguments(next(iter(named.values())))
+    first = arguments.pop("seed", 0)
+    return compare(next(iter(problems.values())), entries, seeds=range(first, first + seeds), grid=grid, target=target, **arguments)

@@ -1,0 +1,189 @@
+"""The options of `train`, from flags and from a TOML file, as typed values."""
+
+import itertools
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+
+Settings = dict[str, Any]
+
+
+def _whole(value: Any) -> int:
+    number = float(value) if isinstance(value, str) and not value.isdecimal() else value
+    if isinstance(number, bool) or (isinstance(number, float) and not number.is_integer()):
+        raise ValueError
+    return int(number)
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool):
+        raise ValueError
+    return float(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict | bool):
+        raise ValueError
+    return str(value)
+
+
+def _number_or_text(value: Any) -> float | str:
+    try:
+        return _number(value)
+    except ValueError:
+        return _text(value)
+
+
+def _names(value: Any) -> list[str]:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else [_text(name) for name in value]
+
+
+def _switch(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError
+    return value
+
+
+_WANTED = {_whole: "a whole number", _number: "a number", _switch: "true or false"}
+
+
+@dataclass(frozen=True)
+class Option:
+    group: str
+    value: str
+    parse: Callable[[Any], Any]
+    help: str
+    # Whether `compare` takes a comma list for it.
+    varies: bool = False
+
+    @property
+    def is_switch(self) -> bool:
+        return self.parse is _switch
+
+
+OPTIONS = {
+    "label": Option("Data", "COL", _text, "The column to predict."),
+    "client": Option("Data", "COL", _text, "The column that says whose row it is."),
+    "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
+    "drop": Option("Data", "COL,COL", _names, "Columns to leave out."),
+    "test": Option("Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."),
+    "task": Option("Data", "TASK", _text, "classify or regress; guessed from the label if left out."),
+    "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
+    "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
+    "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
+    "model": Option("Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet or file.py:name."),
+    "method": Option("Method", "NAME", _text, "fedrzo (the default), fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or file.py:name.", True),
+    "objective": Option("Method", "NAME", _text, "plain, tune-l2 or worst-class.", True),
+    "rounds": Option("Method", "N", _whole, "Rounds to run (200, or as many as a budget allows)."),
+    "local_steps": Option("Method", "N", _whole, "A client's steps in a round (10).", True),
+    "batch_size": Option("Method", "N", _whole, "Rows in a step (32).", True),
+    "step_size": Option("Method", "VALUE|auto", _number_or_text, "The step size (auto).", True),
+    "radius": Option("Method", "VALUE", _number, "FedRZO's smoothing radius (0.01).", True),
+    "directions": Option("Method", "N", _whole, "FedRZO's directions in a step (1).", True),
+    "participation": Option("Method", "SHARE", _number, "The share of clients in a round (1).", True),
+    "buffer": Option("Stream", "SLOTS", _whole, "Stream the rows, and store only this many at a client.", True),
+    "period": Option("Stream", "ROUNDS", _whole, "Rounds for one pass over a client's rows (100).", True),
+    "order": Option("Stream", "ORDER", _text, "file, time, shuffled or bursts:N.", True),
+    "selector": Option(
+        "Stream",
+        "NAME",
+        _text,
+        "fresh (the default), fifo, reservoir, balanced, high-loss, grad-norm, fedbalancer, sld, ode, ode-exact, "
+        "ode-last-layer, full or file.py:name.",
+        True,
+    ),
+    "seed": Option("Run", "N", _whole, "Fixes the split and every draw (0)."),
+    "out": Option("Run", "DIR", _text, "A new folder to keep the run in."),
+    "json": Option("Run", "", _switch, "Print the result as one JSON object."),
+    "threads": Option("Run", "N", _whole, "Threads to use (all cores)."),
+    "backend": Option("Run", "NAME", _text, "Where clients run: local."),
+    "max_calls": Option("Run", "N", _whole, "Stop within this many calls, tuning included."),
+    "max_seconds": Option("Run", "S", _number, "Stop after this many seconds."),
+    "eval_every": Option("Run", "N", _whole, "Rounds between evaluations (it grows as the run goes on)."),
+    "diagnostics": Option("Run", "", _switch, "Record the analyses' diagnostics at each evaluation."),
+}
+SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "run")
+
+
+def _typed(name: str, value: Any) -> Any:
+    parse = OPTIONS[name].parse
+    try:
+        return parse(value)
+    except (ValueError, TypeError):
+        raise SettingError(name, f"must be {_WANTED.get(parse, 'one value')}, not {value!r}.") from None
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = str(text).partition("=")
+    if not equals:
+        raise SettingError("set", f"takes SECTION.NAME=VALUE, as in method.difference=central, not {text!r}.")
+    try:
+        return name.strip(), tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name.strip(), value
+
+
+def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        yield from _dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _read_config(path: Path) -> Settings:
+    from frugalfed.data.readers.files import encoding_of
+
+    try:
+        content = path.read_bytes()
+        table = tomllib.loads("\n".join(content.decode(encoding_of(path, content)).splitlines()))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    known = [name.replace("_", "-") for name in ("source", "set", *OPTIONS)]
+    for key in table:
+        if key.replace("_", "-") not in known:
+            raise InputError(f"{path} has an unknown key, {key!r}. {checks.suggestion(key, known)}")
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def gather(flags: Mapping[str, Any]) -> Settings:
+    """A config file's values with the flags over them. `set` becomes a dictionary by dotted name."""
+    config = _read_config(Path(flags["config"])) if flags.get("config") else {}
+    written = config.get("set", {})
+    extra = dict(_dotted(written) if isinstance(written, dict) else map(_assignment, written if isinstance(written, list) else [written]))
+    extra |= dict(map(_assignment, flags.get("set") or []))
+    for name in extra:
+        section, _, rest = name.partition(".")
+        if section not in SECTIONS or not rest:
+            raise SettingError("set", f"cannot set {name!r}: it must start with a section and a dot. {checks.suggestion(section, SECTIONS)}")
+    given = config | {name: value for name, value in flags.items() if value is not None and value is not False and name != "config"}
+    if "source" not in given:
+        raise InputError("Name the data: digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder or file.py:name.")
+    return given | {"source": str(given["source"]), "set": {name.replace("-", "_"): value for name, value in extra.items()}}
+
+
+def single(given: Settings) -> Settings:
+    return {name: _typed(name, value) if name in OPTIONS else value for name, value in given.items()}
+
+
+def combinations(given: Settings, tuned: tuple[str, ...]) -> tuple[dict[str, Settings], dict[str, list[Any]]]:
+    """Each combination of the comma lists, by name; and the lists that are `tuned` instead, as a grid."""
+    lists = {}
+    for name, value in given.items():
+        if name in OPTIONS and OPTIONS[name].varies:
+            items = value if isinstance(value, list) else [item.strip() for item in value.split(",")] if isinstance(value, str) else [value]
+            lists[name] = list(dict.fromkeys(_typed(name, item) for item in items))
+            if not items:
+                raise SettingError(name, "must have at least one value.")
+    grid = {name: lists.pop(name) for name in tuned if len(lists.get(name, ())) > 1}
+    shared = single({name: value for name, value in given.items() if name not in lists and name not in grid})
+    named = {}
+    for values in itertools.product(*lists.values()):
+        own = dict(zip(lists, values, strict=True))
+        parts = [value if isinstance(value, str) else f"{name.replace('_', ' ')} {value:g}" for name, value in own.items() if len(lists[name]) > 1]
+        named[", ".join(parts) or own.get("method", "fedrzo")] = shared | own
+    return named, grid

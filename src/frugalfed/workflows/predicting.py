@@ -1,0 +1,27 @@
+"""Predictions as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import re
+from typing import Any, TextIO
+
+import numpy as np
+
+from frugalfed.models.trained import TrainedModel
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first."""
+    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell) else cell
+
+
+def write_predictions(model: TrainedModel, rows: Any, out: TextIO) -> None:
+    """A row for each input row: the `prediction`, then each class's probability."""
+    outputs = model.outputs(rows)
+    answers = model.answers(outputs)
+    cells = [as_text(str(answer)) for answer in answers] if model.classes else [f"{answer:.15g}" for answer in answers]
+    probabilities = model.network.head.probabilities(outputs.astype(np.float64)).round(8)
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(["prediction", *(f"probability_{name}" for name in model.classes)])
+    writer.writerows([cell, *shares] for cell, shares in zip(cells, probabilities.tolist(), strict=True))
