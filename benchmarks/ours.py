@@ -35,7 +35,7 @@ def time_values():
     case, features, labels, start, variant = arguments()
     threadpool_limits(1)
     network, chunk = DenseNetwork([900, case.width, 5], Softmax(5)), int(variant.split()[1])
-    store = SlotStore(ff.ODE(), 5, 5, 0, features[0].__getitem__, network)
+    store = SlotStore(ff.ODE(), 5, 5, 0, features[0].__getitem__, network, chunk)
     store.open(start)
     store.take_part(start, {"estimate": start})
 

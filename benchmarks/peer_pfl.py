@@ -54,7 +54,10 @@ model = PyTorchModel(network, torch.optim.SGD, torch.optim.SGD(network.parameter
 ready, clock = time.time(), Clock()
 FederatedAveraging().run(
     algorithm_params=NNAlgorithmParams(
-        central_num_iterations=ROUNDS, evaluation_frequency=10 * ROUNDS, train_cohort_size=case.cohort, val_cohort_size=0
+        central_num_iterations=ROUNDS,
+        evaluation_frequency=10 * ROUNDS,
+        train_cohort_size=case.cohort,
+        val_cohort_size=0,
     ),
     backend=SimulatedBackend(training_data=clients, val_data=None),
     model=model,

@@ -4,7 +4,7 @@ import torch
 from common import L2, RADIUS, STEP, arguments, measure, relu_loss
 
 case, features, labels, start, _ = arguments()
-inputs, targets, x = torch.from_numpy(features), torch.from_numpy(2 * (labels % 2) - 1), torch.from_numpy(start)
+inputs, targets, x = (torch.from_numpy(features), torch.from_numpy(2 * (labels % 2) - 1), torch.from_numpy(start))
 owners = torch.arange(case.clients)[:, None]
 
 

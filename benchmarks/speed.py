@@ -40,7 +40,9 @@ def save_arrays(name, folder):
 
 def time_case(name, peer_python, folder):
     ours = [(sys.executable, "ours", variant) for variant in (["chunk 64", "chunk 16"] if name == "values" else [""])]
-    peers = [(peer_python, file, variant) for file, variants in PEERS.get(name, ZEROTH_ORDER).items() for variant in variants]
+    peers = [
+        (peer_python, file, variant) for file, variants in PEERS.get(name, ZEROTH_ORDER).items() for variant in variants
+    ]
     results = {contender: [] for contender in ours + peers}
     for _ in range(TURNS):
         for (python, file, variant), runs in results.items():
@@ -48,10 +50,15 @@ def time_case(name, peer_python, folder):
             runs.append(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1]))
     medians = {who: {key: median(run[key] for run in runs) for key in runs[0]} for who, runs in results.items()}
     own = medians[ours[0]]["each"]
-    print(f"\n{CASES[name].title}\n{'':24}{'steady ms':>11}{'ratio':>8}{'start-up s':>12}{'first round s':>15}{'loss':>8}")
+    print(
+        f"\n{CASES[name].title}\n{'':24}{'steady ms':>11}{'ratio':>8}{'start-up s':>12}{'first round s':>15}{'loss':>8}"
+    )
     for (_, file, variant), row in medians.items():
         label = f"{file.removeprefix('peer_')} {variant}"
-        print(f"{label:24}{1e3 * row['each']:11.4f}{row['each'] / own:8.1f}{row['startup']:12.2f}{row['first']:15.2f}{row['loss']:8.3f}")
+        print(
+            f"{label:24}{1e3 * row['each']:11.4f}{row['each'] / own:8.1f}"
+            f"{row['startup']:12.2f}{row['first']:15.2f}{row['loss']:8.3f}"
+        )
     ratio = min(medians[peer]["each"] for peer in peers) / own
     print(f"{ratio:.1f}x the fastest peer; the target is {CASES[name].must_reach:g}x", flush=True)
 

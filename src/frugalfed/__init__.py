@@ -3,7 +3,104 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from frugalfed.core.errors import Error, EvaluationFailed, InputError, RunFailed, RunWarning
+    from frugalfed.core.messages import Request
+    from frugalfed.core.method import Client, Method, Server
+    from frugalfed.core.needs import Needs
+    from frugalfed.core.selector import Samples, Selector, Store
+    from frugalfed.data.dataset import Dataset
+    from frugalfed.data.named import load_dataset
+    from frugalfed.data.streams import Stream
+    from frugalfed.data.tables import read_table
+    from frugalfed.methods.bilevel import FedRZOBilevel
+    from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
+    from frugalfed.methods.fedrzo import FedRZO
+    from frugalfed.methods.lower import LFD, FedAc, LocalSGD
+    from frugalfed.methods.scaffnew import Scaffnew
+    from frugalfed.methods.theory import theory_settings
+    from frugalfed.models.builtin import MLP, Linear, ReLUNetwork
+    from frugalfed.models.pytorch import LeNet, TorchModel
+    from frugalfed.problems.bilevel import Bilevel, Minimax
+    from frugalfed.problems.black_box import BlackBox
+    from frugalfed.problems.constraints import Ball, Box, HalfSpace, Simplex
+    from frugalfed.problems.learning import Learning
+    from frugalfed.problems.tune_l2 import TuneL2
+    from frugalfed.problems.worst_class import WorstClass
+    from frugalfed.runtime.result import Result
+    from frugalfed.selection.balanced import Balanced
+    from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
+    from frugalfed.selection.buffer import Buffer
+    from frugalfed.selection.default import Fresh
+    from frugalfed.selection.ode import ODE
+    from frugalfed.workflows.comparing import compare
+    from frugalfed.workflows.comparison import Comparison
+    from frugalfed.workflows.running import run
+    from frugalfed.workflows.saved import SavedRun, load, resume
+
 __version__ = "0.1.0"
+__all__ = [
+    "FIFO",
+    "LFD",
+    "MLP",
+    "ODE",
+    "SLD",
+    "Balanced",
+    "Ball",
+    "Bilevel",
+    "BlackBox",
+    "Box",
+    "Buffer",
+    "Client",
+    "Comparison",
+    "Dataset",
+    "Error",
+    "EvaluationFailed",
+    "FedAc",
+    "FedAvg",
+    "FedBalancer",
+    "FedMSPP",
+    "FedProx",
+    "FedRZO",
+    "FedRZOBilevel",
+    "Fresh",
+    "FullData",
+    "GradientNorm",
+    "HalfSpace",
+    "HighLoss",
+    "InputError",
+    "LeNet",
+    "Learning",
+    "Linear",
+    "LocalSGD",
+    "Method",
+    "Minimax",
+    "Needs",
+    "ReLUNetwork",
+    "Request",
+    "Reservoir",
+    "Result",
+    "RunFailed",
+    "RunWarning",
+    "Samples",
+    "SavedRun",
+    "Scaffnew",
+    "Selector",
+    "Server",
+    "Simplex",
+    "Store",
+    "Stream",
+    "TorchModel",
+    "TuneL2",
+    "WorstClass",
+    "compare",
+    "load",
+    "load_dataset",
+    "read_table",
+    "resume",
+    "run",
+    "theory_settings",
+]
 
 # Each public name is imported on first use, so that a device loads only what it needs.
 _HOMES = {
@@ -52,4 +149,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*_MODULES, "__version__"])
+    return [*__all__, "__version__"]

@@ -8,8 +8,18 @@ import frugalfed
 from frugalfed.cli import compare, demo, predict, report, reproduce, resume, train
 from frugalfed.cli.output import speaking
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-for command in (demo.demo, train.train, compare.compare, resume.resume, predict.predict, report.report, reproduce.reproduce):
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+for command in (
+    demo.demo,
+    train.train,
+    compare.compare,
+    resume.resume,
+    predict.predict,
+    report.report,
+    reproduce.reproduce,
+):
     app.command()(speaking(command))
 
 
@@ -21,7 +31,9 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _frugalfed(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     """Federated learning for clients that lack gradients, storage or bandwidth."""
 

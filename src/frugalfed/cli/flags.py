@@ -22,10 +22,16 @@ def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
     parameters += [own for own in inspect.signature(command).parameters.values() if own.kind is own.KEYWORD_ONLY]
     for name, option in OPTIONS.items():
         flag = "--" + name.replace("_", "-")
-        info = typer.Option(flag, help=option.help, metavar=option.value or None, rich_help_panel=option.group, show_default=False)
-        parameters.append(_parameter(name, bool, info, False) if option.is_switch else _parameter(name, str | None, info))
+        info = typer.Option(
+            flag, help=option.help, metavar=option.value or None, rich_help_panel=option.group, show_default=False
+        )
+        parameters.append(
+            _parameter(name, bool, info, False) if option.is_switch else _parameter(name, str | None, info)
+        )
     parameters += [
-        _parameter("config", str | None, typer.Option(help="A TOML file of these options.", metavar="FILE", show_default=False)),
+        _parameter(
+            "config", str | None, typer.Option(help="A TOML file of these options.", metavar="FILE", show_default=False)
+        ),
         _parameter("set", list[str] | None, typer.Option(help=_SET, metavar="NAME=VALUE", show_default=False)),
     ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

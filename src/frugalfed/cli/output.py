@@ -42,7 +42,11 @@ class _Notices(logging.Handler):
 
 def _in_flags(error: Error) -> str:
     """An error's message, with settings under their options' names."""
-    text = f"{_SPELLINGS.get(error.setting, error.setting)} {error.complaint}" if isinstance(error, SettingError) else str(error)
+    text = (
+        f"{_SPELLINGS.get(error.setting, error.setting)} {error.complaint}"
+        if isinstance(error, SettingError)
+        else str(error)
+    )
     return re.sub(r"`(\w+)`", lambda found: _SPELLINGS.get(found[1], found[0]), text)
 
 
@@ -94,14 +98,21 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
         print_json(summary)
     else:
         method = summary["method"] + (f" with {summary['selector']}" if "selector" in summary else "")
-        print(f"{method}, {summary['clients']:,} clients: {summary['status']} after {summary['rounds']:,} rounds, in {summary['seconds']:.1f} s")
+        print(
+            f"{method}, {summary['clients']:,} clients: {summary['status']} after {summary['rounds']:,} rounds, in "
+            f"{summary['seconds']:.1f} s"
+        )
         for key in (*_SHOWN, *_COUNTED):
             if summary.get(key) or (key in summary and key in _SHOWN):
                 print(f"  {TITLES[key]:22}{figure(key, summary[key])}")
         if result.model is None:
             print(f"  {'x':22}{' '.join(f'{value:.6g}' for value in result.x[:20])}{' ...' * (result.x.size > 20)}")
     if summary["status"] == "interrupted":
-        say(f"Interrupted. Go on with `frugalfed resume {shlex.quote(str(folder))}`." if folder else "Interrupted. With --out, a run can be resumed.")
+        say(
+            f"Interrupted. Go on with `frugalfed resume {shlex.quote(str(folder))}`."
+            if folder
+            else "Interrupted. With --out, a run can be resumed."
+        )
         raise typer.Exit(INTERRUPTED)
     if folder:
         say(f"Saved in {folder}.")

@@ -6,7 +6,9 @@ import typer
 
 def report(
     runs: Annotated[list[Path], typer.Argument(help="Run folders, or a comparison's folder.", metavar="RUN...")],
-    out: Annotated[Path | None, typer.Option(help="Where to write it (report.html in the first folder).", metavar="FILE")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Where to write it (report.html in the first folder).", metavar="FILE")
+    ] = None,
 ) -> None:
     """Write one self-contained HTML page on a run or a comparison."""
     from frugalfed.report.page import write_page

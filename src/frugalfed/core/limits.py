@@ -27,5 +27,6 @@ def memory_bytes() -> float:
 def check_memory(needed: float, what: str, mend: str) -> None:
     if needed > (present := memory_bytes()):
         raise InputError(
-            f"{what} would take about {needed / 2**30:,.1f} GiB, and this machine has {present / 2**30:,.1f} GiB. {mend}"
+            f"{what} would take about {needed / 2**30:,.1f} GiB, and this machine has {present / 2**30:,.1f} GiB. "
+            f"{mend}"
         )

@@ -47,16 +47,16 @@ class Network(Protocol):
 
     def outputs(self, w: Array, features: Array) -> Array: ...
 
+    def row_outputs(self, w: Array, features: Array) -> Array:
+        """The outputs with the bits that each row would get alone; a batch's size changes the last ones."""
+        return np.concatenate([self.outputs(w, row[None]) for row in features])
+
     def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
         """The mean weighted training loss. `noise` seeds dropout; `track` updates the buffers."""
 
-    def gradient(
-        self, w: Array, features: Array, labels: Array, weights: Array, noise: int
-    ) -> tuple[float, Array]: ...
+    def gradient(self, w: Array, features: Array, labels: Array, weights: Array, noise: int) -> tuple[float, Array]: ...
 
-    def values(
-        self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
-    ) -> Array:
+    def values(self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False) -> Array:
         """⟨∇l, direction⟩ for each row, without forming a gradient."""
 
     def values_and_sum(

@@ -48,6 +48,9 @@ class Store(Protocol):
 
     def samples(self) -> Samples: ...
 
+    def outputs(self, samples: Samples) -> Array:
+        """The last model's outputs: one forward pass."""
+
     def queues(self, samples: Samples) -> Array:
         """Each sample's label as an index; all 0 for regression."""
 
@@ -60,24 +63,31 @@ class Selector(Protocol):
     """A frozen dataclass of settings that decides which samples a client keeps.
 
     Subclass it and write `priorities`. A full store drops its lowest priority: among all its samples,
-    or, if there is a "quota", among those of the labels most over theirs. Ties drop the oldest.
+    or, if there is a "quota", among those of the labels most over theirs. A finite "crowding"
+    softens that into a cost in priority for each sample over the quota. Ties drop the oldest.
     """
 
     needs: ClassVar[Needs] = Needs()
-    # False for a selector that reads neither features nor the model, and so needs no chunk of arrivals.
+    # False for a selector that reads neither features nor the model, which is then not sent for it.
     reads_features: ClassVar[bool] = True
+    # True if an arrival's priority does not depend on those shown with it. Then no arrival waits for a chunk.
+    decides_alone: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
         """What runs record."""
         return type(self).__name__
 
+    def chunk(self, asked: int | None) -> int:
+        """How many arrivals are scored at once."""
+        return asked or (1 if self.decides_alone else 16)
+
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         """How much each arrival is worth keeping. NaN refuses it, even when a slot is free."""
 
     def open(self, store: Store) -> None:
         """Client half: set up an empty store."""
-        return None
+        return
 
     def upload(self, store: Store) -> Payload:
         """Client half: what to send on taking part, before the new model arrives."""
@@ -85,7 +95,7 @@ class Selector(Protocol):
 
     def download(self, store: Store, payload: Payload) -> None:
         """Client half: the new model is in the store, and `payload` is from `broadcast`."""
-        return None
+        return
 
     def weights(self, store: Store) -> tuple[Array, float]:
         """Client half: a weight for each stored sample, and the client's weight at the server."""

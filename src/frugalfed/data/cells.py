@@ -26,7 +26,9 @@ def _number_pattern(decimal: str) -> str:
 def clean_text(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
     """Trimmed text, with null for a missing value. With `keep_words`, only a blank is missing."""
     if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary):
-        raise InputError(f"Column {series.name!r} holds {series.dtype}, not single values. Spread it over columns, or drop it.")
+        raise InputError(
+            f"Column {series.name!r} holds {series.dtype}, not single values. Spread it over columns, or drop it."
+        )
     text = (series.fill_nan(None) if series.dtype.is_float() else series).cast(pl.String)
     if text.str.contains(r"[^!-~]").any():
         text = text.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
@@ -75,7 +77,9 @@ class Cells:
         if not required and (text.filter(stray).n_unique() > max(3, len(text) / 50) or stray.sum() > text.count() / 2):
             return None
         row, others = int(stray.argmax()), f" ({stray.sum():,} such cells in all)" if stray.sum() > 1 else ""
-        mend = "Correct it or leave it blank" + ("." if required else ", or name the column in `categorical` or `drop`.")
+        mend = "Correct it or leave it blank" + (
+            "." if required else ", or name the column in `categorical` or `drop`."
+        )
         raise InputError(
             f"{self.table.place(row)}: column {name!r} holds {'dates' if found.date else 'numbers'}, "
             f"but this cell is {series[row]!r}{others}. {mend}"
@@ -84,7 +88,10 @@ class Cells:
     def _finite(self, name: str, found: Numbers) -> Numbers:
         if (huge := np.abs(found.values) > 1e150).any():
             row = int(huge.argmax())
-            raise InputError(f"{self.table.place(row)}: column {name!r} is {self.table.frame[name][row]!r}, which no model can use. Correct it or leave it blank.")
+            raise InputError(
+                f"{self.table.place(row)}: column {name!r} is {self.table.frame[name][row]!r}, which no model can "
+                "use. Correct it or leave it blank."
+            )
         return found
 
     @staticmethod
@@ -165,7 +172,9 @@ def spellings(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
 
 def named_groups(series: pl.Series, *, keep_words: bool = False) -> tuple[list[str], Array]:
     """The distinct values in order, each in its commonest spelling, and each cell's place among them or -1."""
-    cells = pl.DataFrame({"key": category_keys(series, keep_words=keep_words), "name": spellings(series, keep_words=keep_words)})
+    cells = pl.DataFrame(
+        {"key": category_keys(series, keep_words=keep_words), "name": spellings(series, keep_words=keep_words)}
+    )
     counted = cells.drop_nulls().group_by("key", "name").len().sort("len", "name", descending=[True, False])
     names = dict(counted.unique("key", keep="first", maintain_order=True).select("key", "name").iter_rows())
     try:

@@ -13,7 +13,20 @@ _DAY = (
     r"(?<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ] ?(?<c>\d{4}|\d{1,2})"
 )
 PATTERN = rf"^(?:{_DAY})?(?:(?:t|,? |^){_CLOCK}{_ZONE})?$"
-_MONTHS = ("january february march april may june july august september october november december").split()
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
 _MONTH_NUMBERS = {name[:length]: str(number) for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
 
 
@@ -32,7 +45,9 @@ class Dates:
         self._a_named, self._b_named = (self._test(parts[name].str.contains("^[a-z]")) for name in "ab")
         # 1.2.10 is a version number; dates with dots have two-digit parts or a whole year.
         self._dotted = self._test(parts["gap"] == ".")
-        self._version = self._dotted & (self._a < 100) & (self._c < 100) & self._test(text.str.contains(r"^\d\.|\.\d(\.|$)"))
+        self._version = (
+            self._dotted & (self._a < 100) & (self._c < 100) & self._test(text.str.contains(r"^\d\.|\.\d(\.|$)"))
+        )
         self._open = ~(self._year_first | self._a_named | self._b_named | np.isnan(self._a) | self._version)
 
     @staticmethod

@@ -79,5 +79,7 @@ def unseen_categories(schema: Schema, parsed: Parsed) -> list[str]:
             unseen = cells.filter(cells.is_not_null() & ~cells.is_in(column.categories))
             if len(unseen):
                 values = some_of(unseen.unique(maintain_order=True).to_list())
-                notes.append(f"Column {column.name!r} has categories that training never saw, which count as missing: {values}.")
+                notes.append(
+                    f"Column {column.name!r} has categories that training never saw, which count as missing: {values}."
+                )
     return notes

@@ -15,7 +15,9 @@ from frugalfed.data.dataset import owners
 from frugalfed.data.schema import Category, Moments, Number
 from frugalfed.data.table import natural_order, plain_name
 
-_ID_NAME = re.compile(r"(^|[ .-])(id|uuid|guid|mrn|ssn)$|^(id .*|index|idx|row( ?(no|num|number))?|no\.?|nr|#|unnamed.*|index level \d)$")
+_ID_NAME = re.compile(
+    r"(^|[ .-])(id|uuid|guid|mrn|ssn)$|^(id .*|index|idx|row( ?(no|num|number))?|no\.?|nr|#|unnamed.*|index level \d)$"
+)
 # Fewer values than this cannot show that a column identifies its rows.
 _ENOUGH = 20
 _COLUMNS_AT_ONCE = 64
@@ -42,9 +44,7 @@ def _identifier(name: str, values: Array, largest_client: int) -> str | None:
     return "a row number" if counting and len(values) >= _ENOUGH else None
 
 
-def fit_numbers(
-    columns: dict[str, Numbers], rows: list[Array], keep: Collection[str]
-) -> dict[str, Number | LeftOut]:
+def fit_numbers(columns: dict[str, Numbers], rows: list[Array], keep: Collection[str]) -> dict[str, Number | LeftOut]:
     names, total = list(columns), sum(map(len, rows))
     fitted: dict[str, Number | LeftOut] = {}
     for start in range(0, len(names), _COLUMNS_AT_ONCE):

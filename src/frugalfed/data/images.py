@@ -84,7 +84,7 @@ def read_images(name: str, data_dir: Path | None) -> tuple[Array, Array, Array, 
     contents = [np.frombuffer(_verified(path, source, file), np.uint8) for file, path in paths.items()]
     pixels = int(np.prod(source.shape))
     if name == "cifar10":
-        train, test = np.concatenate(contents[:-1]).reshape(-1, pixels + 1), contents[-1].reshape(-1, pixels + 1)
+        train, test = (np.concatenate(contents[:-1]).reshape(-1, pixels + 1), contents[-1].reshape(-1, pixels + 1))
         return train[:, 1:], train[:, 0], test[:, 1:], test[:, 0]
     # IDX headers: a magic number and a length for each axis, four bytes each.
     train, labels, test, test_labels = contents

@@ -21,7 +21,10 @@ def labelled_rows(table: Table, label: str) -> Table:
     if not present.any():
         raise InputError(f"{table.source} has no rows with a value in {label!r}.")
     if missing := int((~present).sum()):
-        table.notes.append(f"Left out {missing:,} row{'s' * (missing > 1)} without a label, from {table.place(int(present.argmin()))} on.")
+        table.notes.append(
+            f"Left out {missing:,} row{'s' * (missing > 1)} without a label, from "
+            f"{table.place(int(present.argmin()))} on."
+        )
     return table.only(present)
 
 
@@ -48,7 +51,9 @@ class Labels:
                 return cls(name, numbers.values, None)
         classes, places = named_groups(cells.table.frame[name])
         if len(classes) > limits.MAX_CLASSES:
-            raise InputError(f"The label {name!r} has {len(classes):,} classes, and the limit is {limits.MAX_CLASSES:,}.")
+            raise InputError(
+                f"The label {name!r} has {len(classes):,} classes, and the limit is {limits.MAX_CLASSES:,}."
+            )
         return cls(name, places, classes)
 
     def fit(self, rows: list[Array]) -> tuple[Number, list[str] | None]:
@@ -56,7 +61,9 @@ class Labels:
         seen = np.unique(self.values[np.concatenate(rows)])
         if len(seen) < 2:
             only = self.classes[seen[0]] if self.classes else float(seen[0])
-            raise InputError(f"The label {self.name!r} is {only!r} in every training row, so there is nothing to learn.")
+            raise InputError(
+                f"The label {self.name!r} is {only!r} in every training row, so there is nothing to learn."
+            )
         if self.classes:
             return Number(self.name), [self.classes[place] for place in seen]
         moments = Moments.merged(Moments.of(self.values[own]) for own in rows)

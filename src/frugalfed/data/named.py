@@ -56,7 +56,11 @@ def load_dataset(
         classes, image = IMAGE_SETS[name].classes.split(), IMAGE_SETS[name].shape
 
     natural = owner is not None and partition is None
-    split = group_rows(owner, clients) if owner is not None and natural else partition_rows(labels, clients, partition or "iid", seed)
+    split = (
+        group_rows(owner, clients)
+        if owner is not None and natural
+        else partition_rows(labels, clients, partition or "iid", seed)
+    )
     names, split = without_empty([str(client) for client in range(clients)], split)
     if official and test is None:
         (test_raw, test_labels), test_clients = official, np.full(len(official[1]), -1)

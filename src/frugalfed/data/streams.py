@@ -19,28 +19,31 @@ class Stream:
     """Each client sees its rows once every `period` rounds, and can store `slots` of them.
 
     `order` is `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time); left out, it
-    is `time` for data with a time column and `shuffled` otherwise. A selector that reads features
-    scores `chunk` arrivals at once. Left out, `selector` is the default one.
+    is `time` for data with a time column and `shuffled` otherwise. Left out, `selector` is `Fresh()`.
+    `chunk` arrivals are scored at once: by default 16, or 1 for a selector that needs no chunk.
     """
 
     slots: int = 10
     period: int = 100
     order: str | None = None
     selector: Selector | None = None
-    chunk: int = 16
+    chunk: int | None = None
 
     def __post_init__(self) -> None:
         checks.whole("slots", self.slots)
         checks.whole("period", self.period)
-        checks.whole("chunk", self.chunk)
+        if self.chunk is not None:
+            checks.whole("chunk", self.chunk)
         kind, _, length = str(self.order).partition(":")
         if kind == "bursts":
             if not length.isdecimal() or int(length) < 1:
                 raise SettingError("order", f"needs a length of at least 1, as in bursts:60, not {self.order!r}.")
         elif self.order is not None:
             checks.one_of("order", self.order, _ORDERS)
-        if self.selector is not None and not isinstance(self.selector, Selector) or isinstance(self.selector, type):
-            raise SettingError("selector", f"must be like ff.ODE(), or of a subclass of ff.Selector, not {self.selector!r}.")
+        if (self.selector is not None and not isinstance(self.selector, Selector)) or isinstance(self.selector, type):
+            raise SettingError(
+                "selector", f"must be like ff.ODE(), or of a subclass of ff.Selector, not {self.selector!r}."
+            )
 
     def check(self, data: Dataset) -> None:
         if self.order == "time" and not data.timed:

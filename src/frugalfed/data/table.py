@@ -20,7 +20,9 @@ def plain_name(name: object) -> str:
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Sorts client2 before client10."""
-    return [int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"([0-9]{1,100})", name))], name
+    return [
+        int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"([0-9]{1,100})", name))
+    ], name
 
 
 def check_size(source: str, rows: int, columns: int) -> None:
@@ -72,13 +74,17 @@ class Table:
         for name in names:
             matches = [str(name)] if name in exact else loose.get(plain_name(name), [None])
             if len(matches) > 1:
-                raise InputError(f"{name!r} is ambiguous in {self.source}: it could be {matches[0]!r} or {matches[1]!r}.")
+                raise InputError(
+                    f"{name!r} is ambiguous in {self.source}: it could be {matches[0]!r} or {matches[1]!r}."
+                )
             found.append(matches[0])
         return found
 
     def column(self, setting: str, name: object) -> str:
         if (found := self.lookup([name])[0]) is None:
             raise SettingError(
-                setting, f"names {name!r}, which is not a column of {self.source}. {checks.suggestion(name, self.frame.columns)}"
+                setting,
+                f"names {name!r}, which is not a column of {self.source}. "
+                f"{checks.suggestion(name, self.frame.columns)}",
             )
         return found

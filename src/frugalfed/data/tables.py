@@ -49,19 +49,25 @@ def read_table(
     `keep` names columns to use even if they look like identifiers.
     """
     arguments = dict(locals())
-    for setting, value, known in (("task", task, ("classify", "regress")), ("decimal", decimal, ".,"), ("dates", dates, ("day-first", "month-first"))):
+    for setting, value, known in (
+        ("task", task, ("classify", "regress")),
+        ("decimal", decimal, ".,"),
+        ("dates", dates, ("day-first", "month-first")),
+    ):
         if value is not None:
             checks.one_of(setting, value, known)
     checks.whole("seed", seed, 0)
     test = DEFAULT_TEST_SHARE if test is None else test
-    share = test if isinstance(test, int | float | np.number) else None
+    share = float(test) if isinstance(test, int | float | np.number) else None
     check_test_share(share)
 
     table = read_source(source, [name for name in (label, client, time) if isinstance(name, str)], sheet)
     table, label = _role(table, "label", label)
     table, client = _role(table, "client", client)
     if label is None:
-        raise SettingError("label", f"is needed: name the column to predict. {table.source} has {some_of(table.frame.columns, 30)}.")
+        raise SettingError(
+            "label", f"is needed: name the column to predict. {table.source} has {some_of(table.frame.columns, 30)}."
+        )
     time = time and table.column("time", time)
     if label in (client, time):
         raise SettingError("label", f"is {label!r}, which is the client or time column too. Name another.")
@@ -83,7 +89,14 @@ def read_table(
     parsed = _parse(cells, inputs, named["categorical"])
     columns, left_out = _fit(table, parsed, rows, set(inputs) if table.image else named["keep"] | named["categorical"])
     label_column, classes = labels.fit(rows)
-    schema = Schema(columns=columns, label=label_column, classes=classes, image=table.image, decimal=cells.decimal, day_first=cells.day_first)
+    schema = Schema(
+        columns=columns,
+        label=label_column,
+        classes=classes,
+        image=table.image,
+        decimal=cells.decimal,
+        day_first=cells.day_first,
+    )
 
     used, aside = np.sort(np.concatenate(rows)), np.concatenate(held)
     if share is None:
@@ -101,7 +114,10 @@ def read_table(
         schema=schema,
         timed=bool(time),
         origin=_origin(arguments),
-        notes=_understood(schema, names, client, left_out + [LeftOut(name, "dropped") for name in sorted(named["drop"])]) + table.notes,
+        notes=_understood(
+            schema, names, client, left_out + [LeftOut(name, "dropped") for name in sorted(named["drop"])]
+        )
+        + table.notes,
     )
     log.info("%s", data.describe())
     return data
@@ -125,10 +141,14 @@ def _clients(
         return without_empty([str(number) for number in range(count)], rows)
     if clients is not None or partition is not None:
         setting = "partition" if clients is None else "clients"
-        raise SettingError(setting, f"divides pooled rows, but these already have their clients, in {column!r}. Leave it out.")
+        raise SettingError(
+            setting, f"divides pooled rows, but these already have their clients, in {column!r}. Leave it out."
+        )
     names, owner = named_groups(table.frame[column], keep_words=True)
     if (owner < 0).any():
-        raise InputError(f"{table.place(int(owner.argmin()))} has no client in column {column!r}. Fill it in, or remove the row.")
+        raise InputError(
+            f"{table.place(int(owner.argmin()))} has no client in column {column!r}. Fill it in, or remove the row."
+        )
     return names, group_rows(owner, len(names))
 
 
@@ -136,17 +156,28 @@ def _times(cells: Cells, column: str) -> Array:
     numbers = cells.numbers(column, required=True)
     assert numbers is not None
     if (missing := np.isnan(numbers.values)).any():
-        raise InputError(f"{cells.table.place(int(missing.argmax()))} has no time in column {column!r}. Fill it in, or remove the row.")
+        raise InputError(
+            f"{cells.table.place(int(missing.argmax()))} has no time in column {column!r}. Fill it in, or remove the "
+            "row."
+        )
     return numbers.values
 
 
 def _parse(cells: Cells, names: list[str], categorical: set[str]) -> Parsed:
-    return {name: (None if name in categorical else cells.numbers(name)) or category_keys(cells.table.frame[name]) for name in names}
+    return {
+        name: (None if name in categorical else cells.numbers(name)) or category_keys(cells.table.frame[name])
+        for name in names
+    }
 
 
-def _fit(table: Table, parsed: Parsed, rows: list[Array], keep: set[str]) -> tuple[list[Number | Category], list[LeftOut]]:
+def _fit(
+    table: Table, parsed: Parsed, rows: list[Array], keep: set[str]
+) -> tuple[list[Number | Category], list[LeftOut]]:
     numbers = fit_numbers({name: cells for name, cells in parsed.items() if isinstance(cells, Numbers)}, rows, keep)
-    fitted = [fit_category(name, cells, rows, name in keep) if isinstance(cells, pl.Series) else numbers[name] for name, cells in parsed.items()]
+    fitted = [
+        fit_category(name, cells, rows, name in keep) if isinstance(cells, pl.Series) else numbers[name]
+        for name, cells in parsed.items()
+    ]
     columns = [column for column in fitted if not isinstance(column, LeftOut)]
     left_out = [column for column in fitted if isinstance(column, LeftOut)]
     if not columns:
@@ -167,7 +198,9 @@ def _test_table(
     label = table.label or table.column("label", schema.label.name)
     table = labelled_rows(table, label)
     notes += table.notes
-    labels = Labels.read(Cells(table, schema.decimal, schema.day_first), label, "classify" if schema.classes else "regress")
+    labels = Labels.read(
+        Cells(table, schema.decimal, schema.day_first), label, "classify" if schema.classes else "regress"
+    )
     targets, clients = labels.targets(schema), np.full(table.frame.height, -1)
     if schema.classes and (unseen := int((targets < 0).sum())):
         notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")
@@ -179,7 +212,11 @@ def _test_table(
 
 def _understood(schema: Schema, names: list[str], client: str | None, left_out: list[LeftOut]) -> list[str]:
     lines = [f"Classes: {some_of(schema.classes, 12)}."] if schema.classes else []
-    lines.append(f"Clients, by {client!r}: {some_of(names)}." if client else "No client column, so the rows were divided at random.")
+    lines.append(
+        f"Clients, by {client!r}: {some_of(names)}."
+        if client
+        else "No client column, so the rows were divided at random."
+    )
     groups: dict[str, list[str]] = {}
     for column in schema.columns:
         kind = "categories" if isinstance(column, Category) else "dates" if column.date else "numbers"
@@ -188,7 +225,9 @@ def _understood(schema: Schema, names: list[str], client: str | None, left_out: 
             groups.setdefault("With missing values, which are marked and set to the mean", []).append(column.name)
     for unused in left_out:
         groups.setdefault(f"Left out as {unused.reason}", []).append(unused.name)
-    return lines + [f"{title}: {some_of(members, 100 if 'Left' in title else 20)}." for title, members in groups.items()]
+    return lines + [
+        f"{title}: {some_of(members, 100 if 'Left' in title else 20)}." for title, members in groups.items()
+    ]
 
 
 def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:

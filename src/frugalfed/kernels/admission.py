@@ -9,10 +9,11 @@ from frugalfed.kernels.compiling import kernel
 
 
 @kernel
-def survivors(queues: Array, priorities: Array, stored: int, slots: int, quota: Array) -> Array:
+def survivors(queues: Array, priorities: Array, stored: int, slots: int, quota: Array, crowding: float) -> Array:
     """Positions of the samples kept, oldest first. The first `stored` are in the store already.
 
     With an empty `quota` there is one queue. A free slot is lent to any label until its owner needs it.
+    Each sample over a label's quota costs all of that label's samples `crowding` in priority.
     """
     kept = np.empty(min(slots, queues.size) + 1, np.int64)
     excess = -quota.astype(np.float64)
@@ -30,7 +31,7 @@ def survivors(queues: Array, priorities: Array, stored: int, slots: int, quota: 
         for place in range(1, count):
             this, that = kept[place], kept[loser]
             over = excess[queues[this]] - excess[queues[that]] if quota.size else 0.0
-            if over > 0 or (over == 0 and priorities[this] < priorities[that]):
+            if priorities[this] < priorities[that] + (crowding * over if over else 0.0):
                 loser = place
         if quota.size:
             excess[queues[kept[loser]]] -= 1

@@ -13,7 +13,9 @@ f32 = np.float32
 
 
 @kernel
-def _backward(x: Array, sizes: Array, bias: bool, beta: float, batch: Array, store: Array, spare: Array, gradient: Array) -> None:
+def _backward(
+    x: Array, sizes: Array, bias: bool, beta: float, batch: Array, store: Array, spare: Array, gradient: Array
+) -> None:
     """Backpropagate. Layer by layer, slopes take the place of the activations in `store`."""
     count, end = batch.shape[0], x.size
     for index in range(sizes.size - 2, -1, -1):

@@ -55,7 +55,7 @@ def product(rows: Array, weights: Array, out: Array) -> None:
             a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
             for i in range(width):
                 a, b = rows[row, i], rows[partner, i]
-                w0, w1, w2, w3 = weights[unit, i], weights[unit + 1, i], weights[unit + 2, i], weights[unit + 3, i]
+                w0, w1, w2, w3 = (weights[unit, i], weights[unit + 1, i], weights[unit + 2, i], weights[unit + 3, i])
                 a0, a1, a2, a3 = a0 + a * w0, a1 + a * w1, a2 + a * w2, a3 + a * w3
                 b0, b1, b2, b3 = b0 + b * w0, b1 + b * w1, b2 + b * w2, b3 + b * w3
             out[row, unit], out[row, unit + 1], out[row, unit + 2], out[row, unit + 3] = a0, a1, a2, a3

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, cast
 
 import numpy as np
@@ -20,6 +20,7 @@ from frugalfed.methods.lower import LFD, LowerSolver
 from frugalfed.methods.zeroth_order import ZerothOrderMethod, loss_entry, mean_square_distance
 
 _MOST_BY_CONDITION = 100
+_FINAL_EFFORT = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +73,9 @@ class FedRZOBilevel(ZerothOrderMethod):
         if self.lower_iterations:
             return self.lower_iterations
         condition = state["smoothness"] / (self.lower.mu or state["mu"])
-        floor = self.lower_floor or max(min(math.ceil(4 * condition), _MOST_BY_CONDITION), server.problem.lower_iterations)
+        floor = self.lower_floor or max(
+            min(math.ceil(4 * condition), _MOST_BY_CONDITION), server.problem.lower_iterations
+        )
         return max(floor, math.ceil(self.lower_growth * (server.round + 1) ** (2 / 3) / server.clients))
 
     def _solve(self, state: State, x: Array, server: Server, *, effort: int = 1, first: int = 0) -> Array:
@@ -157,12 +160,19 @@ class FedRZOBilevel(ZerothOrderMethod):
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         losses = []
         for x in points:
-            near = self._with_curvature(state | {"x": x}, server) if np.abs(x - state["measured_at"]).max() > 0.5 else state
+            near = (
+                self._with_curvature(state | {"x": x}, server)
+                if np.abs(x - state["measured_at"]).max() > 0.5
+                else state
+            )
             work = {"x": x, "y": self._solve(near, x, server, effort=4), "effort": effort}
             losses.append(float(server.ask("upper loss", work).mean("losses")[0]))
         return losses
 
     def finish(self, state: State, server: Server) -> State:
-        """The answer's y belongs to the answer's x, and gets a longer solve."""
+        """The answer's y belongs to the answer's x, and gets a long solve with few local steps to drift in."""
         state = self._with_curvature(super().finish(state, server), server)
-        return state | {"y": self._solve(state, state["x"], server, effort=20)}
+        careful = replace(
+            self, lower=replace(self.lower, exchanges=_FINAL_EFFORT * self.iterations(state, server) // 2)
+        )
+        return state | {"y": careful._solve(state, state["x"], server, effort=_FINAL_EFFORT)}

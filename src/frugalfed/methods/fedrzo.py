@@ -64,7 +64,9 @@ class FedRZO(ZerothOrderMethod):
         if request.kind == "stationarity":
             return state, self._two_gradients(client, work["x"])
         pause, rule = work.get("pause", 0), (work["step"], work["pull"], self.estimator)
-        paused, early_loss, early = zeroth_order_steps(client, work["x"], range(pause), *rule) if pause else (work["x"], math.nan, 0)
+        paused, early_loss, early = (
+            zeroth_order_steps(client, work["x"], range(pause), *rule) if pause else (work["x"], math.nan, 0)
+        )
         x, loss, informative = zeroth_order_steps(client, paused, range(pause, work["steps"]), *rule)
         reply = {"x": x, "informative": early + informative} | loss_entry(loss) | loss_entry(early_loss)
         return state, reply | {"paused": paused} if "pause" in work else reply

@@ -49,7 +49,13 @@ class LowerSolver(ABC):
     def solve(self, x: Array, y: Array, iterations: int, curvature: Curvature, server: Server, first: int = 0) -> Array:
         """The server half: an estimate of y(x), from `y`, on the samples from `first` on."""
         for start, stop in self.stretches(server.clients, iterations, first):
-            work = {"x": x, "y": y, "start": start, "stop": stop, "step": self.step(curvature, start - first, iterations)}
+            work = {
+                "x": x,
+                "y": y,
+                "start": start,
+                "stop": stop,
+                "step": self.step(curvature, start - first, iterations),
+            }
             y = server.problem.project_lower(server.ask("lower", work, everyone=True).mean("y"))
         return y
 

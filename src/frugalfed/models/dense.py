@@ -37,6 +37,11 @@ class DenseNetwork(Network):
             rng = generator(seed, "initial model")
             for weights, _ in self.layers(w):
                 weights[:] = rng.uniform(-1, 1, weights.shape) / np.sqrt(weights.shape[1])
+        if not self.bias:
+            # Without biases a unit pushes only one way, and seldom changes sides; so each side gets half of them.
+            units = self._shapes[-1][1]
+            w[:-units] /= 2
+            w[-units:] = (-1.0) ** np.arange(units) / np.sqrt(2 * units)
         return w
 
     def _affine(self, layer: tuple[Array, Array], inputs: Array) -> Array:
@@ -75,12 +80,13 @@ class DenseNetwork(Network):
     def outputs(self, w: Array, features: Array) -> Array:
         return self._forward(self.layers(w), features)[1]
 
+    def row_outputs(self, w: Array, features: Array) -> Array:
+        return self.outputs(w, features[:, None])[:, 0]
+
     def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
         return self.mean_loss(w, self.outputs(w, features), labels, weights)
 
-    def gradient(
-        self, w: Array, features: Array, labels: Array, weights: Array, noise: int
-    ) -> tuple[float, Array]:
+    def gradient(self, w: Array, features: Array, labels: Array, weights: Array, noise: int) -> tuple[float, Array]:
         layers = self.layers(w)
         inputs, outputs = self._forward(layers, features)
         slopes = self.head.slopes(outputs, labels) * (weights / len(labels))[:, None].astype(w.dtype)
@@ -105,9 +111,7 @@ class DenseNetwork(Network):
             values += self.l2 * (w[part] @ direction[part])
         return values, inputs, slopes
 
-    def values(
-        self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
-    ) -> Array:
+    def values(self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False) -> Array:
         return self._values(w, direction, features, labels, last_layer)[0]
 
     def values_and_sum(

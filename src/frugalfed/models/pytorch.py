@@ -53,7 +53,9 @@ class LeNet:
 
     def build(self, schema: Schema) -> Network:
         if schema.image is None or min(schema.image[1:]) < 16:
-            raise SettingError("model", "is lenet, which needs images of at least 16×16 pixels. Use mlp:32 for this data.")
+            raise SettingError(
+                "model", "is lenet, which needs images of at least 16×16 pixels. Use mlp:32 for this data."
+            )
         adapter, (channels, *sides) = torch_adapter(), schema.image
         height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
 

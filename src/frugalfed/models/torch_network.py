@@ -62,7 +62,9 @@ class _Replica:
         for name, value in buffers.items():
             self.module.get_buffer(name).copy_(torch.from_numpy(value))
         for part in self._trained:
-            part.training = training and not (rows == 1 and part in self._norms)  # One row has no spread to normalise by.
+            part.training = training and not (
+                rows == 1 and part in self._norms
+            )  # One row has no spread to normalise by.
 
     def buffers(self) -> State:
         return {name: value.detach().numpy().copy() for name, value in self.module.named_buffers()}
@@ -85,9 +87,11 @@ class TorchNetwork(Network):
             raise InputError("The module has no trainable parameters.")
         self.size = sum(sizes.values())
         owner = list(sizes)[-1].rpartition(".")[0]
-        self.last_layer = slice(self.size - sum(size for name, size in sizes.items() if name.rpartition(".")[0] == owner), self.size)
+        self.last_layer = slice(
+            self.size - sum(size for name, size in sizes.items() if name.rpartition(".")[0] == owner), self.size
+        )
         self._threads = threading.local()
-        self._has_forward_mode = True
+        self._has_forward_mode = self._has_vmap = True
         # Only finite numbers can be averaged; a mask of infinities is a constant.
         self.buffers = {name: value for name, value in self._replica().buffers().items() if np.isfinite(value).all()}
         self._draws_noise = {training: self._draws(training) for training in (False, True)}
@@ -139,7 +143,11 @@ class TorchNetwork(Network):
     def _backward(self, replica: _Replica, outputs: torch.Tensor, slopes: Array, last_layer: bool = False) -> Array:
         total = np.zeros(self.size, np.float32)
         first = self.last_layer.start if last_layer else 0
-        pairs = [(part, view) for part, view in zip(replica.named.values(), replica.views(total), strict=True) if view.storage_offset() >= first]
+        pairs = [
+            (part, view)
+            for part, view in zip(replica.named.values(), replica.views(total), strict=True)
+            if view.storage_offset() >= first
+        ]
         found = torch.autograd.grad(outputs, [part for part, _ in pairs], torch.from_numpy(slopes), allow_unused=True)
         for (_, view), gradient in zip(pairs, found, strict=True):
             if gradient is not None:
@@ -210,10 +218,27 @@ class TorchNetwork(Network):
     def values_and_sum(
         self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
     ) -> tuple[Array, Array]:
-        return self.values(w, direction, features, labels, last_layer=last_layer), self._sum(w, features, labels, last_layer)
+        return self.values(w, direction, features, labels, last_layer=last_layer), self._sum(
+            w, features, labels, last_layer
+        )
 
     def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array:
-        return np.array([np.linalg.norm(self._sum(w, features[[row]], labels[[row]], False)) for row in range(len(labels))])
+        if self._has_vmap and not self.l2:
+            module = self._loaded(w, False, len(features)).module
+            parameters = {name: part.detach() for name, part in self._replica().named.items()}
+
+            def along(parameters: dict[str, torch.Tensor], row: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
+                return torch.func.functional_call(module, parameters, row.view(1, *self._shape)).reshape(-1) @ slopes
+
+            slopes = torch.from_numpy(self.head.slopes(self.outputs(w, features), labels))
+            try:
+                each = torch.vmap(torch.func.grad(along), (None, 0, 0))(parameters, torch.tensor(features), slopes)
+                return np.sqrt(sum(part.reshape(len(labels), -1).square().sum(1).numpy() for part in each.values()))
+            except (NotImplementedError, RuntimeError):
+                self._has_vmap = False
+        return np.array(
+            [np.linalg.norm(self._sum(w, features[[row]], labels[[row]], False)) for row in range(len(labels))]
+        )
 
     def with_buffers(self, buffers: State) -> "TorchNetwork":
         twin = copy.copy(self)

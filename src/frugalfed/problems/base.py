@@ -89,6 +89,8 @@ class Problem(ABC):
     wants_own_directions = False
     # The least number of iterations that a lower-level solve should get.
     lower_iterations = 1
+    # Whether the automatic step may fall faster than 1/√rounds.
+    settles_exactly = True
 
     @abstractmethod
     def start(self, seed: int) -> State: ...

@@ -62,7 +62,7 @@ class HalfSpace:
     """normal · x ≤ offset."""
 
     def __init__(self, normal: ArrayLike, offset: float = 0.0) -> None:
-        self.normal, self.offset = checks.vector("normal", normal), float(checks.vector("offset", offset, 1)[0])
+        self.normal, self.offset = (checks.vector("normal", normal), float(checks.vector("offset", offset, 1)[0]))
         if not self.normal.any():
             raise SettingError("normal", "must not be all zeros.")
 
@@ -119,12 +119,15 @@ def as_constraint(name: str, given: Any, x0: Array) -> Constraint | None:
     if not isinstance(given, Box | Ball | HalfSpace | Simplex):
         function = getattr(given, "project", given)
         if not callable(function) or isinstance(given, type):
-            raise SettingError(name, f"takes Box(...), Ball(...), HalfSpace(...), Simplex(), a projection or None, not {given!r}.")
+            raise SettingError(
+                name, f"takes Box(...), Ball(...), HalfSpace(...), Simplex(), a projection or None, not {given!r}."
+            )
         return _OwnProjection(function)
     for part, value in vars(given).items():
         if isinstance(value, np.ndarray) and value.size != x0.size and (value.size > 1 or part == "normal"):
             raise SettingError(
                 name,
-                f"has a {type(given).__name__} whose {part} has {value.size} entries, but there are {x0.size} parameters.",
+                f"has a {type(given).__name__} whose {part} has {value.size} entries, but there are {x0.size} "
+                "parameters.",
             )
     return given

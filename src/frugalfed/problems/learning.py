@@ -36,6 +36,8 @@ class Learning(Problem):
     offers = Offers(gradients=True)
     trial_rounds = 3
     costly_evaluation = True
+    # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
+    settles_exactly = False
     # The part of a method's state that holds the model's parameters.
     model_key = "x"
 
@@ -43,7 +45,9 @@ class Learning(Problem):
         self, data: Dataset, model: Model | None = None, *, stream: Stream | None = None, weighting: str = "rows"
     ) -> None:
         if not isinstance(data, Dataset):
-            raise SettingError("data", f"must come from ff.read_table or ff.load_dataset, not be a {type(data).__name__}.")
+            raise SettingError(
+                "data", f"must come from ff.read_table or ff.load_dataset, not be a {type(data).__name__}."
+            )
         if model is not None and (isinstance(model, type) or not isinstance(model, Model)):
             raise SettingError("model", "must be a model, such as ff.MLP(hidden=[32]) or ff.TorchModel(module).")
         if stream is not None and not isinstance(stream, Stream):
@@ -54,7 +58,8 @@ class Learning(Problem):
         self.network = self.model.build(data.schema)
         if self.network.size > MAX_PARAMETERS:
             raise InputError(
-                f"The model has {self.network.size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use a smaller one."
+                f"The model has {self.network.size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use a smaller "
+                "one."
             )
         if stream is not None:
             stream.check(data)

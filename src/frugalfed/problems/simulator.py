@@ -31,10 +31,7 @@ class SimulatorClient(BaseClient):
         if self._rng is None:
             self._rng = _Replayable(np.random.Philox(0))
             self._position = dict(self._rng.bit_generator.state)
-        self._position["state"] = {
-            "counter": [0, 0, sample, self.visit.round],
-            "key": [self.visit.key % 2**64, NOISE],
-        }
+        self._position["state"] = {"counter": [0, 0, sample, self.visit.round], "key": [self.visit.key % 2**64, NOISE]}
         self._rng.bit_generator.state = self._position
         return self._rng
 

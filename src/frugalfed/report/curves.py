@@ -46,5 +46,5 @@ def band(histories: Sequence[History], metric: str, axis: str = "round") -> Band
 def first_reaching(histories: Sequence[History], metric: str, target: float) -> int | None:
     """The first evaluated round at which the seeds' mean is at the target or above."""
     curve = band(histories, metric)
-    reached = [] if curve is None else curve.x[curve.mean >= target - 1e-12]
+    reached = np.empty(0) if curve is None else curve.x[curve.mean >= target - 1e-12]
     return int(reached[0]) if len(reached) else None

@@ -17,9 +17,38 @@ from frugalfed.report.curves import band
 from frugalfed.report.plots import Panel, draw
 from frugalfed.runtime.folder import RUN, RunFolder
 
-_SCORES = ("accuracy", "balanced_accuracy", "worst_class_accuracy", "rmse", "loss", "held_out_loss", "l2", "constraint_violation")
-_COSTS = ("rounds", "step_size", "function_calls", "failed_calls", "gradient_calls", "exchanges", "bytes_up", "bytes_down", "max_stored_samples", "train_seconds")
-_EXTRA_CURVES = ("held_out_loss", "l2", "constraint_violation", "stationarity", "consensus_error", "delay", "gradient_divergence", "step_size")
+_SCORES = (
+    "accuracy",
+    "balanced_accuracy",
+    "worst_class_accuracy",
+    "rmse",
+    "loss",
+    "held_out_loss",
+    "l2",
+    "constraint_violation",
+)
+_COSTS = (
+    "rounds",
+    "step_size",
+    "function_calls",
+    "failed_calls",
+    "gradient_calls",
+    "exchanges",
+    "bytes_up",
+    "bytes_down",
+    "max_stored_samples",
+    "train_seconds",
+)
+_EXTRA_CURVES = (
+    "held_out_loss",
+    "l2",
+    "constraint_violation",
+    "stationarity",
+    "consensus_error",
+    "delay",
+    "gradient_divergence",
+    "step_size",
+)
 _MOST_ROWS = 60
 
 
@@ -35,7 +64,11 @@ class Group:
 
 def _folders(paths: Sequence[str | os.PathLike[str]]) -> Iterator[RunFolder]:
     for path in map(Path, paths):
-        inner = [] if (path / RUN).exists() else sorted(path.glob(f"*/{RUN}"), key=lambda run: run.parent.name.split("-")[0].zfill(9) + run.parent.name)
+        inner = (
+            []
+            if (path / RUN).exists()
+            else sorted(path.glob(f"*/{RUN}"), key=lambda run: run.parent.name.split("-")[0].zfill(9) + run.parent.name)
+        )
         yield from map(RunFolder, [run.parent for run in inner] or [path])
 
 
@@ -52,7 +85,9 @@ def _groups(paths: Sequence[str | os.PathLike[str]]) -> list[Group]:
     for folder in _folders(paths):
         description, summary = folder.description(), folder.summary()
         settings = dict(_flattened({part: description[part] for part in ("problem", "method", "plan", "versions")}))
-        key = json.dumps([description["name"], {name: value for name, value in settings.items() if not name.endswith(".seed")}])
+        key = json.dumps(
+            [description["name"], {name: value for name, value in settings.items() if not name.endswith(".seed")}]
+        )
         if key not in groups:
             name = description["name"] or folder.path.resolve().name
             name = str(folder.path) if any(group.name == name for group in groups.values()) else name
@@ -64,17 +99,24 @@ def _groups(paths: Sequence[str | os.PathLike[str]]) -> list[Group]:
 
 
 def _panel(groups: list[Group], metric: str, axis: str) -> Panel | None:
-    curves = {group.name: curve for group in groups if (curve := band(group.histories, metric, axis)) and curve.x[-1] > 0}
+    curves = {
+        group.name: curve for group in groups if (curve := band(group.histories, metric, axis)) and curve.x[-1] > 0
+    }
     if not curves:
         return None
-    low, high = min(curve.low.min() for curve in curves.values()), max(curve.high.max() for curve in curves.values())
+    low, high = (min(curve.low.min() for curve in curves.values()), max(curve.high.max() for curve in curves.values()))
     shares = metric in formats.SHARES
-    return Panel(curves, formats.TITLES[axis], formats.TITLES[metric], log_y=not shares and 0 < 30 * low < high, percent=shares)
+    return Panel(
+        curves, formats.TITLES[axis], formats.TITLES[metric], log_y=not shares and 0 < 30 * low < high, percent=shares
+    )
 
 
 def _figures(groups: list[Group]) -> Iterator[tuple[str, str]]:
     axes = ("round", "function_calls", "gradient_calls", "bytes", "train_seconds")
-    sets = {formats.TITLES[metric]: [_panel(groups, metric, axis) for axis in axes] for metric in ("accuracy", "rmse", "loss")}
+    sets = {
+        formats.TITLES[metric]: [_panel(groups, metric, axis) for axis in axes]
+        for metric in ("accuracy", "rmse", "loss")
+    }
     sets["Diagnostics"] = [_panel(groups, metric, "round") for metric in _EXTRA_CURVES]
     for title, panels in sets.items():
         if shown := [panel for panel in panels if panel]:
@@ -82,7 +124,10 @@ def _figures(groups: list[Group]) -> Iterator[tuple[str, str]]:
 
 
 def _results(groups: list[Group], keys: Sequence[str]) -> dict[str, Any]:
-    values = {key: [[summary[key] for summary in group.summaries if summary.get(key) is not None] for group in groups] for key in keys}
+    values = {
+        key: [[summary[key] for summary in group.summaries if summary.get(key) is not None] for group in groups]
+        for key in keys
+    }
     shown = [key for key in keys if any(np.any(own) if key in _COSTS else own for own in values[key])]
     rows = [
         [group.name, *(formats.with_spread(key, values[key][place]) if values[key][place] else "" for key in shown)]
@@ -107,14 +152,29 @@ def _breakdown(groups: list[Group], key: str) -> dict[str, Any] | None:
     if not cells:
         return None
     means = {name: [float(np.mean(own)) if own else None for own in row] for name, row in cells.items()}
-    tops = [1.0 if metric == "accuracy" else max(row[place] or 0 for row in means.values()) or 1.0 for place in range(len(groups))]
+    tops = [
+        1.0 if metric == "accuracy" else max(row[place] or 0 for row in means.values()) or 1.0
+        for place in range(len(groups))
+    ]
     largest = set(sorted(means, key=lambda name: -(sizes[name] or 0))[:_MOST_ROWS])
     rows = [
-        (name, sizes[name], [None if value is None else (formats.figure(metric, value), 100 * value / top) for value, top in zip(row, tops, strict=True)])
+        (
+            name,
+            sizes[name],
+            [
+                None if value is None else (formats.figure(metric, value), 100 * value / top)
+                for value, top in zip(row, tops, strict=True)
+            ],
+        )
         for name, row in means.items()
         if name in largest
     ]
-    return {"rows": rows, "sized": metric != "stored", "metric": formats.TITLES.get(metric, "Samples stored over all clients at the end"), "hidden": len(means) - len(rows)}
+    return {
+        "rows": rows,
+        "sized": metric != "stored",
+        "metric": formats.TITLES.get(metric, "Samples stored over all clients at the end"),
+        "hidden": len(means) - len(rows),
+    }
 
 
 def render(paths: Sequence[str | os.PathLike[str]]) -> str:
@@ -133,12 +193,15 @@ def render(paths: Sequence[str | os.PathLike[str]]) -> str:
             f"{group.name}: {line}"
             for group in groups
             for summary in group.summaries
-            for line in ([f"the run's status is {summary['status']}."] if summary["status"] != "finished" else []) + summary["warnings"]
+            for line in ([f"the run's status is {summary['status']}."] if summary["status"] != "finished" else [])
+            + summary["warnings"]
         ),
         tables={"Results": _results(groups, _SCORES), "Costs": _results(groups, _COSTS)},
         figures=list(_figures(groups)),
         breakdowns={title: found for title, key in breakdowns.items() if (found := _breakdown(groups, key))},
-        settings=[(name, [own.get(name, "") for own in flat]) for name in dict.fromkeys(name for own in flat for name in own)],
+        settings=[
+            (name, [own.get(name, "") for own in flat]) for name in dict.fromkeys(name for own in flat for name in own)
+        ],
     )
 
 

@@ -44,7 +44,11 @@ def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
             axes = figure.add_subplot(rows, columns, number)
             for name, curve in panel.curves.items():
                 dash, colour = divmod(names.index(name), len(_COLOURS))
-                look = {"color": _COLOURS[colour], "linestyle": _DASHES[dash % 4], "marker": "o" if len(curve.x) < 9 else ""}
+                look = {
+                    "color": _COLOURS[colour],
+                    "linestyle": _DASHES[dash % 4],
+                    "marker": "o" if len(curve.x) < 9 else "",
+                }
                 (lines[name],) = axes.plot(curve.x, curve.mean, linewidth=1.4, markersize=3, **look)  # type: ignore[arg-type]
                 axes.fill_between(curve.x, curve.low, curve.high, color=_COLOURS[colour], alpha=0.15, linewidth=0)
             axes.set(xlabel=panel.x_label, ylabel=panel.y_label, title=panel.title)
@@ -57,10 +61,17 @@ def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
                 if axes.get_xlim()[1] >= 1e4:
                     axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         if len(names) > 1:
-            legend = figure.legend(lines.values(), ["name"] * len(lines), loc="outside upper center", ncols=legend_columns, frameon=False)
+            legend = figure.legend(
+                lines.values(), ["name"] * len(lines), loc="outside upper center", ncols=legend_columns, frameon=False
+            )
             for text, name in zip(legend.get_texts(), lines, strict=True):
                 # Set afterwards, so that a name is never read as mathematics or hidden for a leading underscore.
                 text.set(text="".join(filter(str.isprintable, name))[:80], parse_math=False)
         image = io.BytesIO()
-        figure.savefig(image, format=kind, dpi=100, metadata={"Date": None, "Creator": None} if kind == "svg" else {"Software": None})
+        figure.savefig(
+            image,
+            format=kind,
+            dpi=100,
+            metadata={"Date": None, "Creator": None} if kind == "svg" else {"Software": None},
+        )
     return image.getvalue()

@@ -65,7 +65,7 @@ def pack(state: State) -> bytes:
 
 def unpack(path: Path) -> State:
     try:
-        with safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+        with safe_open(path, "numpy") as file:
             metadata = file.metadata()
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         text, expected = metadata["outline"], metadata["sha256"]

@@ -66,7 +66,9 @@ class LocalBackend:
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None:
             checks.whole("threads", threads, most=1024)
-        self.threads = threads or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        self.threads = threads or (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
         self._paces: dict[str, _Pace] = {}
 
     @contextmanager

@@ -61,7 +61,10 @@ class Budget:
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:
         """Ctrl-C stops the run at a safe point. A second one stops it at once."""
-        if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        if (
+            threading.current_thread() is not threading.main_thread()
+            or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+        ):
             yield
             return
 

@@ -25,7 +25,9 @@ class _Session:
 
 
 class Clients:
-    def __init__(self, problem: Problem, method: Method, seed: int, feed: Feed | None, check: Callable[[], None]) -> None:
+    def __init__(
+        self, problem: Problem, method: Method, seed: int, feed: Feed | None, check: Callable[[], None]
+    ) -> None:
         self._problem, self._method, self._seed, self._feed, self._check = problem, method, seed, feed, check
         self._batch_size = int(getattr(method, "batch_size", 32))
         self._keys: dict[int, int] = {}

@@ -45,9 +45,13 @@ class RunFolder:
 
     def check_free(self) -> None:
         leftovers = (LOCK, f".{RUN}.partial")
-        if self.path.is_file() or (self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())):
+        if self.path.is_file() or (
+            self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
+        ):
             hint = f" To go on with that run, use `frugalfed resume {self.path}`." if (self.path / RUN).exists() else ""
-            raise InputError(f"{self.path} is already in use, and nothing is overwritten. Choose a new or empty folder.{hint}")
+            raise InputError(
+                f"{self.path} is already in use, and nothing is overwritten. Choose a new or empty folder.{hint}"
+            )
 
     @contextmanager
     def creating(self, description: dict[str, Any]) -> Iterator[None]:
@@ -100,7 +104,8 @@ class RunFolder:
         description = self._read_json(RUN)
         if description.get("format") != FORMAT:
             raise InputError(
-                f"{self.path} is in run format {description.get('format')}, and this version reads {FORMAT}. Upgrade frugalfed."
+                f"{self.path} is in run format {description.get('format')}, and this version reads {FORMAT}. Upgrade "
+                "frugalfed."
             )
         return description
 
@@ -183,4 +188,6 @@ class RunFolder:
         try:
             return unpack(self.path / MODEL)
         except Damaged as damage:
-            raise InputError(f"{self.path / MODEL} is damaged ({damage}). `frugalfed resume {self.path}` writes it again.") from None
+            raise InputError(
+                f"{self.path / MODEL} is damaged ({damage}). `frugalfed resume {self.path}` writes it again."
+            ) from None

@@ -73,7 +73,7 @@ class Loop:
         ):
             self._budget.started = working_time()
             try:
-                with live_progress(progress, self._share_done()) as show:
+                with live_progress(progress) as show:
                     reason, message = self._rounds(show)
                 return self._conclude(reason, message)
             except RunFailed as failure:
@@ -120,7 +120,8 @@ class Loop:
     def _explain(self, diverged: Diverged) -> str:
         step = self._training.step_size
         mend = diverged.mend or (f"Try a smaller step size, such as {step / 10:.3g}, or 'auto'." if step else "")
-        return f"Diverged in round {self._training.state.round + 1}: {diverged}. The last sound model is kept. {mend}".strip()
+        round = self._training.state.round + 1
+        return f"Diverged in round {round}: {diverged}. The last sound model is kept. {mend}".strip()
 
     def _share_done(self) -> float:
         plan, budget = self._plan, self._budget
@@ -149,13 +150,17 @@ class Loop:
 
     def _evaluate(self) -> None:
         state = self._training.state
-        record = self._record(self._problem.evaluate(state.method, state.buffers, final=False) | self._diagnose(state.method))
+        record = self._record(
+            self._problem.evaluate(state.method, state.buffers, final=False) | self._diagnose(state.method)
+        )
         self._keep(record)
         if self._callback is not None:
             try:
                 stop = self._callback(dict(record))
             except Exception as error:
-                raise RunFailed(f"The callback failed after round {state.round}: {type(error).__name__}: {error}") from error
+                raise RunFailed(
+                    f"The callback failed after round {state.round}: {type(error).__name__}: {error}"
+                ) from error
             if isinstance(stop, bool | np.bool_) and stop:
                 raise Stop("callback")
 
@@ -175,7 +180,9 @@ class Loop:
         folder.save_checkpoint(self._training.snapshot() | times)
         # However large the state, writing it takes at most a twentieth of the time.
         ended = time.perf_counter()
-        self._save_at = ended + (self._plan.checkpoint_seconds and max(self._plan.checkpoint_seconds, 20 * (ended - began)))
+        self._save_at = ended + (
+            self._plan.checkpoint_seconds and max(self._plan.checkpoint_seconds, 20 * (ended - began))
+        )
 
     def _answer(self, reason: str) -> State:
         """The method's last word, on a copy, so that the run can still be extended."""
@@ -215,7 +222,9 @@ class Loop:
         final = problem.answer(answer)
         model = None
         if isinstance(problem, Learning):
-            model = TrainedModel(problem.network.with_buffers(state.buffers), final[problem.model_key], problem.data.schema)
+            model = TrainedModel(
+                problem.network.with_buffers(state.buffers), final[problem.model_key], problem.data.schema
+            )
         summary = {
             "status": _STATUS.get(reason, "finished"),
             "stopped_by": reason,

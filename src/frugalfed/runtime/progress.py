@@ -11,7 +11,7 @@ Show = Callable[[int, float, Metrics], None]
 
 
 @contextmanager
-def live_progress(enabled: bool, done: float) -> Iterator[Show | None]:
+def live_progress(enabled: bool) -> Iterator[Show | None]:
     """Yields a function of the round, the share done and the latest figures."""
     if not (enabled and sys.stderr and sys.stderr.isatty()):
         yield None
@@ -21,7 +21,7 @@ def live_progress(enabled: bool, done: float) -> Iterator[Show | None]:
 
     columns = (TextColumn("{task.description}"), BarColumn(20), TimeRemainingColumn(), TextColumn("left"))
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task, shown = progress.add_task("starting", total=1.0, completed=done), 0.0
+        task, shown = progress.add_task("starting", total=1.0), 0.0
 
         def show(round: int, share: float, figures: Metrics) -> None:
             nonlocal shown

@@ -45,7 +45,11 @@ class ReplySet:
         return [payload[key] for payload in self.payloads if key in payload]
 
     def mean(self, key: str) -> Any:
-        pairs = [(weight, payload[key]) for weight, payload in zip(self.weights, self.payloads, strict=True) if key in payload]
+        pairs = [
+            (weight, payload[key])
+            for weight, payload in zip(self.weights, self.payloads, strict=True)
+            if key in payload
+        ]
         if not pairs:
             return math.nan
         mass, first = sum([weight for weight, _ in pairs]), pairs[0][1]

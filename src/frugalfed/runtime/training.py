@@ -1,7 +1,6 @@
 """A run's state, and the step from one round to the next."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -49,11 +48,13 @@ class Training:
         self.given_step = getattr(method, "step_size", 0.0)
         checks.share("participation", participation)
         checks.step("step_size", self.given_step)
-        self.problem, self.method, self.seed, self.backend, self.budget = problem, method, seed, backend, budget
+        self.problem, self.method, self.seed, self.backend, self.budget = (problem, method, seed, backend, budget)
         self.feed = Feed(problem, problem.stream, seed) if isinstance(problem, Learning) and problem.stream else None
         parts = [(type(method).__name__, method.needs)]
         if self.feed:
-            parts.append((self.feed.selector.name, replace(self.feed.selector.needs, lower_level=problem.offers.lower_level)))
+            parts.append(
+                (self.feed.selector.name, replace(self.feed.selector.needs, lower_level=problem.offers.lower_level))
+            )
         for name, needs in parts:
             check_fit(name, needs, problem.offers, participation=participation, simulated=backend.simulated)
         self.link = Link(problem, backend, budget, seed, participation)
@@ -63,7 +64,7 @@ class Training:
             "Use a smaller model, fewer clients or a lower participation.",
         )
         self.clients = Clients(problem, method, seed, self.feed, budget.check)
-        self.auto = AutoStep(method, self, problem.effort, problem.trial_rounds) if self.given_step == "auto" else None
+        self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
         self.state = ServerState()
         self._before: State = {}
 
@@ -107,22 +108,18 @@ class Training:
         state.round += 1
 
     def _tune(self, auto: AutoStep) -> None:
-        state, calls = self.state, self._calls_a_client()
+        state = self.state
         if not state.tuning:
-            tuning = {"step": auto.guess(state.method)}
+            found = {"step": auto.guess(state.method)}
             with self.budget.only(_SEARCH_SHARE):
-                auto.search(state.method, tuning)
+                auto.search(state.method, found)
             self.discard()
-            state.tuning = auto.begin(state.method, tuning["step"], state.round, self._calls_a_client())
+            state.tuning = auto.begin(state.method, found["step"], state.round)
         elif auto.due(state.tuning, state.round):
-            with suppress(NoReplies):
-                if (checked := auto.check(state.tuning, state.method, calls)) is not None:
-                    state.tuning = checked
-                elif not self._retreat():
-                    raise Diverged("the loss rose at every step size tried")
-
-    def _calls_a_client(self) -> int:
-        return self.state.round * self.state.round_calls // self.link.cohort_size
+            checked = auto.check(state.tuning, state.method, state.round, state.round_calls / self.link.cohort_size)
+            if checked is None:
+                raise Diverged("the loss rose at every step size tried")
+            state.tuning = checked
 
     def _retreat(self) -> bool:
         state = self.state
@@ -172,7 +169,11 @@ class Training:
     def check_last(self, loss: float | None) -> None:
         """Raise Diverged, and step back a round, if the present model's loss has blown up."""
         state = self.state
-        if loss is not None and state.first_loss is not None and self.problem.blew_up(state.method, loss, state.first_loss):
+        if (
+            loss is not None
+            and state.first_loss is not None
+            and self.problem.blew_up(state.method, loss, state.first_loss)
+        ):
             state.method = self._before or state.method
             raise Diverged(f"the loss rose from {state.first_loss:.3g} to {loss:.3g}")
 

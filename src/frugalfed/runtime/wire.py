@@ -28,7 +28,9 @@ def _described(payload: Payload, arrays: dict[int, tuple[int, Array]]) -> dict[s
         elif isinstance(value, float | int):
             fields[name] = value  # type: ignore[assignment]
         else:
-            raise TypeError(f"a message holds only numeric arrays and numbers, but {name!r} is a {type(value).__name__}")
+            raise TypeError(
+                f"a message holds only numeric arrays and numbers, but {name!r} is a {type(value).__name__}"
+            )
     return fields
 
 
@@ -36,7 +38,14 @@ def _parts(message: Request | Reply, answering: Request | None) -> tuple[bytes, 
     arrays: dict[int, tuple[int, Array]] = {}
     body = (_described(message.payload, arrays), _described(message.extras, arrays) if message.extras else {})
     if isinstance(message, Request):
-        head: tuple[Any, ...] = (message.run, message.round, message.exchange, message.kind, message.allowance, message.probe)
+        head: tuple[Any, ...] = (
+            message.run,
+            message.round,
+            message.exchange,
+            message.kind,
+            message.allowance,
+            message.probe,
+        )
     else:
         assert answering is not None
         head = (answering.run, answering.round, answering.exchange, message.weight, message.usage)

@@ -8,17 +8,14 @@ from frugalfed.core.types import Array
 from frugalfed.selection.coordination import Coordinated
 
 
-def fresh_first(store: Store, arrivals: Samples) -> Array:
-    """A reservoir over the arrivals since the client last took part; samples already trained on go first."""
-    return store.state["turns"] + store.uniform(arrivals)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Balanced(Coordinated):
     """ODE without its value: each label's queue is a random sample of its fresh arrivals."""
 
     name = "balanced"
     reads_features: ClassVar[bool] = False
+    decides_alone: ClassVar[bool] = True
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
-        return fresh_first(store, arrivals)
+        # Samples that have been trained on go first.
+        return store.state["turns"] + store.uniform(arrivals)

@@ -18,6 +18,7 @@ class FIFO(Selector):
 
     name = "fifo"
     reads_features: ClassVar[bool] = False
+    decides_alone: ClassVar[bool] = True
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         return arrivals.numbers
@@ -29,6 +30,7 @@ class Reservoir(Selector):
 
     name = "reservoir"
     reads_features: ClassVar[bool] = False
+    decides_alone: ClassVar[bool] = True
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         return store.uniform(arrivals)
@@ -49,8 +51,7 @@ class HighLoss(Selector):
     name = "high-loss"
 
     def scores(self, store: Store, samples: Samples) -> Array:
-        network = store.network
-        return network.head.losses(network.outputs(store.state["model"], samples.features), samples.labels)
+        return store.network.head.losses(store.outputs(samples), samples.labels)
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         return self.scores(store, arrivals)

@@ -29,11 +29,16 @@ class Buffer:
         features: int,
         classes: int,
         model: Model | None = None,
-        chunk: int = 16,
+        chunk: int | None = None,
         name: str = "0",
         seed: int = 0,
     ) -> None:
-        for setting, value, least in (("slots", slots, 1), ("features", features, 1), ("classes", classes, 0), ("chunk", chunk, 1)):
+        for setting, value, least in (
+            ("slots", slots, 1),
+            ("features", features, 1),
+            ("classes", classes, 0),
+            ("chunk", 1 if chunk is None else chunk, 1),
+        ):
             checks.whole(setting, value, least)
         selector = selector or DEFAULT_SELECTOR
         if selector.needs.simulation:
@@ -45,10 +50,12 @@ class Buffer:
         )
         network = model.build(schema) if model else None
         self._features, self._classes = features, classes
-        self._chunk = chunk if selector.reads_features else 1
+        self._chunk = selector.chunk(chunk)
         self._rows: dict[int, Array] = {}
         self._waiting: list[float] = []
-        self._store = SlotStore(selector, slots, classes, key_of(seed, name, "store"), self._fetch, network)
+        self._store = SlotStore(
+            selector, slots, classes, key_of(seed, name, "store"), self._fetch, network, self._chunk
+        )
         self._store.open(network.initial(seed) if network else None)
 
     def __len__(self) -> int:

@@ -109,7 +109,10 @@ class Coordinated(Selector):
         rounds = state.get("rounds", 0) + 1
         state = state | {"rates": rates, "sizes": sizes, "rounds": rounds}
         # A plan that changed with every count would keep emptying queues, so it waits for news or for age.
-        if rounds >= 1.25 * state.get("planned", 0) or (rates[list(uploads)] > 0).sum() > (before[list(uploads)] > 0).sum():
+        if (
+            rounds >= 1.25 * state.get("planned", 0)
+            or (rates[list(uploads)] > 0).sum() > (before[list(uploads)] > 0).sum()
+        ):
             plan = plan_slots(rates, sizes, self.clients_per_label, self.labels_per_client)
             weights = label_weights(rates, plan).astype(np.float32)
             state |= {"plan": plan.astype(np.int32), "label_weights": weights, "planned": rounds}

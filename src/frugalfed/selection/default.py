@@ -1,3 +1,53 @@
-from frugalfed.selection.balanced import Balanced
-DEFAULT_SELECTOR = Balanced()
-Fresh = Balanced
+"""The default selector."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.selector import Samples, Selector, Store
+from frugalfed.core.types import Array
+
+# Keeps a sample that the model is sure of, rightly or wrongly, from having no chance at all.
+_FLOOR = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fresh(Selector):
+    """Keeps recent samples that the model is unsure of, spread over the labels.
+
+    A sample's priority is log p(1 − p), where p is the probability that the last model gives its label,
+    plus Gumbel noise of scale `noise`. It loses `ageing` each time the client trains, and `crowding` for
+    each stored sample of its label. It takes one forward pass a sample, and uploads nothing.
+    """
+
+    name = "fresh"
+    decides_alone: ClassVar[bool] = True
+
+    noise: float = 0.3
+    ageing: float = 0.7
+    crowding: float = 1.5
+
+    def __post_init__(self) -> None:
+        for name in ("noise", "ageing", "crowding"):
+            checks.positive(name, getattr(self, name), or_zero=True)
+
+    def open(self, store: Store) -> None:
+        store.state |= {"quota": np.zeros(store.classes), "crowding": self.crowding}
+
+    def priorities(self, store: Store, arrivals: Samples) -> Array:
+        priorities = self.ageing * store.state["turns"] - self.noise * np.log(-np.log(store.uniform(arrivals)))
+        if store.classes == 1:
+            return priorities
+        head = store.network.head
+        p = head.probabilities(store.outputs(arrivals))[np.arange(len(arrivals)), head.targets(arrivals.labels)]
+        return priorities + np.log((p + _FLOOR) * (1 - p + _FLOOR))
+
+    def weights(self, store: Store) -> tuple[Array, float]:
+        """A label's samples share its arrival rate, so that an even store does not skew the objective."""
+        labels, rates = store.queues(store.samples()), store.rates
+        return rates[labels] / np.bincount(labels)[labels], float(rates.sum())
+
+
+DEFAULT_SELECTOR = Fresh()

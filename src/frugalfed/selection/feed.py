@@ -26,6 +26,7 @@ class Feed:
     def __init__(self, problem: Learning, stream: Stream, seed: int) -> None:
         self.stream, self.selector = stream, stream.selector or DEFAULT_SELECTOR
         self._data, self._network, self._seed = problem.data, problem.network, seed
+        self._chunk = self.selector.chunk(stream.chunk)
         self._first_model = problem.network.initial(seed)
         self._one_pass = lru_cache(512)(partial(stream.one_pass, problem.data))
         # Each client's store as of the last round that ended, and its working copy in this one.
@@ -35,7 +36,15 @@ class Feed:
     def _store(self, client: int) -> SlotStore:
         if client not in self._open:
             data, key = self._data, key_of(self._seed, self._data.names[client], "store")
-            store = SlotStore(self.selector, self.stream.slots, data.classes, key, data.features.__getitem__, self._network)
+            store = SlotStore(
+                self.selector,
+                self.stream.slots,
+                data.classes,
+                key,
+                data.features.__getitem__,
+                self._network,
+                self._chunk,
+            )
             if client in self.states:
                 store.state = dict(self.states[client])
             else:
@@ -54,8 +63,8 @@ class Feed:
     def _caught_up(self, client: int, round: int) -> SlotStore:
         store = self._store(client)
         rows = self._arrivals(client, store, round)
-        # A selector that reads only labels decides each arrival alone, however many it is shown.
-        chunk = self.stream.chunk if self.selector.reads_features else 1 << 16
+        # Deciding alone gives the same result however many arrivals are shown, so the simulator may hurry.
+        chunk = _ROWS_AT_ONCE if self._chunk == 1 and self.selector.decides_alone else self._chunk
         while len(rows):
             # Chunks are cut by arrival number, as a device cuts them.
             size = chunk - store.state["seen"] % chunk
@@ -120,7 +129,10 @@ class Feed:
     def divergence(self, model: Array, rounds: int) -> Metrics:
         """The mean over clients of G_c = ‖∇F̃_c − ∇F‖, with F̃_c the weighted loss of a client's store."""
         overall = self._gradient(model, np.concatenate(self._data.rows))
-        gaps = [np.linalg.norm(self._gradient(model, rows, weights) - overall) for _, rows, weights in self._holdings(rounds)]
+        gaps = [
+            np.linalg.norm(self._gradient(model, rows, weights) - overall)
+            for _, rows, weights in self._holdings(rounds)
+        ]
         return {"gradient_divergence": float(np.mean(gaps))} if gaps else {}
 
     def summary(self, rounds: int) -> Metrics:
@@ -128,7 +140,9 @@ class Feed:
         stored = np.zeros(max(data.classes, 1), np.int64)
         for _, rows, _ in self._holdings(rounds):
             most = max(most, len(rows))
-            stored += np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) if data.classes else len(rows)
+            stored += (
+                np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) if data.classes else len(rows)
+            )
         return {
             "selector": self.selector.name,
             "max_stored_samples": most,

@@ -95,7 +95,7 @@ class ODE(Coordinated):
         terms = {client: upload["rate"] * upload["estimate"] for client, upload in fresh.items()}
         if self.estimate == "round":
             return state | {"estimate": sum(terms.values()) / sum(upload["rate"] for upload in fresh.values())}
-        # ĝ += Σ ζ_c (ĝ_c − ĝ_c before), with the division by all rates left to the end, since they are still being counted.
+        # ĝ += Σ ζ_c (ĝ_c − ĝ_c before), dividing by all the rates last, since they are still being counted.
         state = dict(state)
         for client, term in terms.items():
             state["total"] = state.get("total", 0) + (term.astype(np.float64) - state.get(f"term {client}", 0))

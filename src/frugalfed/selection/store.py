@@ -26,9 +26,11 @@ class SlotStore:
         key: int,
         fetch: Callable[[Array], Array],
         network: Network | None,
+        chunk: int,
     ) -> None:
         self.selector, self.slots, self.classes = selector, slots, max(classes, 1)
         self._key, self._fetch, self._network = key, fetch, network
+        self.chunk = chunk
         self.state: State = {}
 
     def open(self, model: Array | None) -> None:
@@ -63,6 +65,10 @@ class SlotStore:
         handles = self.state["handles"]
         return Samples(self.state["numbers"], self.state["labels"], lambda: self._fetch(handles))
 
+    def outputs(self, samples: Samples) -> Array:
+        forward = self.network.row_outputs if self.chunk == 1 else self.network.outputs
+        return forward(self.state["model"], samples.features)
+
     def queues(self, samples: Samples) -> Array:
         return samples.labels.astype(np.int64) if self.classes > 1 else np.zeros(len(samples), np.int64)
 
@@ -84,7 +90,14 @@ class SlotStore:
         every_queue = np.concatenate([self.queues(self.samples()), queues])
         new = {"handles": handles, "numbers": arrivals.numbers, "labels": labels, "priorities": priorities}
         joined = {name: np.concatenate([state[name], values]) for name, values in new.items()}
-        kept = survivors(every_queue, joined["priorities"], len(state["handles"]), self.slots, quota)
+        kept = survivors(
+            every_queue,
+            joined["priorities"],
+            len(state["handles"]),
+            self.slots,
+            quota,
+            float(state.get("crowding", np.inf)),
+        )
         state.update({name: values[kept] for name, values in joined.items()})
         state["counts"] = state["counts"] + np.bincount(queues, minlength=self.classes)
         state["seen"] = seen + len(handles)

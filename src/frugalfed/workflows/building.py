@@ -28,7 +28,7 @@ from frugalfed.selection.balanced import Balanced
 from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
 from frugalfed.selection.default import DEFAULT_SELECTOR
 from frugalfed.selection.ode import ODE
-from frugalfed.workflows.describing import load_problem, load_torch_model
+from frugalfed.workflows.describing import fields_of, load_problem, load_torch_model
 from frugalfed.workflows.options import Settings
 from frugalfed.workflows.references import is_reference, load_reference
 from frugalfed.workflows.running import default_method, run
@@ -73,11 +73,11 @@ def _known(section: str, given: Settings, known: Collection[str]) -> Settings:
 
 
 def _accepted(section: str, settings: Settings, function: Callable[..., Any], *hidden: str) -> Settings:
-    return _known(section, _section(settings, section), [name for name in inspect.signature(function).parameters if name not in hidden])
-
-
-def fields_of(part: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(part)] if dataclasses.is_dataclass(part) else []
+    return _known(
+        section,
+        _section(settings, section),
+        [name for name in inspect.signature(function).parameters if name not in hidden],
+    )
 
 
 def _changed(section: str, part: Any, changes: Settings) -> Any:
@@ -102,7 +102,9 @@ def named(setting: str, name: str, known: dict[str, Any], kind: type) -> Any:
 def build_data(settings: Settings) -> Dataset:
     source, given = settings["source"], _picked(settings, (*DATA_OPTIONS, "seed"))
     if source in NAMES:
-        _refuse(settings, ("label", "client", "time", "drop", "task"), (), f"{source} is a named data set, not a table.")
+        _refuse(
+            settings, ("label", "client", "time", "drop", "task"), (), f"{source} is a named data set, not a table."
+        )
         return load_dataset(source, **given | _accepted("data", settings, load_dataset, "name"))
     if not Path(source).exists():
         raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")
@@ -146,11 +148,20 @@ def build_stream(settings: Settings) -> Stream | None:
 def build_problem(settings: Settings, data: Callable[[Settings], Dataset] = build_data) -> Problem:
     if is_reference(settings["source"]):
         names = (*DATA_OPTIONS, *_STREAM_OPTIONS, "model", "objective")
-        _refuse(settings, names, ("data", "model", "problem", "stream", "selector"), "the Python file makes the whole problem.")
+        _refuse(
+            settings,
+            names,
+            ("data", "model", "problem", "stream", "selector"),
+            "the Python file makes the whole problem.",
+        )
         return load_problem(settings["source"])
     checks.one_of("objective", settings.get("objective", "plain"), _OBJECTIVES)
     kind = _OBJECTIVES[settings.get("objective", "plain")]
-    model, stream, extra = build_model(settings), build_stream(settings), _accepted("problem", settings, kind, "data", "model", "stream")
+    model, stream, extra = (
+        build_model(settings),
+        build_stream(settings),
+        _accepted("problem", settings, kind, "data", "model", "stream"),
+    )
     return kind(data(settings), model, stream=stream, **extra)
 
 

@@ -7,6 +7,7 @@ from frugalfed.runtime.result import Result
 from frugalfed.workflows import building, options
 from frugalfed.workflows.comparing import Entry, compare
 from frugalfed.workflows.comparison import Comparison
+from frugalfed.workflows.describing import fields_of
 from frugalfed.workflows.options import Settings
 from frugalfed.workflows.running import run
 
@@ -34,15 +35,21 @@ def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparis
         return loaded[split]
 
     problems = {name: building.build_problem(settings, data) for name, settings in named.items()}
-    fields = {name: building.fields_of(building.plain_method(named[name], problem)) for name, problem in problems.items()}
+    fields = {name: fields_of(building.plain_method(named[name], problem)) for name, problem in problems.items()}
     somebodys = {field for own in fields.values() for field in own}
     entries: dict[str, Entry] = {}
     for name, settings in named.items():
         # A setting that only some of the methods have is for those.
         foreign = somebodys - set(fields[name])
         own = {key: value for key, value in settings.items() if key not in foreign}
-        own["set"] = {key: value for key, value in settings["set"].items() if not (key.startswith("method.") and key.split(".")[1] in foreign)}
+        own["set"] = {
+            key: value
+            for key, value in settings["set"].items()
+            if not (key.startswith("method.") and key.split(".")[1] in foreign)
+        }
         entries[name] = problems[name], building.build_method(own, problems[name])
     arguments = building.run_arguments(next(iter(named.values())))
     first = arguments.pop("seed", 0)
-    return compare(next(iter(problems.values())), entries, seeds=range(first, first + seeds), grid=grid, target=target, **arguments)
+    return compare(
+        next(iter(problems.values())), entries, seeds=range(first, first + seeds), grid=grid, target=target, **arguments
+    )

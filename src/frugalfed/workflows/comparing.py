@@ -23,6 +23,7 @@ from frugalfed.runtime.folder import RunFolder
 from frugalfed.runtime.loop import Plan
 from frugalfed.runtime.result import Result
 from frugalfed.workflows.comparison import Comparison
+from frugalfed.workflows.describing import fields_of
 from frugalfed.workflows.running import default_method, prepare, run
 
 Entry = Method | Selector | tuple[Problem | Selector, Method]
@@ -35,6 +36,7 @@ def compare(
     seeds: int | Sequence[int] = 3,
     grid: Mapping[str, Sequence[Any]] | None = None,
     tuning_seeds: int | None = None,
+    tune_on: str | None = None,
     target: float | None = None,
     method: Method | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -44,14 +46,17 @@ def compare(
 
     An entry is a method; a selector, which runs under `method`; or a pair of a selector or a problem,
     and a method. Each entry first takes its best values from `grid`, on validation rows that are cut
-    from the training rows, over the first `tuning_seeds` seeds. `target` is the accuracy to count
+    from the training rows, over the first `tuning_seeds` seeds. `tune_on` names the figure to choose
+    by, which is the first there is of accuracy, rmse and loss. `target` is the accuracy to count
     rounds to; left out, it is the lowest that any entry ends with.
     """
     if not isinstance(seeds, Sequence):
         checks.whole("seeds", seeds)
         seeds = range(seeds)
     if not isinstance(entries, Mapping) or not entries or not seeds:
-        raise SettingError("entries", "must be a dictionary from names to methods or selectors, with at least one seed.")
+        raise SettingError(
+            "entries", "must be a dictionary from names to methods or selectors, with at least one seed."
+        )
     if target is not None:
         checks.share("target", target)
     if tuning_seeds is not None:
@@ -71,10 +76,17 @@ def compare(
     results, chosen = {}, {}
     for number, (name, (own_problem, own_method)) in enumerate(pairs.items(), 1):
         log.info("Running %s (%d of %d)", name, number, len(pairs))
-        chosen[name] = _tuned(own_problem, own_method, grids[name], seeds[:tuning_seeds], options)
+        chosen[name] = _tuned(own_problem, own_method, grids[name], seeds[:tuning_seeds], options, tune_on)
         stem = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name).strip('-')[:60]}"
         results[name] = [
-            _run(own_problem, with_settings(own_method, chosen[name]), seed, options, out and Path(out, f"{stem}-seed{seed}"), name)
+            _run(
+                own_problem,
+                with_settings(own_method, chosen[name]),
+                seed,
+                options,
+                out and Path(out, f"{stem}-seed{seed}"),
+                name,
+            )
             for seed in seeds
         ]
     return Comparison(results, chosen, target)
@@ -102,12 +114,14 @@ def _candidates(method: Method, grid: Mapping[str, Sequence[Any]]) -> list[dict[
     for setting, values in grid.items():
         if isinstance(values, str) or not np.iterable(values) or not len(values):
             raise SettingError("grid", f"must give a list of values for {setting!r}, not {values!r}.")
-    own = {field.name for field in dataclasses.fields(method)} if dataclasses.is_dataclass(method) else set()  # type: ignore[unreachable]
+    own = fields_of(method)
     names = [name for name in grid if name in own]
     return [dict(zip(names, values, strict=True)) for values in itertools.product(*(grid[name] for name in names))]
 
 
-def _run(problem: Problem, method: Method, seed: int, options: dict[str, Any], out: Any = None, name: str | None = None) -> Result:
+def _run(
+    problem: Problem, method: Method, seed: int, options: dict[str, Any], out: Any = None, name: str | None = None
+) -> Result:
     result = run(problem, method, seed=seed, out=out, name=name, **options)
     if result.summary["status"] == "interrupted":
         raise KeyboardInterrupt
@@ -115,7 +129,12 @@ def _run(problem: Problem, method: Method, seed: int, options: dict[str, Any], o
 
 
 def _tuned(
-    problem: Problem, method: Method, candidates: list[dict[str, Any]], seeds: Sequence[int], options: dict[str, Any]
+    problem: Problem,
+    method: Method,
+    candidates: list[dict[str, Any]],
+    seeds: Sequence[int],
+    options: dict[str, Any],
+    metric: str | None,
 ) -> dict[str, Any]:
     if len(candidates) == 1:
         return candidates[0]
@@ -125,18 +144,20 @@ def _tuned(
         # A candidate that diverges is only a bad candidate.
         warnings.simplefilter("ignore", RunWarning)
         costs = [
-            np.mean([_cost(_run(problem, with_settings(method, candidate), seed, options)) for seed in seeds])
+            np.mean([_cost(_run(problem, with_settings(method, candidate), seed, options), metric) for seed in seeds])
             for candidate in candidates
         ]
     return candidates[int(np.argmin(costs))]
 
 
-def _cost(result: Result) -> float:
+def _cost(result: Result, chosen: str | None) -> float:
     """Lower is better. It is a mean over the last tenth of the run, since one evaluation is noisy."""
     if result.summary["status"] == "diverged":
         return math.inf
     late = [record for record in result.history if record["round"] >= 0.9 * result.summary["rounds"]]
-    for metric, sign in (("accuracy", -1), ("rmse", 1), ("loss", 1)):
+    for metric in [chosen] if chosen else ["accuracy", "rmse", "loss"]:
         if values := [record[metric] for record in late if metric in record]:
-            return sign * float(np.mean(values))
+            return float(np.mean(values)) * (-1 if metric.endswith("accuracy") else 1)
+    if chosen:
+        raise SettingError("tune_on", f"cannot be {chosen!r}. {checks.suggestion(chosen, late[-1])}")
     return math.inf

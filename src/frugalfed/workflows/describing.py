@@ -42,6 +42,10 @@ class NotRebuildable(InputError):
     """A part was made of closures or arrays, so it must be given again."""
 
 
+def fields_of(part: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(part) if field.init] if dataclasses.is_dataclass(part) else []
+
+
 def describe(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
@@ -60,7 +64,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, Learning):
         settings = value.settings()
     elif dataclasses.is_dataclass(value) and not isinstance(value, TorchModel):
-        settings = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        settings = {name: getattr(value, name) for name in fields_of(value)}
     if isinstance(value, Stream):
         # A later version may have another default, and must go on with this one.
         settings["selector"] = value.selector or DEFAULT_SELECTOR

@@ -40,7 +40,11 @@ def _number_or_text(value: Any) -> float | str:
 
 
 def _names(value: Any) -> list[str]:
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else [_text(name) for name in value]
+    return (
+        [name.strip() for name in value.split(",") if name.strip()]
+        if isinstance(value, str)
+        else [_text(name) for name in value]
+    )
 
 
 def _switch(value: Any) -> bool:
@@ -49,7 +53,7 @@ def _switch(value: Any) -> bool:
     return value
 
 
-_WANTED = {_whole: "a whole number", _number: "a number", _switch: "true or false"}
+_WANTED: dict[object, str] = {_whole: "a whole number", _number: "a number", _switch: "true or false"}
 
 
 @dataclass(frozen=True)
@@ -71,13 +75,21 @@ OPTIONS = {
     "client": Option("Data", "COL", _text, "The column that says whose row it is."),
     "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
     "drop": Option("Data", "COL,COL", _names, "Columns to leave out."),
-    "test": Option("Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."),
+    "test": Option(
+        "Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."
+    ),
     "task": Option("Data", "TASK", _text, "classify or regress; guessed from the label if left out."),
     "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
     "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
     "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
     "model": Option("Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet or file.py:name."),
-    "method": Option("Method", "NAME", _text, "fedrzo (the default), fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or file.py:name.", True),
+    "method": Option(
+        "Method",
+        "NAME",
+        _text,
+        "fedrzo (the default), fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or file.py:name.",
+        True,
+    ),
     "objective": Option("Method", "NAME", _text, "plain, tune-l2 or worst-class.", True),
     "rounds": Option("Method", "N", _whole, "Rounds to run (200, or as many as a budget allows)."),
     "local_steps": Option("Method", "N", _whole, "A client's steps in a round (10).", True),
@@ -154,16 +166,30 @@ def gather(flags: Mapping[str, Any]) -> Settings:
     """A config file's values with the flags over them. `set` becomes a dictionary by dotted name."""
     config = _read_config(Path(flags["config"])) if flags.get("config") else {}
     written = config.get("set", {})
-    extra = dict(_dotted(written) if isinstance(written, dict) else map(_assignment, written if isinstance(written, list) else [written]))
+    extra = dict(
+        _dotted(written)
+        if isinstance(written, dict)
+        else map(_assignment, written if isinstance(written, list) else [written])
+    )
     extra |= dict(map(_assignment, flags.get("set") or []))
     for name in extra:
         section, _, rest = name.partition(".")
         if section not in SECTIONS or not rest:
-            raise SettingError("set", f"cannot set {name!r}: it must start with a section and a dot. {checks.suggestion(section, SECTIONS)}")
-    given = config | {name: value for name, value in flags.items() if value is not None and value is not False and name != "config"}
+            raise SettingError(
+                "set",
+                f"cannot set {name!r}: it must start with a section and a dot. {checks.suggestion(section, SECTIONS)}",
+            )
+    given = config | {
+        name: value for name, value in flags.items() if value is not None and value is not False and name != "config"
+    }
     if "source" not in given:
-        raise InputError("Name the data: digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder or file.py:name.")
-    return given | {"source": str(given["source"]), "set": {name.replace("-", "_"): value for name, value in extra.items()}}
+        raise InputError(
+            "Name the data: digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder or file.py:name."
+        )
+    return given | {
+        "source": str(given["source"]),
+        "set": {name.replace("-", "_"): value for name, value in extra.items()},
+    }
 
 
 def single(given: Settings) -> Settings:
@@ -175,7 +201,13 @@ def combinations(given: Settings, tuned: tuple[str, ...]) -> tuple[dict[str, Set
     lists = {}
     for name, value in given.items():
         if name in OPTIONS and OPTIONS[name].varies:
-            items = value if isinstance(value, list) else [item.strip() for item in value.split(",")] if isinstance(value, str) else [value]
+            items = (
+                value
+                if isinstance(value, list)
+                else [item.strip() for item in value.split(",")]
+                if isinstance(value, str)
+                else [value]
+            )
             lists[name] = list(dict.fromkeys(_typed(name, item) for item in items))
             if not items:
                 raise SettingError(name, "must have at least one value.")
@@ -184,6 +216,10 @@ def combinations(given: Settings, tuned: tuple[str, ...]) -> tuple[dict[str, Set
     named = {}
     for values in itertools.product(*lists.values()):
         own = dict(zip(lists, values, strict=True))
-        parts = [value if isinstance(value, str) else f"{name.replace('_', ' ')} {value:g}" for name, value in own.items() if len(lists[name]) > 1]
+        parts = [
+            value if isinstance(value, str) else f"{name.replace('_', ' ')} {value:g}"
+            for name, value in own.items()
+            if len(lists[name]) > 1
+        ]
         named[", ".join(parts) or own.get("method", "fedrzo")] = shared | own
     return named, grid

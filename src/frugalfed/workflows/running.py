@@ -76,7 +76,9 @@ def prepare(
     problem: Problem, method: Method | None, seed: int, plan: Plan, backend: str | Backend, threads: int | None
 ) -> Training:
     if not isinstance(problem, Problem):
-        raise SettingError("problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}.")
+        raise SettingError(
+            "problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}."
+        )
     method = default_method(problem) if method is None else method
     if Method not in type(method).__mro__:
         raise SettingError("method", f"must be like ff.FedRZO(), or of a subclass of ff.Method, not {method!r}.")

@@ -28,7 +28,8 @@ def _given_or_rebuilt(name: str, given: Any, description: dict[str, Any]) -> Any
         return rebuild(description[name]) if given is None else given
     except NotRebuildable as part:
         raise InputError(
-            f"The run's {name} was made in Python ({part}), so its folder cannot make it again. Pass it in Python as {name}=."
+            f"The run's {name} was made in Python ({part}), so its folder cannot make it again. Pass it in Python as "
+            f"{name}=."
         ) from None
 
 
@@ -47,12 +48,16 @@ class SavedRun:
     @cached_property
     def model(self) -> TrainedModel:
         if "schema" not in self.settings:
-            raise InputError(f"The run in {self._folder.path} solved a black box, so it has an answer, x, but no model.")
+            raise InputError(
+                f"The run in {self._folder.path} solved a black box, so it has an answer, x, but no model."
+            )
         schema = msgspec.convert(self.settings["schema"], Schema)
         network = _given_or_rebuilt("model", self._given_model, self.settings).build(schema)
         parameters = self._arrays[self.settings["model_key"]]
         if network.size != parameters.size:
-            raise InputError(f"The run's model had {parameters.size:,} trainable parameters, and this one has {network.size:,}.")
+            raise InputError(
+                f"The run's model had {parameters.size:,} trainable parameters, and this one has {network.size:,}."
+            )
         network.restore_frozen(self._arrays["frozen"])
         return TrainedModel(network.with_buffers(self._arrays["buffers"]), parameters, schema)
 
@@ -93,14 +98,21 @@ def resume(
         for name, given in (("problem", problem), ("method", method)):
             _check_same(name, given, description[name])
         problem = _given_or_rebuilt("problem", problem, description)
-        training = prepare(problem, _given_or_rebuilt("method", method, description), description["seed"], plan, "local", threads)
+        training = prepare(
+            problem, _given_or_rebuilt("method", method, description), description["seed"], plan, "local", threads
+        )
         if training.problem.fingerprint() != description["fingerprint"]:
             raise InputError(
                 f"The data or the starting point has changed since the run in {folder.path} began, so it cannot go on. "
                 "Put the original back, or start a new run."
             )
-        if changed := [name for name, version in versions().items() if description["versions"].get(name, version) != version]:
-            warn(f"The run began with another version of {', '.join(changed)}, so its last bits may differ from an unbroken run's.")
+        if changed := [
+            name for name, version in versions().items() if description["versions"].get(name, version) != version
+        ]:
+            warn(
+                f"The run began with another version of {', '.join(changed)}, so its last bits may differ from an "
+                "unbroken run's."
+            )
 
         snapshot = folder.last_checkpoint()
         done = snapshot["server"]["round"] if snapshot else 0

@@ -14,7 +14,11 @@ from frugalfed.core.types import Array
 from frugalfed.data.readers.files import open_zip
 from frugalfed.data.table import Table, check_size
 
-_FEATURES, _LABELS, _CLIENTS = ("x", "features", "data", "x_train"), ("y", "labels", "label", "target", "y_train"), ("client", "clients")
+_FEATURES, _LABELS, _CLIENTS = (
+    ("x", "features", "data", "x_train"),
+    ("y", "labels", "label", "target", "y_train"),
+    ("client", "clients"),
+)
 
 
 def as_series(name: str, values: Any) -> pl.Series:
@@ -29,7 +33,9 @@ def as_series(name: str, values: Any) -> pl.Series:
     if array.ndim != 1:
         raise InputError(f"{name!r} must have one value a row, but has shape {array.shape}.")
     if array.dtype.kind in "fiub":
-        return pl.Series(name, array.astype(np.float32) if array.dtype == np.float16 else array.astype(array.dtype.newbyteorder("=")))
+        return pl.Series(
+            name, array.astype(np.float32) if array.dtype == np.float16 else array.astype(array.dtype.newbyteorder("="))
+        )
     cells = array.astype(str).tolist() if array.dtype.kind in "SM" else array.tolist()
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
 
@@ -69,9 +75,12 @@ def from_named_arrays(arrays: Mapping[str, Any], source: str) -> Table:
     if matrix is None:
         return from_columns(arrays, source)
     table = from_matrix(np.asarray(arrays[matrix]), source)
-    roles = {next((keys[name] for name in names if name in keys), None): role for role, names in (("label", _LABELS), ("client", _CLIENTS))}
+    roles = {
+        next((keys[name] for name in names if name in keys), None): role
+        for role, names in (("label", _LABELS), ("client", _CLIENTS))
+    }
     for key, values in arrays.items():
-        if key in roles or np.shape(values) == (table.frame.height,) and not str(key).endswith("_test"):
+        if key in roles or (np.shape(values) == (table.frame.height,) and not str(key).endswith("_test")):
             table = with_column(table, str(key), values)
             table = replace(table, **{roles[key]: str(key)}) if key in roles else table  # type: ignore[arg-type]
         elif key != matrix:
@@ -84,7 +93,11 @@ def read_numpy(path: Path, content: bytes) -> Table:
         open_zip(path, content)
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
-        return from_matrix(loaded, str(path)) if isinstance(loaded, np.ndarray) else from_named_arrays(dict(loaded), str(path))
+        return (
+            from_matrix(loaded, str(path))
+            if isinstance(loaded, np.ndarray)
+            else from_named_arrays(dict(loaded), str(path))
+        )
     except InputError:
         raise
     except (ValueError, EOFError, MemoryError) as error:

@@ -29,15 +29,21 @@ def read_leaf(path: Path, text: str) -> Table:
     try:
         users = msgspec.json.decode(text, type=_Leaf).user_data
     except msgspec.DecodeError as error:
-        raise InputError(f"{path} is not LEAF JSON, which has x and y for each user under 'user_data': {error}.") from None
+        raise InputError(
+            f"{path} is not LEAF JSON, which has x and y for each user under 'user_data': {error}."
+        ) from None
     for name, user in users.items():
         if len(user.x) != len(user.y):
             raise InputError(f"{path}: user {name!r} has {len(user.x)} rows of x and {len(user.y)} of y.")
     try:
         features = np.array([row for user in users.values() for row in user.x], np.float64)
     except (ValueError, TypeError):
-        raise InputError(f"{path}: every x must be numbers, all of one length. Text and image files are not read.") from None
-    table = with_column(from_matrix(features, str(path)), "label", [label for user in users.values() for label in user.y])
+        raise InputError(
+            f"{path}: every x must be numbers, all of one length. Text and image files are not read."
+        ) from None
+    table = with_column(
+        from_matrix(features, str(path)), "label", [label for user in users.values() for label in user.y]
+    )
     table = with_column(table, "client", [name for name, user in users.items() for _ in user.y])
     if empty := [name for name, user in users.items() if not user.y]:
         table.notes.append(f"Left out for having no rows: client {', '.join(map(repr, empty))}.")

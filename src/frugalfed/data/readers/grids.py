@@ -53,7 +53,11 @@ def tidy(body: pl.DataFrame, lines: Array, names: list[str], source: str, separa
     check_size(source, *body.shape)
     body = body.select(pl.all().fill_null("").str.strip_chars())
     pairs = list(zip(body.columns, names, strict=True))
-    kept = [(old, name or f"unnamed{number}") for number, (old, name) in enumerate(pairs, 1) if name or (body[old] != "").any()]
+    kept = [
+        (old, name or f"unnamed{number}")
+        for number, (old, name) in enumerate(pairs, 1)
+        if name or (body[old] != "").any()
+    ]
     if repeated := [name for name, count in Counter(name for _, name in kept).items() if count > 1]:
         raise InputError(f"{source} has more than one column named {repeated[0]!r}. Give each its own name.")
     blank, rule, header = np.ones((3, body.height), bool)

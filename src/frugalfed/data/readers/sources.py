@@ -18,7 +18,10 @@ from frugalfed.data.readers import arrays, benchmarks, files
 from frugalfed.data.readers.delimited import read_delimited
 from frugalfed.data.table import Table, check_size, natural_order
 
-_DATA_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".npy", ".json", ".libsvm", ".svm"}  # fmt: skip
+_DATA_SUFFIXES = {
+    *(".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods"),
+    *(".npz", ".npy", ".json", ".libsvm", ".svm"),
+}
 
 
 def read_source(source: Any, wanted: Sequence[str], sheet: str | None = None) -> Table:
@@ -38,7 +41,9 @@ def _read_file(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
         if content.startswith(b"PAR1"):
             return _read_parquet(path, content)
         zipped = content.startswith(b"PK\x03\x04")
-        if content.startswith(b"\x93NUMPY") or (zipped and files.open_zip(path, content).namelist()[0].endswith(".npy")):
+        if content.startswith(b"\x93NUMPY") or (
+            zipped and files.open_zip(path, content).namelist()[0].endswith(".npy")
+        ):
             return arrays.read_numpy(path, content)
         if zipped or content.startswith(b"\xd0\xcf\x11\xe0"):
             from frugalfed.data.readers.workbook import read_workbook
@@ -67,11 +72,16 @@ def _without_gz(path: Path) -> Path:
 
 def _read_folder(folder: Path, wanted: Sequence[str], sheet: str | None) -> Table:
     """A file a client, named after the file."""
-    visible = sorted((path for path in folder.iterdir() if not path.name.startswith((".", "~$"))), key=lambda path: natural_order(path.name))
+    visible = sorted(
+        (path for path in folder.iterdir() if not path.name.startswith((".", "~$"))),
+        key=lambda path: natural_order(path.name),
+    )
     paths = [
         path
         for path in visible
-        if path.is_file() and _without_gz(path).suffix.lower() in _DATA_SUFFIXES and path.stem.lower() not in ("readme", "license", "notes")
+        if path.is_file()
+        and _without_gz(path).suffix.lower() in _DATA_SUFFIXES
+        and path.stem.lower() not in ("readme", "license", "notes")
     ]
     empty = [path for path in paths if not path.stat().st_size]
     read = {path: _read_file(path, wanted, sheet) for path in paths if path not in empty}
@@ -79,7 +89,11 @@ def _read_folder(folder: Path, wanted: Sequence[str], sheet: str | None) -> Tabl
     tables = {path: table for path, table in read.items() if table.frame.height}
     if not tables:
         raise InputError(f"{folder} holds no data file with rows. Put one file for each client in it.")
-    first = max(tables.values(), key=lambda table: table.frame.width) if all(t.sparse for t in tables.values()) else next(iter(tables.values()))
+    first = (
+        max(tables.values(), key=lambda table: table.frame.width)
+        if all(t.sparse for t in tables.values())
+        else next(iter(tables.values()))
+    )
     frame = pl.concat([aligned(table, first) for table in tables.values()], how="vertical_relaxed")
     file_of = np.repeat(np.arange(len(tables)), [table.frame.height for table in tables.values()])
     notes = [note for table in tables.values() for note in table.notes]
@@ -109,6 +123,10 @@ def aligned(table: Table, model: Table) -> pl.DataFrame:
     differing = [name for name, own in zip(model.frame.columns, found, strict=True) if own is None]
     differing += [name for name in table.frame.columns if name not in set(found)]
     if differing and not table.sparse:
-        raise InputError(f"{table.source} and {model.source} must have the same columns, but only one has {some_of(differing)}.")
+        raise InputError(
+            f"{table.source} and {model.source} must have the same columns, but only one has {some_of(differing)}."
+        )
     zeros = pl.zeros(table.frame.height, eager=True)
-    return pl.DataFrame([(table.frame[own] if own else zeros).alias(name) for name, own in zip(model.frame.columns, found, strict=True)])
+    return pl.DataFrame(
+        [(table.frame[own] if own else zeros).alias(name) for name, own in zip(model.frame.columns, found, strict=True)]
+    )

@@ -25,7 +25,7 @@ def _check_extent(path: Path, archive: zipfile.ZipFile) -> None:
             with archive.open(name) as sheet:
                 while piece := sheet.read(1 << 22):
                     for column, row in re.findall(rb' r="([A-Z]+)(\d+)"[^>/]*>', piece):
-                        rows, letters = max(rows, int(row)), max(letters, column, key=lambda text: (len(text), text))
+                        rows, letters = (max(rows, int(row)), max(letters, column, key=lambda text: (len(text), text)))
             check_size(str(path), rows, reduce(lambda number, letter: 26 * number + letter - 64, letters, 0))
 
 
@@ -35,7 +35,9 @@ def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
     # As text, numbers come rounded to nine places; the second reading has every digit.
     return pl.DataFrame(
         [
-            exact[name].cast(pl.String).zip_with((text[name].cast(pl.Float64, strict=False) != exact[name]).fill_null(False), text[name])
+            exact[name]
+            .cast(pl.String)
+            .zip_with((text[name].cast(pl.Float64, strict=False) != exact[name]).fill_null(False), text[name])
             for name in text.columns
         ]
     ).fill_null("")
@@ -59,7 +61,9 @@ def read_workbook(path: Path, content: bytes, wanted: Sequence[str], sheet: str 
     # A sheet of notes may mention a column; the table is the one with data under that name.
     fitting = [name for name, header in headers.items() if header.matched and grids[name].height > header.start]
     if len(fitting) > 1:
-        raise SettingError("sheet", f"is needed, since {path} is ambiguous: {fitting[0]!r} and {fitting[1]!r} both have the columns.")
+        raise SettingError(
+            "sheet", f"is needed, since {path} is ambiguous: {fitting[0]!r} and {fitting[1]!r} both have the columns."
+        )
     chosen = fitting[0] if fitting else max(headers, key=lambda name: grids[name].height * grids[name].width)
     grid, header = grids[chosen], headers[chosen]
     source = f"{path} (sheet {chosen!r})" if len(grids) > 1 else str(path)

@@ -1,0 +1,37 @@
+# Each target makes its own virtual environment, so Python and make are all that a machine needs.
+PYTHON ?= python3
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/.installed
+	.venv-demo/bin/frugalfed demo
+
+test: lint
+	.venv/bin/pytest -q -n auto
+
+lint: .venv/.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# CASES picks some of: small many wide fedavg values
+bench: .venv-demo/.installed .venv-bench/.installed
+	.venv-demo/bin/python benchmarks/speed.py .venv-bench/bin/python $(CASES)
+	.venv-demo/bin/python benchmarks/selector_costs.py
+	.venv-demo/bin/python benchmarks/scaling.py
+
+.venv-demo/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -e .
+	touch $@
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -e ".[dev]"
+	touch $@
+
+.venv-bench/.installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@

@@ -1,0 +1,137 @@
+"""The ODE paper's main table, a task at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from frugalfed.core.selector import Selector
+from frugalfed.experiments import stream_tasks
+from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
+from frugalfed.experiments.stream_tasks import Task
+from frugalfed.report.curves import first_reaching
+from frugalfed.report.formats import figure, markdown_table
+from frugalfed.report.plots import Panel
+from frugalfed.selection.ode import ODE
+from frugalfed.workflows.building import SELECTORS
+from frugalfed.workflows.comparison import Comparison
+
+_RIVALS = ("fifo", "reservoir", "high-loss", "grad-norm", "fedbalancer", "sld")
+_IN_THE_PAPER = ("fifo", "high-loss", "grad-norm", "fedbalancer", "sld", "ode-exact", "ode", "full")
+_PAPER = {
+    "synthetic": ("79.56", "78.44", "83.28", "78.56", "82.38", "87.12 (9.52×)", "82.80 (5.88×)", "88.14"),
+    "fashion": ("71.31", "51.95", "41.45", "60.43", "69.15", "72.71 (1.35×)", "72.70 (1.20×)", "71.37"),
+    "activity": ("67.25", "48.16", "51.02", "48.33", "56.24", "73.63 (2.22×)", "70.39 (1.55×)", "77.54"),
+    "traffic": ("89.3", "69.0", "69.3", "72.19", "72.30", "95.3 (2.51×)", "95.3 (2.50×)", "96.0"),
+}
+_PLOTTED = ("fifo", "reservoir", "high-loss", "sld", "ode-exact", "ode", "fresh", "full")
+
+
+def _speed_ups(found: Comparison) -> dict[str, float | None]:
+    """The rounds that FIFO needs for its final accuracy, over the rounds that each needs for it."""
+    target = mean(found, "fifo", "accuracy")
+    rounds = {name: first_reaching(found.histories(name), "accuracy", target) for name in found.results}
+    return {name: (rounds["fifo"] or 0) / own if own else None for name, own in rounds.items()}
+
+
+def _table(found: Comparison, last_header: str, last: Mapping[str, str]) -> str:
+    rows = [
+        [
+            name,
+            cell(found, name, "accuracy"),
+            "never" if speed_up is None else f"{speed_up:.2f}×",
+            last.get(name, ""),
+            figure("bytes", mean(found, name, "bytes_up") + mean(found, name, "bytes_down")),
+            cell(found, name, "max_stored_samples"),
+        ]
+        for name, speed_up in _speed_ups(found).items()
+    ]
+    return markdown_table(["Selector", "Test accuracy", "Speed-up", last_header, "Bytes", "Stored"], rows)
+
+
+def _verdicts(found: Comparison, where: str) -> list[Verdict]:
+    scores = {name: mean(found, name, "accuracy") for name in found.results}
+    rival, speed_up = (
+        max((name for name in _RIVALS if name in scores), key=scores.__getitem__),
+        _speed_ups(found)["ode"],
+    )
+    return [
+        Verdict(
+            f"ODE ends above every baseline {where}",
+            scores["ode"] > scores[rival],
+            f"{scores['ode']:.1%} against {rival}'s {scores[rival]:.1%}",
+        ),
+        Verdict(
+            f"ODE is faster than FIFO {where}",
+            (speed_up or 0) > 1,
+            f"a speed-up of {speed_up:.2f}" if speed_up else "it never reaches FIFO's final accuracy",
+        ),
+    ]
+
+
+def _findings(lab: Lab, name: str, task: Task, *, costly: bool = False) -> Findings:
+    sample = 256 if costly else 1024
+    selectors: dict[str, Selector] = {name: SELECTORS[name] for name in _RIVALS} | {
+        "ode-exact": ODE(exact=True, exact_sample=sample),
+        "ode": ODE(),
+    }
+    if not costly:
+        selectors |= {
+            "ode, printed ĝ": ODE(estimate="printed"),
+            "ode-last-layer": ODE(last_layer=True),
+            "balanced": SELECTORS["balanced"],
+        }
+    selectors |= {name: SELECTORS[name] for name in ("fresh", "full")} | lab.own_selector()
+    options: dict[str, Any] = {
+        "method": lab.method or task.method,
+        "eval_every": max(lab.rounds(task.rounds) // (20 if costly else 50), 1),
+    }
+    given = lab.compare(task.problem, selectors, task.rounds, **options)
+    chosen = (
+        {name: selectors[name] for name in ("fifo", "ode", "fresh", "full", *lab.own_selector())}
+        if costly
+        else selectors
+    )
+    tuned = lab.compare(task.problem, chosen, task.rounds, task.steps, **options)
+    titles = (
+        f"At the paper's step, {task.method.step_size:g}",
+        f"Each at its best of {', '.join(f'{step:g}' for step in task.steps)}",
+    )
+    return Findings(
+        f"{task.setup} The step falls by 0.95 every 100 rounds. Full data takes batches of {task.method.batch_size}, "
+        f"and the oracle takes its gradient over {sample:,} rows drawn each round; both are ours. `ode` uses the "
+        "round's mean as ĝ. The paper's figure for random storage stands beside FIFO.",
+        {
+            titles[0]: _table(given, "The paper", dict(zip(_IN_THE_PAPER, _PAPER[name], strict=True))),
+            titles[1]: _table(tuned, "Step", {name: step_of(tuned, name) for name in chosen}),
+        },
+        [
+            Panel(
+                curves(
+                    found,
+                    "accuracy",
+                    {name: name for name in (*_PLOTTED, *lab.own_selector()) if name in found.results},
+                ),
+                "Rounds",
+                "Test accuracy",
+                title,
+                percent=True,
+            )
+            for found, title in ((given, "At the paper's step"), (tuned, "At each one's best step"))
+        ],
+        _verdicts(given, "at the paper's step") + _verdicts(tuned, "at the best steps"),
+    )
+
+
+def synthetic(lab: Lab) -> Findings:
+    return _findings(lab, "synthetic", stream_tasks.synthetic(lab))
+
+
+def fashion(lab: Lab) -> Findings:
+    return _findings(lab, "fashion", stream_tasks.fashion(lab), costly=True)
+
+
+def activity(lab: Lab) -> Findings:
+    return _findings(lab, "activity", stream_tasks.activity(lab))
+
+
+def traffic(lab: Lab) -> Findings:
+    return _findings(lab, "traffic", stream_tasks.traffic(lab))
