@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from frugalfed.kernels import random
+
+
+@pytest.mark.parametrize(
+    ("key", "counter", "expected"),
+    [
+        ((0, 0), (0, 0), (0x6B200159, 0x99BA4EFE)),
+        ((0xFFFFFFFF, 0xFFFFFFFF), (0xFFFFFFFF, 0xFFFFFFFF), (0x1CB996FC, 0xBB002BE7)),
+        ((0x13198A2E, 0x03707344), (0x243F6A88, 0x85A308D3), (0xC4923A9C, 0x483DF7A0)),
+    ],
+)
+def test_threefry_gives_the_known_answers_of_random123(key, counter, expected):
+    assert random.threefry(int(np.array(key, "<u4").view("<i8")[0]), *counter) == expected
+
+
+def test_normals_are_box_muller_of_the_generators_words():
+    normals = np.empty(2048, np.float32)
+    random.fill_normals(7, normals)
+    a, b = np.array([random.threefry(7, i, 0) for i in range(1024)], np.uint32).T
+    length, angle = np.sqrt(-2 * np.log((a >> 1 | 1) / 2**31)), b.astype(np.int32) * np.pi / 2**32
+    expected = np.append(length * np.cos(angle) * (1 - 2.0 * (b & 1)), length * np.sin(angle))
+    np.testing.assert_allclose(normals, expected, atol=1e-5)
+
+
+def test_normals_are_normal():
+    normals = np.empty(1 << 18, np.float32)
+    random.fill_normals(1, normals)
+    assert stats.kstest(normals, "norm").pvalue > 0.01
+    assert stats.kurtosis(normals) == pytest.approx(0, abs=0.04)
+
+
+@pytest.mark.parametrize("signs", [False, True])
+@pytest.mark.parametrize("size", [1, 3, 70])
+def test_directions_have_the_radius_and_no_favourite_side(size, signs):
+    drawn = np.array([random.direction(5, 2, number, signs, size, 0.5) for number in range(6000)])
+    np.testing.assert_allclose(np.linalg.norm(drawn, axis=1), 0.5)
+    unit = drawn * np.sqrt(size) / 0.5
+    np.testing.assert_allclose(unit.mean(axis=0), 0, atol=0.06)
+    np.testing.assert_allclose(unit.T @ unit / len(unit), np.eye(size), atol=0.08)
+    assert np.allclose(np.abs(unit), 1) == (signs or size == 1)
+
+
+def test_a_coordinate_on_the_sphere_in_three_dimensions_is_uniform():
+    heights = [random.direction(0, 0, number, False, 3, 1.0)[2] for number in range(5000)]
+    assert stats.kstest(heights, "uniform", (-1, 2)).pvalue > 0.01
+
+
+def test_every_part_of_an_address_changes_the_stream():
+    keys = [random.key_of(seed, name) for seed in (1, 11) for name in ("1", "11")]
+    streams = {random.subkey(key, r, p, n) for key in keys for r in (0, 1) for p in (1, 2) for n in (0, 1, 1 << 40)}
+    assert len(streams) == 48
+
+
+def test_batches_are_uniform_or_else_everything():
+    picks = np.empty(6, np.int64)
+    counts = np.zeros(7)
+    for number in range(2000):
+        random.fill_batch(3, 0, number, 7, picks)
+        counts += np.bincount(picks, minlength=7)
+    assert stats.chisquare(counts).pvalue > 0.01
+    random.fill_batch(3, 0, 0, 6, picks)
+    assert picks.tolist() == list(range(6))

@@ -1,0 +1,166 @@
+import errno
+import hashlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from support import blobs, cli, cli_json, sha
+
+import frugalfed as ff
+
+RUNS = {
+    "fedrzo": "--method fedrzo --participation 0.5 --rounds 400",
+    "scaffnew": "--method scaffnew --rounds 400",
+    "ode": "--method fedavg --buffer 5 --selector ode --set selector.estimate=printed --participation 0.3 --rounds 400",
+    "bilevel": "--objective worst-class --rounds 150",
+}
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "frugalfed", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def last_saved(folder):
+    return max((int(path.stem.partition("-")[2]) for path in folder.glob("checkpoint-*")), default=0)
+
+
+def wait_past(round, folder, process):
+    while last_saved(folder) <= round:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
+
+
+def without_times(history):
+    return [{key: value for key, value in record.items() if key != "train_seconds"} for record in history]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_killed_at_random_moments_it_resumes_to_the_same_bits(name, tmp_path):
+    command, rng = ["train", "synthetic", *RUNS[name].split()], random.Random(name)
+    whole, folder = cli_json(*command, "--out", tmp_path / "whole"), tmp_path / "killed"
+    arguments = [*command, "--out", folder, "--set", "run.checkpoint_seconds=0"]
+    for _ in range(3):
+        with start(*arguments) as process:
+            wait_past(last_saved(folder) + rng.randrange(15), folder, process)
+            time.sleep(rng.uniform(0, 0.01))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+        arguments = ["resume", folder]
+    assert cli_json("resume", folder)["model_sha256"] == whole["model_sha256"]
+    assert without_times(ff.load(folder).history) == without_times(ff.load(tmp_path / "whole").history)
+
+
+def test_ctrl_c_exits_130_with_a_checkpoint_and_nobody_else_writes_meanwhile(tmp_path):
+    with start("train", "synthetic", "--rounds", 10**7, "--out", tmp_path, "--json") as process:
+        try:
+            wait_past(0, tmp_path, process)
+            second = cli("resume", tmp_path)
+        finally:
+            process.send_signal(signal.SIGINT)
+        summary = json.loads(process.communicate()[0])
+    assert (second.exit_code, "Another process is writing" in second.stderr) == (2, True)
+    assert (process.returncode, summary["status"], summary["rounds"]) == (130, "interrupted", last_saved(tmp_path))
+    total = summary["rounds"] + 5
+    resumed = cli_json("resume", tmp_path, "--rounds", total)
+    assert resumed["model_sha256"] == cli_json("train", "synthetic", "--rounds", total)["model_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("make", "method"),
+    [
+        (lambda data: ff.Learning(data, stream=ff.Stream(slots=4, period=9)), ff.Scaffnew()),
+        (lambda data: ff.Learning(data, stream=ff.Stream(selector=ff.SLD())), ff.FedRZO(output="random")),
+        (lambda data: ff.Learning(data, stream=ff.Stream(selector=ff.ODE(exact=True))), ff.FedProx(participation=0.3)),
+        (lambda data: ff.TuneL2(data), ff.FedRZOBilevel(lower=ff.FedAc(), lower_iterations=4)),
+    ],
+)
+def test_five_rounds_and_five_more_are_ten(make, method, digits, tmp_path):
+    ff.run(make(digits), method, 5, out=tmp_path)
+    assert sha(ff.resume(tmp_path, rounds=10)) == sha(ff.run(make(digits), method, 10))
+
+
+def test_closures_must_be_given_again_and_final_projections_leave_no_trace(tmp_path):
+    problem = ff.BlackBox([lambda x, rng: x @ x + rng.normal()] * 2, [3.0, 3.0], [ff.Box(1, 5), None])
+    first = ff.run(problem, rounds=5, out=tmp_path)
+    np.testing.assert_array_equal(ff.load(tmp_path).x, first.x)
+    with pytest.raises(ff.Error, match="problem="):
+        ff.resume(tmp_path, 10)
+    with pytest.raises(ff.Error, match=r"method\.radius is 0\.5 and was 0\.01"):
+        ff.resume(tmp_path, 10, problem=problem, method=ff.FedRZO(radius=0.5))
+    assert sha(ff.resume(tmp_path, 10, problem=problem)) == sha(ff.run(problem, rounds=10))
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:-1] + b"\x55", lambda data: b""])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(damage, digits, tmp_path):
+    whole = ff.run(ff.Learning(digits), None, 8, out=tmp_path, checkpoint_seconds=0)
+    last = max(tmp_path.glob("checkpoint-*"))
+    last.write_bytes(damage(last.read_bytes()))
+    seen = []
+    with pytest.warns(ff.RunWarning, match="damaged"):
+        assert sha(ff.resume(tmp_path, callback=lambda record: seen.append(record["round"]))) == sha(whole)
+    assert seen == [8]
+
+
+@pytest.mark.parametrize("writes", [1, 2, 6, 7, 19, 20])
+def test_a_full_disk_loses_nothing(writes, digits, tmp_path, monkeypatch):
+    problem, left = ff.Learning(digits), iter(range(writes))
+
+    def fsync(descriptor):
+        if next(left, None) is None:
+            os.ftruncate(descriptor, max(os.fstat(descriptor).st_size - 5, 0))
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(ff.RunFailed, match=r"No space left.*resume"):
+        patch.setattr(os, "fsync", fsync)
+        ff.run(problem, None, 8, out=tmp_path, checkpoint_seconds=0)
+    resumed = ff.resume(tmp_path)
+    assert sha(resumed) == sha(ff.run(problem, None, 8))
+    assert [record["round"] for record in resumed.history] == list(range(9))
+
+
+def test_checkpoints_go_by_time_and_not_by_rounds(digits, tmp_path):
+    ff.run(ff.Learning(digits), None, 50, out=tmp_path, checkpoint_seconds=3600)
+    assert sorted(path.stem[-2:] for path in tmp_path.glob("checkpoint-*")) == ["01", "50"]
+
+
+def test_changed_data_is_refused(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("a,y\n" + "".join(f"{np.sin(i)},{i % 2}\n" for i in range(30)))
+    ff.run(ff.Learning(ff.read_table(table, "y")), None, 2, out=tmp_path / "run")
+    table.write_text(table.read_text().replace("\n0.0,0", "\n0.5,0"))
+    with pytest.raises(ff.Error, match="has changed"):
+        ff.resume(tmp_path / "run", 4)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    ff.run(ff.Learning(blobs()), None, 1, out=tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ff.Error, match="already in use"):
+        ff.run(ff.Learning(blobs()), None, 2, out=tmp_path)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_a_refused_run_does_not_block_its_folder(tmp_path):
+    problem = ff.BlackBox([lambda x, rng: x[0]], [0.0], [ff.Box(0, 1)])
+    with pytest.raises(ff.Error, match="twice the radius"):
+        ff.run(problem, ff.FedRZO(step_size=1), out=tmp_path)
+    assert ff.run(problem, rounds=1, out=tmp_path).summary["rounds"] == 1
+
+
+def test_the_files_are_plain_and_a_newer_format_is_refused(digits, tmp_path):
+    result = ff.run(ff.Learning(digits), None, 3, out=tmp_path)
+    assert hashlib.sha256(load_file(tmp_path / "model.safetensors")["x"].tobytes()).hexdigest() == sha(result)
+    assert [json.loads(line) for line in (tmp_path / "history.jsonl").read_text().splitlines()] == result.history
+    description = json.loads((tmp_path / "run.json").read_text())
+    assert description["method"]["radius"] == 0.01 and description["versions"]["numpy"] == np.__version__
+    (tmp_path / "run.json").write_text(json.dumps(description | {"format": 2}))
+    with pytest.raises(ff.Error, match="format 2"):
+        ff.load(tmp_path)
