@@ -72,7 +72,9 @@ def test_a_diverged_run_exits_1():
 
 def test_flags_override_a_config_and_an_unknown_key_is_named(tmp_path):
     config = tmp_path / "run.toml"
-    config.write_text('source = "digits"\nrounds = 3\nlocal-steps = 2\nstep_size = 0.01\n[set]\nmethod.directions = 4\n')
+    config.write_text(
+        'source = "digits"\nrounds = 3\nlocal-steps = 2\nstep_size = 0.01\n[set]\nmethod.directions = 4\n'
+    )
     summary = cli_json("train", "--config", config, "--rounds", 5)
     assert summary["function_calls"] == 5 * 10 * 2 * 5
     config.write_text("local-step = 2")
@@ -177,6 +179,8 @@ def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
     assert name in cli("reproduce", "--list").stdout
 
 
-@pytest.mark.parametrize(("name", "option", "own"), [("ode-default", "--selector", "Typical"), ("fedrzo-mnist", "--method", "SignVote")])
+@pytest.mark.parametrize(
+    ("name", "option", "own"), [("ode-default", "--selector", "Typical"), ("fedrzo-mnist", "--method", "SignVote")]
+)
 def test_a_users_own_part_joins_an_experiment(name, option, own, tmp_path):
     assert f"| yours: {own}" in cli("reproduce", name, "--quick", "--out", tmp_path, option, f"{OWN}:{own}").stdout

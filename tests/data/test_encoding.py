@@ -44,7 +44,13 @@ def test_what_is_left_out_is_said():
     }
     data = ff.read_table(COLUMNS | extra, "y", clients=2)
     assert [column.name for column in data.schema.columns] == ["a", "paid"]
-    for line in ("row number: 'n'", "identifier: 'PatientID'", "free text: 'name'", "constant: 'same'", "empty: 'blank'"):
+    for line in (
+        "row number: 'n'",
+        "identifier: 'PatientID'",
+        "free text: 'name'",
+        "constant: 'same'",
+        "empty: 'blank'",
+    ):
         assert line in data.describe()
     assert "Left out 2 rows without a label" in data.describe()
     assert data.train_rows + len(data.test_labels) == 88
@@ -58,7 +64,8 @@ def test_what_is_left_out_is_said():
         (np.arange(90) % 30, None, None),
         (np.arange(90) % 3 / 2, None, None),
         (np.arange(90) % 2 == 0, None, ["false", "true"]),
-        (["Yes", "Yes", "yes", "No", "No", " NO"] * 15, None, ["No", "Yes"]),
+        (["Yes", "Yes", "yes.", "No", "No", " NO"] * 15, None, ["No", "Yes"]),
+        (["m²", "µm"] * 45, None, ["m²", "µm"]),
         (["A", "a"] * 45, None, ["A", "a"]),
     ],
 )

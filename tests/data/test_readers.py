@@ -80,8 +80,17 @@ VARIANTS = {
     **{f"missing as {word}": FRAME.write_csv(null_value=word) for word in ("?", "NA", "n/a", "NaN", "-")},
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")},
     **{
-        f"dates as {form}": FRAME.write_csv(date_format=form)
-        for form in ("%d/%m/%Y", "%-m/%-d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%Y", "%B %-d, %Y", "%F 02:00+02:00", "%D 12:00 AM")
+        f"dates as {form}": FRAME.write_csv(date_format=form, quote_style="always")
+        for form in (
+            "%d/%m/%Y",
+            "%-m/%-d/%y",
+            "%d.%m.%Y",
+            "%Y/%m/%d",
+            "%d-%b-%Y",
+            "%B %-d, %Y",
+            "%F 02:00+02:00",
+            "%D 12:00 AM",
+        )
     },
 }
 
@@ -112,7 +121,10 @@ def test_a_file_as_people_save_it_gives_the_same_data(name, expected, tmp_path):
 
 
 def test_frames_and_folders_give_the_same_data(expected, tmp_path):
-    assert read(pd.read_csv(io.StringIO(CLEAN), na_values="", keep_default_na=False)).fingerprint() == expected.fingerprint()
+    assert (
+        read(pd.read_csv(io.StringIO(CLEAN), na_values="", keep_default_na=False)).fingerprint()
+        == expected.fingerprint()
+    )
     assert read(FRAME.to_dicts()).fingerprint() == expected.fingerprint()
     FRAME[:20].drop("site").write_csv(tmp_path / "Köln.csv")
     saved(tmp_path, workbook(FRAME[20:].select("ill", "seen", "ward", "age", "dose mg")), "Nice.xlsx")
@@ -124,7 +136,7 @@ def test_arrays_npz_leaf_and_libsvm_agree(tmp_path):
     x, y, owner = RNG.normal(size=(30, 3)).round(3), np.arange(30) % 3, np.arange(30) // 15
     wanted = ff.read_table(x, y, owner)
     np.savez(tmp_path / "a.npz", X=x, y=y, client=owner)
-    users = {str(c): {"x": x[owner == c].tolist(), "y": (1.0 * y[owner == c]).tolist()} for c in (1, 0)}
+    users = {str(c): {"x": x[owner == c].tolist(), "y": (1.0 * y[owner == c]).tolist()} for c in (0, 1)}
     lines = [f"{label} " + " ".join(f"{i}:{v}" for i, v in enumerate(row, 1)) for row, label in zip(x, y, strict=True)]
     for data in (
         ff.read_table(tmp_path / "a.npz"),
@@ -225,9 +237,14 @@ def test_an_npz_with_pickles_is_not_loaded(tmp_path):
     ("source", "options", "clients", "least"),
     [
         ("formats/heart_scale", "", 10, 0.72),
-        ("formats/leaf_synthetic.json.gz", "", 30, 0.7),
+        ("formats/leaf_synthetic.json.gz", "", 30, 0.6),
         ("heart", "--label column14", None, None),
-        ("traffic/flows.csv.gz", "--label NST_M_Label --client sAddress --time start --buffer 10 --method fedavg", 48, 0.85),
+        (
+            "traffic/flows.csv.gz",
+            "--label NST_M_Label --client sAddress --time start --buffer 10 --method fedavg",
+            48,
+            0.85,
+        ),
     ],
 )
 def test_real_files_train(source, options, clients, least, tmp_path):

@@ -16,7 +16,9 @@ def test_the_estimators_mean_is_the_smoothed_gradient(central):
 
 
 @pytest.mark.parametrize("direction", ["sphere", "signs"])
-@pytest.mark.parametrize(("difference", "directions", "calls"), [("forward", 1, 2), ("forward", 4, 5), ("central", 3, 6)])
+@pytest.mark.parametrize(
+    ("difference", "directions", "calls"), [("forward", 1, 2), ("forward", 4, 5), ("central", 3, 6)]
+)
 def test_every_estimator_finds_a_slope_of_three_with_exact_calls(direction, difference, directions, calls):
     method = ff.FedRZO(step_size=1, local_steps=1, direction=direction, difference=difference, directions=directions)
     result = ff.run(ff.BlackBox([lambda x, rng: 3 * x[0]], [0.0]), method, rounds=1)

@@ -52,7 +52,7 @@ def test_values_gradients_and_norms_equal_per_sample_autograd(make, activation, 
     data, rng = blobs(), np.random.default_rng(1)
     network, features, labels = make(l2).build(data.schema), data.features[:9], data.labels[:9]
     w, direction = rng.normal(0, 0.5, (2, network.size)).astype(np.float32)
-    each, weights = autograd_gradients(small_module(activation), w, features, labels, l2), rng.uniform(size=9)
+    each, weights = autograd_gradients(small_module(activation), w, features, labels, l2), 9 * rng.dirichlet(np.ones(9))
 
     values, total = network.values_and_sum(w, direction, features, labels)
     np.testing.assert_allclose(values, each @ direction, atol=2e-3)

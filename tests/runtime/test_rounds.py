@@ -194,7 +194,10 @@ def test_a_repeated_request_gets_the_same_reply_for_no_more_calls():
 
 def test_memory_follows_the_round_and_stays_flat():
     data = ff.load_dataset("synthetic", clients=10_000, rows=30_000)
-    problem, method = ff.Learning(data, ff.MLP(hidden=[64])), ff.FedAvg(step_size=0.01, local_steps=1, participation=0.01)
+    problem, method = (
+        ff.Learning(data, ff.MLP(hidden=[64])),
+        ff.FedAvg(step_size=0.01, local_steps=1, participation=0.01),
+    )
     ff.run(problem, method, 1)
     sizes = []
 

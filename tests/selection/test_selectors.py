@@ -59,7 +59,9 @@ def test_each_selector_keeps_what_its_rule_says(selector, scores, chunk):
 def test_ode_keeps_a_queue_a_label_and_scores_again_on_download():
     plan = {"quota": np.array([4, 2, 0]), "label_weights": np.ones(3)}
     buffer, values = filled(ff.ODE(), plan | {"estimate": ESTIMATE}), GRADIENTS @ ESTIMATE
-    assert kept(buffer) == sorted(i for y, n in ((0, 4), (1, 2)) for i in best(np.where(y == LABELS, values, -np.inf), n))
+    assert kept(buffer) == sorted(
+        i for y, n in ((0, 4), (1, 2)) for i in best(np.where(y == LABELS, values, -np.inf), n)
+    )
     upload = buffer.take_part(1, MODEL, {"estimate": -ESTIMATE})
     np.testing.assert_allclose(buffer.state()["priorities"], -values[kept(buffer)], atol=1e-5)
     np.testing.assert_allclose(upload["estimate"], GRADIENTS.mean(axis=0), atol=1e-6)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from frugalfed.core.errors import Error, RunFailed, SettingError
+from frugalfed.core.errors import Error, RunFailed, RunWarning, SettingError
 from frugalfed.core.notices import log
 from frugalfed.workflows.options import OPTIONS
 
@@ -60,6 +60,7 @@ def speaking(command: Callable[..., None]) -> Callable[..., None]:
         log.setLevel(logging.INFO)
         try:
             with warnings.catch_warnings():
+                warnings.simplefilter("always", RunWarning)
                 warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
                 command(**arguments)
         except BrokenPipeError:

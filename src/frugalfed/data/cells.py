@@ -31,8 +31,13 @@ def clean_text(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
         )
     text = (series.fill_nan(None) if series.dtype.is_float() else series).cast(pl.String)
     if text.str.contains(r"[^!-~]").any():
-        text = text.str.normalize("NFKC").str.replace_all(r"\s+", " ").str.strip_chars()
+        text = text.str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
     return text.set(text.str.to_lowercase().is_in([""] if keep_words else _MISSING), None)
+
+
+def _plain_forms(text: pl.Series) -> pl.Series:
+    """Full-width digits, ligatures and the like as their ordinary characters."""
+    return text.str.normalize("NFKC") if text.str.contains(r"[^ -~]").any() else text
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class Cells:
         if plain.null_count() == text.null_count() and self.table.separator != ";" and self.decimal != ",":
             self.decimal = self.decimal or ("." if self._shown_decimal(text.head(_SAMPLE)) == "." else None)
             return self._finite(name, Numbers(plain.to_numpy()))
+        text = _plain_forms(text)
         text = text.set(text.str.to_lowercase().is_in(_MISSING_AMONG_NUMBERS), None)
         sample = self._sample(text)
         if not len(sample):
@@ -161,8 +167,8 @@ class Cells:
 
 
 def category_keys(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
-    """Cells as what they stand for: `Yes` and `yes` are one category, as are `3.0` and `3`, but not `A` and `a`."""
-    text = spellings(series, keep_words=keep_words)
+    """Cells as what they stand for: `Yes` and `yes.` are one category, as are `3.0` and `3`, but not `A` and `a`."""
+    text = _plain_forms(spellings(series, keep_words=keep_words)).str.replace(r"(\p{L})\.$", "$1")
     return text.str.to_lowercase().zip_with((text.str.len_chars() > 1).fill_null(False), text)
 
 

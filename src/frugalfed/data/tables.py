@@ -98,6 +98,11 @@ def read_table(
         day_first=cells.day_first,
     )
 
+    if labels.classes and (
+        lone := [labels.classes[place] for place in np.flatnonzero(np.bincount(labels.values) == 1)]
+    ):
+        table.notes.append(f"Only one row has the label {some_of(lone)}. Check its spelling.")
+
     used, aside = np.sort(np.concatenate(rows)), np.concatenate(held)
     if share is None:
         tested = _test_table(test, schema, names, client, sheet, table.notes)

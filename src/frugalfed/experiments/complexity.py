@@ -68,7 +68,8 @@ def exchanges(lab: Lab) -> Findings:
         f"Exchanges until x is within {_TARGET} of the answer of a three-dimensional quadratic bilevel problem with "
         "noisy, i.i.d. clients. The problem, the step of 0.004, H = 5 and the floor of 32 lower iterations are ours; "
         "the exchanges of a solve follow the paper. At a fixed error the paper's mK is fixed, which gives its power "
-        f"of m. Runs that missed the target: {missed}.",
+        "of m. Our floor keeps T from falling with m as the paper's does, which by itself gives LFD a power of 1/3. "
+        f"Runs that missed the target: {missed}.",
         {
             "Exchanges": markdown_table(
                 ["", *(f"m = {size}" for size in sizes), "Measured power of m", "Paper's order", "Paper's power"], rows

@@ -17,7 +17,7 @@ from frugalfed.workflows.building import SELECTORS
 from frugalfed.workflows.comparison import Comparison
 
 _WHERE = ("at the paper's step", "at the best steps")
-_SWEEPS = {"slots": (2, 5, 10, 20), "local_steps": (1, 2, 5, 10), "participation": (0.1, 0.2, 0.5)}
+_SWEEPS = {"slots": (2, 5, 20), "local_steps": (1, 5, 10), "participation": (0.1, 0.2, 0.5)}
 
 
 def _both(lab: Lab, task: stream_tasks.Task, selectors: dict[str, Any], **changes: Any) -> list[Comparison]:

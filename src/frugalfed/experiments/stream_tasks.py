@@ -59,7 +59,7 @@ def synthetic(lab: Lab) -> Task:
         Learning(data, Linear(), stream=Stream(slots=10, period=500, chunk=64)),
         _method(1e-4, 0.05),
         1000,
-        (1e-3, 3e-3, 1e-2, 3e-2, 1e-1),
+        (3e-3, 1e-2, 3e-2, 1e-1),
         "As in the paper: 1.0 M training rows, a linear model, 200 clients, 5% a round, 10 slots, 5 local steps, "
         "1,000 rounds, a pass in 500 rounds. Ours: the paper's generator settings are unpublished, so the data is "
         "FedProx's synthetic(1, 1), and its accuracies cannot be expected to match; chunks of 64.",
@@ -105,10 +105,10 @@ def traffic(lab: Lab) -> Task:
     return Task(
         Learning(data, MLP(hidden=[32]), stream=Stream(slots=10, period=500)),
         _method(5e-3, 0.2),
-        1500,
-        (1e-2, 3e-2, 1e-1, 3e-1),
+        1000,
+        (1e-2, 3e-2, 1e-1),
         "The Westermo flows stand in for the paper's private traffic set, so only the order of the methods compares. "
         "As in the paper: 20% a round, 10 slots, 5 local steps. Ours: 48 senders as clients, 32 hidden units in "
-        "place of a CNN, 1,500 rounds in place of 10,000, time order with a pass in 500 rounds, and no column that "
+        "place of a CNN, 1,000 rounds in place of 10,000, time order with a pass in 500 rounds, and no column that "
         "gives the label away.",
     )

@@ -110,7 +110,10 @@ class FedRZOBilevel(ZerothOrderMethod):
         replies = server.ask("own directions" if own else "upper", work)
         if server.diagnosing:
             server.record(delay=mean_square_distance(replies, state["x"]))
-        return state | {"x": self.average(replies, server), "y": work["y"]}
+        x = self.average(replies, server)
+        if (move := np.abs(x - state["x"]).max()) > server.problem.largest_move:
+            x = state["x"] + server.problem.largest_move / move * (x - state["x"])
+        return state | {"x": x, "y": work["y"]}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
         work, client = request.payload, cast(BilevelClient, client)

@@ -53,10 +53,12 @@ def _nearest_inside(x: Array, normals: Array, offsets: Array) -> Array | None:
 
 
 def _compromise(x: Array, server: Server) -> Array:
+    """Averaged projections, which settle where the squared distances to the sets add up to least."""
+    pulling = 1
     for _ in range(_MOST_EXCHANGES // 10):
         gaps = np.array(server.ask("project", {"x": x}, everyone=True).each("gap"))
-        outside = gaps.any(axis=1)
-        previous, x = x, server.problem.clip(x - gaps.sum(axis=0) / max(outside.sum(), 1))
+        pulling = max(pulling, int(gaps.any(axis=1).sum()))
+        previous, x = x, server.problem.clip(x - gaps.sum(axis=0) / (pulling + 1))
         if np.allclose(x, previous, rtol=1e-9, atol=1e-12):
             break
     if np.abs(gaps).max() > 1e-9 * (1 + np.abs(x).max()):

@@ -89,7 +89,9 @@ class Problem(ABC):
     wants_own_directions = False
     # The least number of iterations that a lower-level solve should get.
     lower_iterations = 1
-    # Whether the automatic step may fall faster than 1/√rounds.
+    # The most that an entry of x may change in one round of a bilevel method.
+    largest_move = math.inf
+    # Whether the automatic step is free to pass its first search, and to fall faster than 1/√rounds.
     settles_exactly = True
 
     @abstractmethod

@@ -30,11 +30,13 @@ class TuneL2(Learning):
     Only the weighted mean of the λ_i affects the model; the summary has it as `l2`.
     """
 
-    offers = Offers(lower_level=True)
+    offers = Offers(gradients=True, lower_level=True)
     model_key = "y"
     trial_rounds = 2
     # The hypergradient comes mostly from the loss's flat directions, which a short solve never reaches.
     lower_iterations = 200
+    # In log λ the loss is flat at both ends, so one long jump could strand the run.
+    largest_move = 0.5
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ class WorstClass(Learning):
     `evenness` is λ: near 0 only the worst class counts, and when it is large all count alike.
     """
 
-    offers = Offers(lower_level=True)
+    offers = Offers(gradients=True, lower_level=True)
     wants_own_directions = True
 
     def __init__(

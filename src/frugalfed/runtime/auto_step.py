@@ -80,7 +80,8 @@ class AutoStep:
     def begin(self, state: State, best: float, round: int) -> State:
         """A short trial flatters a large step, the more so with many directions for noise to gather in."""
         step = best / (4 if state["x"].size > 100 else 2)
-        return {"step": step, "ceiling": best, "anchor": state, "before": state["x"], "count": 0, "since": round}
+        ceiling = math.inf if self._problem.settles_exactly else best
+        return {"step": step, "ceiling": ceiling, "anchor": state, "before": state["x"], "count": 0, "since": round}
 
     def observe(self, tuning: State, x: Array) -> State:
         total = tuning["total"] + x if tuning["count"] else x.astype(np.float64)
@@ -99,7 +100,11 @@ class AutoStep:
             return tuning | {"count": 0}
         noise, progress = 2 * (now + averaged - 2 * between), before - averaged
         moved = tuning.get("moved", 0.0)
-        if before < math.inf and min(now, averaged) - before > 2 * moved > 0:
+        # Under constraints, or on a stream's few rows, the loss may rise for good reasons.
+        strict = self._problem.settles_exactly and not self._problem.offers.constraints
+        rise = 4 * (now - before) if strict else min(now, averaged) - before
+        # A black box's infinite loss is a failed call, and a model's is a blow-up.
+        if rise > 2 * moved > 0 and not (strict and rise == math.inf) and tuning["retreats"] < 3:
             return None
         step, calm = tuning["step"], 0
         if not math.isfinite(noise - progress):

@@ -118,7 +118,7 @@ class Training:
         elif auto.due(state.tuning, state.round):
             checked = auto.check(state.tuning, state.method, state.round, state.round_calls / self.link.cohort_size)
             if checked is None:
-                raise Diverged("the loss rose at every step size tried")
+                raise Diverged("the loss rose sharply")
             state.tuning = checked
 
     def _retreat(self) -> bool:

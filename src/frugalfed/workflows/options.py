@@ -182,7 +182,7 @@ def gather(flags: Mapping[str, Any]) -> Settings:
     given = config | {
         name: value for name, value in flags.items() if value is not None and value is not False and name != "config"
     }
-    if "source" not in given:
+    if not given.get("source"):
         raise InputError(
             "Name the data: digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder or file.py:name."
         )

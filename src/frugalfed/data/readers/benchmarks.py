@@ -1,6 +1,7 @@
 """The formats that benchmark data comes in: LEAF's JSON and LIBSVM's text."""
 
 import io
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -27,8 +28,9 @@ class _Leaf(msgspec.Struct):
 
 def read_leaf(path: Path, text: str) -> Table:
     try:
-        users = msgspec.json.decode(text, type=_Leaf).user_data
-    except msgspec.DecodeError as error:
+        # The standard library's reader, because its writer puts NaN in such files.
+        users = dict(sorted(msgspec.convert(json.loads(text), _Leaf).user_data.items()))
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not LEAF JSON, which has x and y for each user under 'user_data': {error}."
         ) from None
