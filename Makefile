@@ -20,6 +20,7 @@ bench: .venv-demo/.installed .venv-bench/.installed
 	.venv-demo/bin/python benchmarks/speed.py .venv-bench/bin/python $(CASES)
 	.venv-demo/bin/python benchmarks/selector_costs.py
 	.venv-demo/bin/python benchmarks/scaling.py
+	.venv-demo/bin/python benchmarks/auto_step.py
 
 .venv-demo/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)

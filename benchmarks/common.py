@@ -9,7 +9,7 @@ import numpy as np
 
 STEP, RADIUS, L2 = 1e-5, 0.01, 0.01
 FEDAVG_STEP = 0.02
-SECONDS = 2.0
+SECONDS = 1.0
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,8 @@ class TestAgainstTheDefinition:
 
 def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path):
     def run(cache):
-        code = "import frugalfed as ff; print(ff.run(ff.Learning(ff.load_dataset('synthetic'), ff.MLP()), None, 3).x.tobytes())"
+        code = "import frugalfed as ff; problem = ff.Learning(ff.load_dataset('synthetic'), ff.MLP())"
+        code += "; print(ff.run(problem, rounds=3).x.tobytes())"
         environment = os.environ | {"FRUGALFED_CACHE": str(cache)}
         return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
 

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from support import ROOT, blobs, sha
+from support import ROOT, blobs, client_of, sha
 
 import frugalfed as ff
+from frugalfed.kernels.random import generator
 
 RNG = np.random.default_rng(0)
 MATRICES, TARGETS = np.eye(3) + 0.3 * RNG.normal(size=(4, 3, 3)), RNG.normal(1, 1, (4, 3))
@@ -48,8 +49,6 @@ class TestEverySolver:
 
 
 def test_a_round_follows_the_papers_rule():
-    from frugalfed.kernels.random import generator
-
     # One step of 1 solves this lower level exactly.
     method = ff.FedRZOBilevel(step_size=0.01, local_steps=3, lower=ff.LocalSGD(step_size=1.0), lower_iterations=1)
     v = generator(0, "direction", 0, 0).standard_normal(3)
@@ -59,10 +58,6 @@ def test_a_round_follows_the_papers_rule():
 
 
 def test_fedac_steps_worked_out():
-    from support import client_of
-
-    from frugalfed.problems.bilevel import _LowerLevel
-
     rate, mu, x = 0.1, 0.5, np.ones(3)
     c = max(np.sqrt(rate / (mu * 4)), rate)
     alpha, w, aggregate = 1 / (c * mu), np.zeros(3), np.zeros(3)
@@ -75,7 +70,7 @@ def test_fedac_steps_worked_out():
         clients, problem = 1, quadratic(0)
 
         def ask(self, kind, work, everyone):
-            self.mean = solver.reply(_LowerLevel(client_of(self.problem), self.problem, x), work).get
+            self.mean = solver.reply(client_of(self.problem).lower(x), work).get
             return self
 
     solver = ff.FedAc(step_size=rate, mu=mu)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from support import blobs, sha
+from support import blobs, client_of, sha
 from torch import nn
 
 import frugalfed as ff
@@ -104,8 +104,6 @@ class TestTorchModules:
 
 
 def test_dropout_is_the_same_at_both_points_of_a_difference():
-    from support import client_of
-
     problem = ff.Learning(blobs(), ff.TorchModel(small_module(nn.Dropout())))
     client, x = client_of(problem, batch_size=1000), problem.network.initial(0)
     assert client.value(x, 0) == client.value(x, 0) != client.value(x, 1)

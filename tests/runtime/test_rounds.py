@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from support import ROOT, blobs, sha
+from support import ROOT, blobs, sha, shared
 
 import frugalfed as ff
 from frugalfed.core.messages import Reply, Request, Usage
@@ -138,6 +138,13 @@ def test_the_automatic_step_recovers_from_a_cliff():
     # Gentle at first, and a thousand times as steep near the answer.
     problem = ff.BlackBox([lambda x, rng: -x[0] + 1e3 * max(x[0] - 500, 0) ** 2], [0.0])
     assert ff.run(problem, rounds=600).x[0] == pytest.approx(500, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_streams_first_few_rows_do_not_fool_the_automatic_step(seed):
+    data = ff.read_table(shared("activity/train.csv.gz"), "activity", "user", time="window")
+    problem = ff.Learning(data, ff.MLP(), stream=ff.Stream(slots=5, period=50))
+    assert ff.run(problem, ff.FedRZO(participation=0.2), 300, seed=seed).summary["loss"] < 0.7
 
 
 def test_the_automatic_step_ignores_test_rows_and_is_counted(digits):

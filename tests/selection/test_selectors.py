@@ -6,6 +6,8 @@ from scipy import stats
 from support import blobs, cli_json, sha, shared, softmax_gradient
 
 import frugalfed as ff
+from frugalfed.runtime.folder import RunFolder
+from frugalfed.selection.feed import Feed
 from frugalfed.workflows.building import SELECTORS
 
 LIVE = [name for name, selector in SELECTORS.items() if not selector.needs.simulation]
@@ -86,9 +88,7 @@ def test_both_global_estimates(form, expected):
     assert selector.broadcast(state, 0)["estimate"] == pytest.approx(expected)
 
 
-def test_exact_keeps_the_best_under_the_true_gradient(tmp_path):
-    from frugalfed.selection.feed import Feed
-
+def test_exact_keeps_the_best_under_the_true_gradient():
     stream = ff.Stream(slots=6, period=1, order="file", selector=ff.ODE(exact=True, coordinate=False))
     problem = ff.Learning(ff.read_table(FEATURES, LABELS, clients=1, test=0), stream=stream)
     feed = Feed(problem, stream, 0)
@@ -109,8 +109,6 @@ def test_a_reservoir_is_uniform():
 @pytest.mark.parametrize("name", LIVE)
 @pytest.mark.parametrize("chunk", [None, 1, 5])
 def test_a_live_device_keeps_what_the_simulator_does_within_its_limit(name, chunk, tmp_path):
-    from frugalfed.runtime.folder import RunFolder
-
     data, selector, turns = blobs(200, clients=1), SELECTORS[name], []
     stream = ff.Stream(slots=4, period=7, selector=selector, chunk=chunk)
 

@@ -73,6 +73,23 @@ def test_ctrl_c_exits_130_with_a_checkpoint_and_nobody_else_writes_meanwhile(tmp
     assert resumed["model_sha256"] == cli_json("train", "synthetic", "--rounds", total)["model_sha256"]
 
 
+def test_an_interrupt_inside_an_objective_drops_only_its_round(tmp_path):
+    calls = iter(range(50))
+
+    def bowl(x, rng):
+        return x @ x
+
+    def interrupted(x, rng):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return x @ x
+
+    method, sound = ff.FedRZO(step_size=0.01), ff.BlackBox([bowl], [1.0])
+    summary = ff.run(ff.BlackBox([interrupted], [1.0]), method, 5, out=tmp_path).summary
+    assert (summary["status"], summary["rounds"]) == ("interrupted", 2)
+    assert sha(ff.resume(tmp_path, problem=sound)) == sha(ff.run(sound, method, 5))
+
+
 @pytest.mark.parametrize(
     ("make", "method"),
     [

@@ -158,7 +158,8 @@ class FedRZOBilevel(ZerothOrderMethod):
     def first_step(self, state: State, server: Server) -> float:
         square = server.ask("slope", {"x": state["x"]} | self._differences(state, server)).mean("square")
         size = state["x"].size
-        return self.step_for_slope(math.sqrt(size * square) / self.radius, size, server)
+        step = self.step_for_slope(math.sqrt(size * square) / self.radius, size, server)
+        return max(step, server.problem.least_first_step / self.steps_in(server.round))
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         losses = []

@@ -91,6 +91,10 @@ class Problem(ABC):
     lower_iterations = 1
     # The most that an entry of x may change in one round of a bilevel method.
     largest_move = math.inf
+    # The least that the automatic step of a bilevel method starts from, summed over a round's local steps.
+    least_first_step = 0.0
+    # Whether trials see only a stream's first few rows, which any large step fits.
+    starts_scarce = False
     # Whether the automatic step is free to pass its first search, and to fall faster than 1/√rounds.
     settles_exactly = True
 

@@ -54,7 +54,7 @@ class Learning(Problem):
             raise SettingError("stream", f"must be an ff.Stream, not {stream!r}.")
         checks.one_of("weighting", weighting, ("rows", "equal"))
         self.data, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
-        self.names = data.names
+        self.names, self.starts_scarce = data.names, stream is not None
         self.network = self.model.build(data.schema)
         if self.network.size > MAX_PARAMETERS:
             raise InputError(

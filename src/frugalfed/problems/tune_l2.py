@@ -61,6 +61,8 @@ class TuneL2(Learning):
             raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
         self.data = replace(data, rows=fitted)
         self._start, self._limits = math.log(start), (math.log(least), math.log(_MOST))
+        # Slopes are steep far from the best weight and slight near it, and a client's own is 1/m of the whole.
+        self.least_first_step = 8.0 * len(data.names)
         self._shares = np.array([self.client_weight(rows) for rows in fitted])
 
     def settings(self) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class AutoStep:
         start = self._measure(state, [state["x"]])[0]
         best, first = self._trial(state, found["step"]), found["step"]
         for factor in (_LADDER, 1 / _LADDER):
-            for _ in range(_MOST_TRIALS):
+            for _ in range(2 if factor > 1 and self._problem.starts_scarce else _MOST_TRIALS):
                 loss = self._trial(state, found["step"] * factor)
                 # A larger step must be clearly better.
                 margin = 0.1 * abs(start - best) if factor > 1 and math.isfinite(start - best) else 0
@@ -99,12 +99,8 @@ class AutoStep:
         except NoReplies:
             return tuning | {"count": 0}
         noise, progress = 2 * (now + averaged - 2 * between), before - averaged
-        moved = tuning.get("moved", 0.0)
-        # Under constraints, or on a stream's few rows, the loss may rise for good reasons.
-        strict = self._problem.settles_exactly and not self._problem.offers.constraints
-        rise = 4 * (now - before) if strict else min(now, averaged) - before
-        # A black box's infinite loss is a failed call, and a model's is a blow-up.
-        if rise > 2 * moved > 0 and not (strict and rise == math.inf) and tuning["retreats"] < 3:
+        tuning = {"first": before, "moved": 0.0, "retreats": 0} | tuning
+        if tuning["retreats"] < 3 and self._much_worse(tuning, now, averaged, before):
             return None
         step, calm = tuning["step"], 0
         if not math.isfinite(noise - progress):
@@ -119,8 +115,21 @@ class AutoStep:
             step = min(step * 1.5, tuning["ceiling"]) if calm > 1 else step
         if not self._problem.settles_exactly:
             step = max(step, min(tuning["step"], tuning["ceiling"] * 1.5 / math.sqrt(round - tuning["since"])))
-        news = {"step": step, "calm": calm, "progress": max(progress, 0.0), "moved": moved + abs(progress)}
+        tuning["moved"] += abs(progress)
+        news = {
+            "step": step,
+            "calm": calm,
+            "progress": max(progress, 0.0),
+        }
         return tuning | news | {"anchor": state, "before": mean, "count": 0, "retreats": 0}
+
+    def _much_worse(self, tuning: State, now: float, averaged: float, before: float) -> bool:
+        """`moved` is all the change so far, which gives the loss a size whatever its units."""
+        moved = tuning["moved"]
+        if not self._problem.settles_exactly:
+            return min(now, averaged) - before > 2 * moved > 0 or now > 3 * max(tuning["first"], 1.0)
+        # Under constraints the loss may rise for good reason. An infinite one is only a failed call.
+        return math.inf > now - before > (2 if self._problem.offers.constraints else 0.5) * moved > 0
 
     def retreat(self, tuning: State) -> tuple[State, State] | None:
         """Go back to the last checked model with a smaller step, unless that has failed too often."""

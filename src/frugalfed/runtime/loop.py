@@ -100,6 +100,11 @@ class Loop:
             return stop.reason, None
         except Diverged as diverged:
             return "diverged", self._explain(diverged)
+        except KeyboardInterrupt:
+            # A second Ctrl-C can land anywhere, so the state is not fit to save. One from the user's own code is.
+            if self._budget.interrupted:
+                raise
+            return "interrupted", None
         return "rounds", None
 
     def _one_round(self) -> None:
