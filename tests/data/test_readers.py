@@ -255,3 +255,35 @@ def test_real_files_train(source, options, clients, least, tmp_path):
         path, clients, least = tmp_path, 4, 0.45
     summary = cli_json("train", path, *options.split())
     assert summary["clients"] == clients and summary["accuracy"] > least
+
+
+@pytest.mark.parametrize("columns", [("a", "b"), ("b", "a")])
+def test_one_column_shows_the_decimal_mark_for_all(columns, tmp_path):
+    frame = pl.DataFrame({"a": ["950", "1.200", "800", "2.500"], "b": ["1,5", "2,25", "1", "3"], "y": [0, 1, 0, 1]})
+    schema = ff.read_table(saved(tmp_path, frame.select(*columns, "y").write_csv(separator="\t")), "y", test=0).schema
+    assert {column.name: column.mean for column in schema.columns} == {"a": 1362.5, "b": 1.9375}
+
+
+def test_a_folders_files_each_have_their_own_decimal_mark(tmp_path):
+    saved(tmp_path, "a,b,y\n1.250,0.5,0\n2.125,1,1\n", "points.csv")
+    saved(tmp_path, "a;b;y\n1,250;0,5;0\n2,125;1;1\n", "commas.csv")
+    assert [column.mean for column in ff.read_table(tmp_path, "y", test=0).schema.columns] == [1.6875, 0.75]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["<5", "unknown", "pending", "refused", *map(str, range(0, 232, 2))], "row 1: .*'<5' \\(4 such"),
+        (["0", "3 lb", *(f"{number} kg" for number in range(118))], "row 2: .*'3 lb'"),
+    ],
+)
+def test_several_stray_words_or_another_unit_are_named(cells, message):
+    with pytest.raises(ff.InputError, match=message):
+        ff.read_table({"a": cells, "y": np.arange(120) % 2}, "y")
+
+
+def test_months_and_durations_are_numbers():
+    days = np.arange(24) % 7
+    frame = pd.DataFrame({"m": pd.period_range("2021-01", periods=24, freq="M"), "d": pd.to_timedelta(days, "D")})
+    months, spans = ff.read_table(frame, np.arange(24) % 2, test=0).schema.columns
+    assert months.date and spans.mean == pytest.approx(86400 * days.mean())

@@ -171,3 +171,14 @@ def test_ready_made_problems_take_streams_and_any_threads(kind):
     one, two = (ff.run(problem, rounds=15, threads=threads) for threads in (1, 2))
     assert sha(one) == sha(two)
     assert one.summary["accuracy"] > 0.8
+
+
+def test_a_failed_lower_gradient_loses_only_its_step():
+    def flaky(x, y, rng):
+        if rng.random() < 0.05:
+            raise ff.EvaluationFailed
+        return y - x
+
+    result = ff.run(ff.Bilevel([lambda x, y, rng: (y[0] - 2) ** 2] * 2, [flaky] * 2, [0], [0]), rounds=100)
+    assert result.summary["failed_calls"] > 0
+    assert result.x == pytest.approx([2], abs=0.05)

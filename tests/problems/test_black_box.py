@@ -115,3 +115,25 @@ def test_both_points_of_a_difference_get_equal_generators():
     ff.run(ff.BlackBox([noisy] * 2, [0.0]), ff.FedRZO(step_size=0.1), rounds=3, threads=1)
     assert draws[::2] == draws[1::2]
     assert len(set(draws)) == 60
+
+
+def test_a_set_that_only_one_client_holds_does_not_stall_the_automatic_step():
+    problem = ff.BlackBox([bowl, bowl], [0, 0], [ff.HalfSpace([1, 1], 1), None], scale=[1, 3])
+    np.testing.assert_allclose(ff.run(problem, rounds=500).x, [0.5, 0.5], atol=0.03)
+
+
+def test_bounds_far_too_wide_for_the_radius_are_warned_of():
+    with pytest.warns(ff.RunWarning, match="bounds' widths"):
+        ff.run(ff.BlackBox([bowl], [0, 0], bounds=(-1e6, 1e6)))
+
+
+@pytest.mark.parametrize(("projection", "cause"), [(lambda x: None, "not None"), (lambda x: 1 / 0, "ZeroDivision")])
+def test_a_faulty_projection_names_its_client(projection, cause):
+    with pytest.raises(ff.RunFailed, match=f"client 1.*{cause}"):
+        ff.run(ff.BlackBox([bowl, bowl], [0, 0], [None, projection]))
+
+
+def test_a_changed_set_is_not_resumed(tmp_path):
+    ff.run(ff.BlackBox([bowl], [0], [ff.Box(0, 1)]), rounds=1, out=tmp_path)
+    with pytest.raises(ff.Error, match="a set has changed"):
+        ff.resume(tmp_path, 2, problem=ff.BlackBox([bowl], [0], [ff.Box(3, 4)]))

@@ -46,3 +46,8 @@ def test_the_command_crosses_lists_and_its_folder_makes_a_report(tmp_path):
     assert cli("report", tmp_path).exit_code == 0
     page = (tmp_path / "report.html").read_text()
     assert "A comparison of 4" in page and "What the buffers hold" in page
+
+
+def test_a_list_of_models_keeps_each_ones_own_commas():
+    rows = cli_json("compare", "digits", "--model", "linear,mlp:8,4,relu:2", "--rounds", 1, "--seeds", 1)["rows"]
+    assert [row["name"] for row in rows] == ["linear", "mlp:8,4", "relu:2"]

@@ -5,6 +5,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
+from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Needs
 from frugalfed.core.network import Network
 from frugalfed.core.types import Array, Payload, State
@@ -80,7 +81,7 @@ class Selector(Protocol):
 
     def chunk(self, asked: int | None) -> int:
         """How many arrivals are scored at once."""
-        return asked or (1 if self.decides_alone else 16)
+        return asked or (1 if self.decides_alone else 32)
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         """How much each arrival is worth keeping. NaN refuses it, even when a slot is free."""
@@ -108,3 +109,8 @@ class Selector(Protocol):
     def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
         """Server half: the next state, from this round's uploads by client number."""
         return state
+
+
+def check_selector(selector: object) -> None:
+    if Selector not in type(selector).__mro__:
+        raise SettingError("selector", f"must be like ff.ODE(), or of a subclass of ff.Selector, not {selector!r}.")

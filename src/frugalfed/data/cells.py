@@ -1,6 +1,6 @@
 """Read a column's cells as numbers, dates or text, and say where a cell is stray or ambiguous."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,19 +8,14 @@ import polars as pl
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Array
-from frugalfed.data import dates
+from frugalfed.data import dates, numerals
+from frugalfed.data.schema import Schema
 from frugalfed.data.table import Table, natural_order
 
 _MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>"]
 # These are words of their own among categories.
 _MISSING_AMONG_NUMBERS = ["none", "-", "--", "–", "—", ".", "missing", "nil"]
-_UNIT = r"^[$€£¥] ?| ?(?:[%$€£¥]|°?[a-zA-Zµμ°]+(?:/[a-zA-Z]+)?)$"
 _SAMPLE = 500
-
-
-def _number_pattern(decimal: str) -> str:
-    point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
-    return rf"^[-+]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?$"
 
 
 def clean_text(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
@@ -45,13 +40,18 @@ class Numbers:
     # Float64, with NaN for a missing value.
     values: Array
     date: bool = False
+    unit: str | None = None
 
 
 class Cells:
-    """`decimal` and `day_first` settle what the table's own values leave open."""
+    """`decimal` and `day_first` are the user's word. `like` is how the training file was written: a last resort."""
 
-    def __init__(self, table: Table, decimal: str | None, day_first: bool | None) -> None:
-        self.table, self.decimal, self.day_first = table, decimal, day_first
+    def __init__(
+        self, table: Table, decimal: str | None = None, day_first: bool | None = None, like: Schema | None = None
+    ) -> None:
+        self.table, self._given_decimal, self._like = table, decimal, like
+        # What the table has turned out to use.
+        self.decimal, self.day_first = decimal, like.day_first if like else day_first
 
     def numbers(self, name: str, *, required: bool = False) -> Numbers | None:
         """The column as numbers or dates, or None if it is text and numbers are not `required`."""
@@ -62,25 +62,26 @@ class Cells:
             return Numbers(series.dt.total_microseconds().cast(pl.Float64).to_numpy() / 1e6)
         text = clean_text(series)
         plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count() and self.table.separator != ";" and self.decimal != ",":
-            self.decimal = self.decimal or ("." if self._shown_decimal(text.head(_SAMPLE)) == "." else None)
+        if plain.null_count() == text.null_count() and self._points_are_decimals(text):
             return self._finite(name, Numbers(plain.to_numpy()))
         text = _plain_forms(text)
         text = text.set(text.str.to_lowercase().is_in(_MISSING_AMONG_NUMBERS), None)
         sample = self._sample(text)
         if not len(sample):
             return Numbers(np.full(len(text), np.nan)) if required else None
-        if sample.str.to_lowercase().str.contains(dates.PATTERN).mean() >= 0.5:  # type: ignore[operator]
+        if dates.look_like_dates(sample).sum() >= len(sample) / 2:
             found = Numbers(self._dates(name, text), date=True)
-        elif required or self._either_number(self._bare(sample)).mean() >= 0.5:  # type: ignore[operator]
-            found = Numbers(self._spelt_numbers(name, self._bare(text)))
+        elif required or numerals.is_number(numerals.bare(sample)[0]).sum() >= len(sample) / 2:
+            bare, unit = numerals.bare(text)
+            found = Numbers(self._spelt_numbers(name, bare), unit=unit)
         else:
             return None
         stray = np.isnan(found.values) & text.is_not_null().to_numpy()
         if not stray.any():
             return self._finite(name, found)
         # Codes such as ticket numbers are often part digits and part words.
-        if not required and (text.filter(stray).n_unique() > max(3, len(text) / 50) or stray.sum() > text.count() / 2):
+        many_words = stray.sum() > text.count() / 10 and text.filter(stray).n_unique() > 3
+        if not required and (many_words or stray.sum() > text.count() / 2):
             return None
         row, others = int(stray.argmax()), f" ({stray.sum():,} such cells in all)" if stray.sum() > 1 else ""
         mend = "Correct it or leave it blank" + (
@@ -105,37 +106,41 @@ class Cells:
         present = text.drop_nulls()
         return present.gather_every(len(present) // _SAMPLE + 1)
 
-    @staticmethod
-    def _bare(text: pl.Series) -> pl.Series:
-        """With a plain minus, and without a unit that every cell shares."""
-        text = text.str.replace("^[−–]", "-").str.replace(r"^\((.*\d.*)\)$", "-$1").str.replace(r"^([\d., ]+)-$", "-$1")
-        text = text.str.replace(r"^-([$€£¥])", "$1-")
-        units = text.drop_nulls().str.extract(f"({_UNIT})").str.strip_chars()
-        return text.str.replace(_UNIT, "") if units.null_count() == 0 and units.n_unique() == 1 else text
-
-    @staticmethod
-    def _either_number(text: pl.Series) -> pl.Series:
-        return text.str.contains(_number_pattern(".")) | text.str.contains(_number_pattern(","))
-
-    @staticmethod
-    def _shown_decimal(text: pl.Series) -> str | None:
-        point, comma = (text.str.contains(_number_pattern(decimal)) for decimal in ".,")
-        only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
-        return None if only_point == only_comma == 0 else "." if only_point >= only_comma else ","
-
     @cached_property
     def _text_columns(self) -> list[pl.Series]:
         return [self._sample(clean_text(column)) for column in self.table.frame if column.dtype == pl.String]
 
+    def _points_are_decimals(self, text: pl.Series) -> bool:
+        """Whether cells that Python could read mean what it would take them for."""
+        if self.table.separator is None and not self.table.separators and self._given_decimal != ",":
+            return True
+        if numerals.shown_decimal(text.head(_SAMPLE)) == "." and not self.table.separators:
+            self.decimal = self.decimal or "."
+            return True
+        return not text.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$").any()
+
     @cached_property
     def _table_decimal(self) -> str | None:
-        shown = {self._shown_decimal(self._bare(sample)) for sample in self._text_columns} - {None}
-        return shown.pop() if len(shown) == 1 else "." if self.table.separator == "," and not shown else None
+        shown = {numerals.shown_decimal(numerals.bare(sample)[0]) for sample in self._text_columns}
+        marks = [mark for mark in shown if mark]
+        return marks[0] if len(marks) == 1 else None
+
+    def _unshown_decimal(self, has_commas: bool) -> str | None:
+        separator, like = self.table.separator, self._like
+        as_in_training = like.decimal if like and like.separator == separator else None
+        usual = "." if separator == "," or (separator != ";" and not has_commas) else None
+        return self._given_decimal or self._table_decimal or as_in_training or usual
 
     def _spelt_numbers(self, name: str, text: pl.Series) -> Array:
-        decimal = self._shown_decimal(text)
-        if decimal is None and (marked := text.str.contains("[.,]") & self._either_number(text)).any():
-            decimal = self.decimal or self._table_decimal
+        if self.table.separators:
+            # A folder's files were saved in different ways, so each kind has its own decimal mark.
+            values = np.empty(len(text))
+            for rows, part in self._parts:
+                values[rows] = part._spelt_numbers(name, text.filter(rows))
+            return values
+        decimal = numerals.shown_decimal(text)
+        if decimal is None and (marked := text.str.contains("[.,]") & numerals.is_number(text)).any():
+            decimal = self._unshown_decimal(text.filter(marked).str.contains(",").any())
             if decimal is None:
                 row = int(marked.arg_max() or 0)
                 raise InputError(
@@ -143,9 +148,16 @@ class Cells:
                     "decimals or group thousands. Set `decimal` to '.' or ','."
                 )
         self.decimal = self.decimal or decimal
-        valid = text.str.contains(_number_pattern(decimal or ".")).fill_null(False)
-        digits = text.str.replace_all("[. '’]" if decimal == "," else "[, '’]", "").str.replace(",", ".", literal=True)
-        return digits.set(~valid, None).cast(pl.Float64, strict=False).to_numpy()
+        return numerals.values(text, decimal or ".")
+
+    @cached_property
+    def _parts(self) -> list[tuple[Array, "Cells"]]:
+        table, parts = self.table, []
+        for separator in dict.fromkeys(table.separators):
+            rows = np.array([own == separator for own in table.separators])[table.file_of]
+            part = replace(table.only(rows), separator=separator, separators=())
+            parts.append((rows, Cells(part, self._given_decimal, like=self._like)))
+        return parts
 
     def _dates(self, name: str, text: pl.Series) -> Array:
         parts = dates.Dates(text)
@@ -169,6 +181,7 @@ class Cells:
 def category_keys(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
     """Cells as what they stand for: `Yes` and `yes.` are one category, as are `3.0` and `3`, but not `A` and `a`."""
     text = _plain_forms(spellings(series, keep_words=keep_words)).str.replace(r"(\p{L})\.$", "$1")
+    text = text.str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1")
     return text.str.to_lowercase().zip_with((text.str.len_chars() > 1).fill_null(False), text)
 
 

@@ -12,7 +12,7 @@ _DAY = (
     r"(?<a>\d{4}|\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?<gap>[-/. ]) ?"
     r"(?<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ] ?(?<c>\d{4}|\d{1,2})"
 )
-PATTERN = rf"^(?:{_DAY})?(?:(?:t|,? |^){_CLOCK}{_ZONE})?$"
+_PATTERN = rf"^(?:{_DAY})?(?:(?:t|,? |^){_CLOCK}{_ZONE})?$"
 _MONTHS = [
     "january",
     "february",
@@ -30,6 +30,15 @@ _MONTHS = [
 _MONTH_NUMBERS = {name[:length]: str(number) for number, name in enumerate(_MONTHS, 1) for length in (3, 4, 9)}
 
 
+def _prepared(text: pl.Series) -> pl.Series:
+    """A month on its own, such as 2021-03, counts as its first day."""
+    return text.str.to_lowercase().str.replace(r"^((?:19|20)\d\d-(?:0[1-9]|1[0-2]))$", "$1-01")
+
+
+def look_like_dates(text: pl.Series) -> pl.Series:
+    return _prepared(text).str.contains(_PATTERN)
+
+
 class AmbiguousOrder(Exception):
     def __init__(self, row: int) -> None:
         self.row = row
@@ -39,7 +48,7 @@ class Dates:
     """A column of text, split into the parts of dates."""
 
     def __init__(self, text: pl.Series) -> None:
-        self._parts = parts = text.str.to_lowercase().str.extract_groups(PATTERN).struct.unnest()
+        self._parts = parts = _prepared(text).str.extract_groups(_PATTERN).struct.unnest()
         self._a, self._b, self._c = (self._number(name) for name in "abc")
         self._year_first = self._test(parts["a"].str.len_chars() == 4) & (self._a > 12)
         self._a_named, self._b_named = (self._test(parts[name].str.contains("^[a-z]")) for name in "ab")

@@ -20,6 +20,10 @@ def parse_like(schema: Schema, table: Table) -> Parsed:
     """Read a further table's columns, found by name, as the kinds that the schema says."""
     names = [column.name for column in schema.columns]
     found = table.lookup(names)
+    if schema.array_width and table.array_width not in (None, schema.array_width):
+        raise InputError(
+            f"The model was trained on {schema.array_width} columns, but {table.source} has {table.array_width}."
+        )
     if not any(found) and table.frame.columns == [f"x{index}" for index in range(len(names))]:
         found = list(table.frame.columns)
     if not table.sparse and (absent := [name for name, own in zip(names, found, strict=True) if own is None]):
@@ -27,7 +31,7 @@ def parse_like(schema: Schema, table: Table) -> Parsed:
             f"{table.source} lacks the model's column {some_of(absent)}. It has {some_of(table.frame.columns)}. "
             "Add the column, with blanks if its values are unknown."
         )
-    cells = Cells(table, schema.decimal, schema.day_first)
+    cells = Cells(table, like=schema)
     parsed: dict[str, Numbers | pl.Series] = {}
     for column, own in zip(schema.columns, found, strict=True):
         if own is None:
@@ -40,6 +44,10 @@ def parse_like(schema: Schema, table: Table) -> Parsed:
             if numbers.date != column.date and not np.isnan(numbers.values).all():
                 kinds = ("dates", "numbers") if column.date else ("numbers", "dates")
                 raise InputError(f"Column {own!r} held {kinds[0]} in training, but holds {kinds[1]} in {table.source}.")
+            if column.unit and numbers.unit not in (None, column.unit):
+                raise InputError(
+                    f"Column {own!r} was in {column.unit} in training, but is in {numbers.unit} in {table.source}."
+                )
             parsed[column.name] = numbers
     return parsed
 

@@ -58,7 +58,9 @@ def fit_numbers(columns: dict[str, Numbers], rows: list[Array], keep: Collection
                 reason = "constant" if count else "empty"
             else:
                 reason = None if columns[name].date else _identifier(name, columns[name].values, max(map(len, rows)))
-            number = Number(name, float(mean), float(spread) or 1.0, bool(count < total), columns[name].date)
+            number = Number(
+                name, float(mean), float(spread) or 1.0, bool(count < total), columns[name].date, columns[name].unit
+            )
             fitted[name] = LeftOut(name, reason) if reason else number
     return fitted
 

@@ -56,6 +56,10 @@ class Labels:
             )
         return cls(name, places, classes)
 
+    def lone_classes(self) -> list[str]:
+        """Those with one row, which are often slips of the keyboard."""
+        return [self.classes[place] for place in np.flatnonzero(np.bincount(self.values) == 1)] if self.classes else []
+
     def fit(self, rows: list[Array]) -> tuple[Number, list[str] | None]:
         """The label's part of the schema, from training rows only."""
         seen = np.unique(self.values[np.concatenate(rows)])

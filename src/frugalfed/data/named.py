@@ -84,6 +84,7 @@ def load_dataset(
             label=Number("label"),
             classes=classes,
             image=image,
+            array_width=raw.shape[1],
         ),
         origin={
             "type": "load_dataset",

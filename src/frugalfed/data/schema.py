@@ -57,6 +57,7 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
     flagged: bool = False
     # Dates count as seconds since 1970.
     date: bool = False
+    unit: str | None = None
 
     @property
     def width(self) -> int:
@@ -84,6 +85,9 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     # How the training file was written, for later files that are too short to tell.
     day_first: bool | None = None
     decimal: str | None = None
+    separator: str | None = None
+    # Where the rows were an array, whose columns have only their places: how many it had.
+    array_width: int | None = None
 
     @property
     def width(self) -> int:

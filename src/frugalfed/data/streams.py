@@ -6,7 +6,7 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
-from frugalfed.core.selector import Selector
+from frugalfed.core.selector import Selector, check_selector
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset
 from frugalfed.kernels.random import generator
@@ -20,7 +20,7 @@ class Stream:
 
     `order` is `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time); left out, it
     is `time` for data with a time column and `shuffled` otherwise. Left out, `selector` is `Fresh()`.
-    `chunk` arrivals are scored at once: by default 16, or 1 for a selector that needs no chunk.
+    `chunk` arrivals are scored at once: by default 32, or 1 for a selector that needs no chunk.
     """
 
     slots: int = 10
@@ -40,10 +40,8 @@ class Stream:
                 raise SettingError("order", f"needs a length of at least 1, as in bursts:60, not {self.order!r}.")
         elif self.order is not None:
             checks.one_of("order", self.order, _ORDERS)
-        if (self.selector is not None and not isinstance(self.selector, Selector)) or isinstance(self.selector, type):
-            raise SettingError(
-                "selector", f"must be like ff.ODE(), or of a subclass of ff.Selector, not {self.selector!r}."
-            )
+        if self.selector is not None:
+            check_selector(self.selector)
 
     def check(self, data: Dataset) -> None:
         if self.order == "time" and not data.timed:

@@ -40,6 +40,11 @@ class Table:
     files: Sequence[str] = ()
     file_of: Array | None = None
     separator: str | None = None
+    # One for each of `files`, if they are not all the same.
+    separators: Sequence[str | None] = ()
+    # Marks rows of empty cells among the data. They are nothing to learn from, but each is owed a prediction.
+    gaps: Array | None = None
+    array_width: int | None = None
     # What the format itself says: the label and client columns, an image's shape, that whole
     # labels are classes, and that a column left out is all zeros.
     label: str | None = None
@@ -62,7 +67,11 @@ class Table:
         if keep.all():
             return self
         file_of = None if self.file_of is None else self.file_of[keep]
-        return replace(self, frame=self.frame.filter(keep), lines=self.lines[keep], file_of=file_of)
+        gaps = None if self.gaps is None else self.gaps[keep]
+        return replace(self, frame=self.frame.filter(keep), lines=self.lines[keep], file_of=file_of, gaps=gaps)
+
+    def without_gaps(self) -> "Table":
+        return self if self.gaps is None else replace(self.only(~self.gaps), gaps=None)
 
     def lookup(self, names: Sequence[object]) -> list[str | None]:
         """The column that each name means, or None."""

@@ -73,7 +73,7 @@ def read_table(
         raise SettingError("label", f"is {label!r}, which is the client or time column too. Name another.")
     table = labelled_rows(table, label)
     named = {
-        setting: {table.column(setting, name) for name in ([names] if isinstance(names, str) else names)}
+        setting: {table.column(setting, name) for name in _listed(names)}
         for setting, names in (("drop", drop), ("keep", keep), ("categorical", categorical))
     }
     cells = Cells(table, decimal, None if dates is None else dates == "day-first")
@@ -95,12 +95,13 @@ def read_table(
         classes=classes,
         image=table.image,
         decimal=cells.decimal,
+        separator=table.separator,
+        # With the label among an array's columns, later rows may come with or without it.
+        array_width=table.array_width if label == table.label else None,
         day_first=cells.day_first,
     )
 
-    if labels.classes and (
-        lone := [labels.classes[place] for place in np.flatnonzero(np.bincount(labels.values) == 1)]
-    ):
+    if lone := labels.lone_classes():
         table.notes.append(f"Only one row has the label {some_of(lone)}. Check its spelling.")
 
     used, aside = np.sort(np.concatenate(rows)), np.concatenate(held)
@@ -126,6 +127,10 @@ def read_table(
     )
     log.info("%s", data.describe())
     return data
+
+
+def _listed(names: Any) -> list[str]:
+    return [] if names is None else [str(name) for name in ([names] if np.isscalar(names) else names)]
 
 
 def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
@@ -203,9 +208,7 @@ def _test_table(
     label = table.label or table.column("label", schema.label.name)
     table = labelled_rows(table, label)
     notes += table.notes
-    labels = Labels.read(
-        Cells(table, schema.decimal, schema.day_first), label, "classify" if schema.classes else "regress"
-    )
+    labels = Labels.read(Cells(table, like=schema), label, "classify" if schema.classes else "regress")
     targets, clients = labels.targets(schema), np.full(table.frame.height, -1)
     if schema.classes and (unseen := int((targets < 0).sum())):
         notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")
@@ -241,6 +244,6 @@ def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:
         if isinstance(arguments[name], str | os.PathLike):
             arguments[name] = str(Path(arguments[name]).resolve())
     for name in ("drop", "keep", "categorical"):
-        arguments[name] = [arguments[name]] if isinstance(arguments[name], str) else list(arguments[name])
+        arguments[name] = _listed(arguments[name])
     plain = all(isinstance(arguments[name], str | int | float | None) for name in ("source", "test", "label", "client"))
     return {"type": "read_table", **arguments} if plain else None

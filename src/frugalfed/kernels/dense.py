@@ -15,8 +15,9 @@ from numba.extending import intrinsic
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
+from frugalfed.kernels.matrices import product
 from frugalfed.kernels.random import fill_batch
-from frugalfed.kernels.vectors import copy_into, product
+from frugalfed.kernels.vectors import copy_into
 
 f32 = np.float32
 

@@ -7,7 +7,8 @@ import numpy as np
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import batch_loss, block, gather, later_layers, layer
-from frugalfed.kernels.vectors import add_scaled, dot
+from frugalfed.kernels.matrices import add_outer
+from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
 
 f32 = np.float32
 
@@ -16,7 +17,10 @@ f32 = np.float32
 def _backward(
     x: Array, sizes: Array, bias: bool, beta: float, batch: Array, store: Array, spare: Array, gradient: Array
 ) -> None:
-    """Backpropagate. Layer by layer, slopes take the place of the activations in `store`."""
+    """Backpropagate. Layer by layer, slopes take the place of the activations in `store`.
+
+    The first layer's weights, which are most of a model, are left out of `gradient` and updated in place.
+    """
     count, end = batch.shape[0], x.size
     for index in range(sizes.size - 2, -1, -1):
         units, width = sizes[index + 1], sizes[index]
@@ -29,8 +33,8 @@ def _backward(
                 add_scaled(biases, 1.0, slopes[row])
             end -= units
         start = end - units * width
-        np.dot(slopes.T, inputs, gradient[start:end].reshape(units, width))
         if index:
+            np.dot(slopes.T, inputs, gradient[start:end].reshape(units, width))
             np.dot(slopes, x[start:end].reshape(units, width), spare[: count * width].reshape(count, width))
             flat = inputs.reshape(inputs.size)
             if beta == 0:
@@ -66,10 +70,12 @@ def descent_loop(
 ) -> tuple[Array, float]:
     """Returns the last iterate and the first step's loss. An empty `correction` is none."""
     count = min(batch_size, rows.size)
-    x = start.copy()
+    x = aligned(start.size)
+    copy_into(x, start)
+    size = sizes[0] * sizes[1]
     gradient = np.empty(x.size, f32)
     picks = np.empty(count, np.int64)
-    batch = np.empty((count, sizes[0]), f32)
+    batch = aligned(count * sizes[0]).reshape(count, sizes[0])
     store = np.empty(count * sizes[1:].sum(), f32)
     spare = np.empty(store.size, f32)
     rate, decay, pull = f32(step), f32(l2), f32(proximal)
@@ -84,11 +90,13 @@ def descent_loop(
         if number == first:
             first_loss = loss + (l2 / 2 * dot(x, x) if l2 != 0 else 0.0)
         _backward(x, sizes, bias, beta, batch, store, spare, gradient)
-        if correction.size:
-            add_scaled(gradient, -1.0, correction)
-        if proximal != 0:
+        if l2 != 0 or proximal != 0:
             for i in range(x.size):
-                gradient[i] += pull * (x[i] - start[i])
-        for i in range(x.size):
-            x[i] -= rate * (gradient[i] + decay * x[i])
+                x[i] -= rate * (decay * x[i] + pull * (x[i] - start[i]))
+        if correction.size:
+            add_scaled(x, step, correction)
+        add_scaled(x[size:], -step, gradient[size:])
+        for i in range(count * sizes[1]):
+            store[i] *= -rate
+        add_outer(x[:size].reshape(sizes[1], sizes[0]), block(store, sizes, count, 0), batch)
     return x, first_loss

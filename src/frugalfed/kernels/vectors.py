@@ -1,4 +1,4 @@
-"""Small vector and matrix loops."""
+"""Small vector loops."""
 
 import numpy as np
 
@@ -6,9 +6,6 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
 
 f32 = np.float32
-
-# Below this many outputs, BLAS spends longer packing its inputs than multiplying them.
-_BLAS_OUTPUTS = 512
 
 
 @kernel
@@ -40,27 +37,8 @@ def add_deviation(total: Array, weight: float, values: Array, base: Array) -> No
 
 
 @kernel
-def product(rows: Array, weights: Array, out: Array) -> None:
-    """out = rows @ weights.T"""
-    count, width = rows.shape
-    units = weights.shape[0]
-    if count * units >= _BLAS_OUTPUTS:
-        np.dot(rows, weights.T, out)
-        return
-    blocked = units - units % 4
-    for unit in range(0, blocked, 4):
-        for row in range(0, count, 2):
-            # An odd last row is its own partner.
-            partner = min(row + 1, count - 1)
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = f32(0)
-            for i in range(width):
-                a, b = rows[row, i], rows[partner, i]
-                w0, w1, w2, w3 = (weights[unit, i], weights[unit + 1, i], weights[unit + 2, i], weights[unit + 3, i])
-                a0, a1, a2, a3 = a0 + a * w0, a1 + a * w1, a2 + a * w2, a3 + a * w3
-                b0, b1, b2, b3 = b0 + b * w0, b1 + b * w1, b2 + b * w2, b3 + b * w3
-            out[row, unit], out[row, unit + 1], out[row, unit + 2], out[row, unit + 3] = a0, a1, a2, a3
-            out[partner, unit], out[partner, unit + 1] = b0, b1
-            out[partner, unit + 2], out[partner, unit + 3] = b2, b3
-    for unit in range(blocked, units):
-        for row in range(count):
-            out[row, unit] = dot(rows[row], weights[unit])
+def aligned(size: int) -> Array:
+    # Vector loads that straddle cache lines cost double.
+    room = np.empty(size + 16, f32)
+    skip = (-np.int64(room.ctypes.data) % 64) // 4
+    return room[skip : skip + size]

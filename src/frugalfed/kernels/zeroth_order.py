@@ -8,7 +8,7 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import batch_loss, gather, later_layers, layer
 from frugalfed.kernels.random import fill_direction, padded
-from frugalfed.kernels.vectors import add_scaled, copy_into, dot
+from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
 
 f32 = np.float32
 
@@ -18,14 +18,6 @@ def _shifted(out: Array, base: Array, scale: float, change: Array) -> None:
     factor = f32(scale)
     for i in range(base.size):
         out[i] = base[i] + factor * change[i]
-
-
-@kernel
-def _aligned(size: int) -> Array:
-    # Vector loads that straddle cache lines cost double.
-    room = np.empty(size + 16, f32)
-    skip = (-np.int64(room.ctypes.data) % 64) // 4
-    return room[skip : skip + size]
 
 
 @kernel
@@ -53,12 +45,12 @@ def zeroth_order_loop(
 ) -> tuple[Array, float, int]:
     """Returns the last iterate, the first step's loss, and how many differences were not zero."""
     n, count = start.size, min(batch_size, rows.size)
-    x = _aligned(n)
+    x = aligned(n)
     copy_into(x, start)
-    v = _aligned(padded(n))
+    v = aligned(padded(n))
     update = np.zeros(n if directions > 1 else 0, f32)
     picks = np.empty(count, np.int64)
-    batch = _aligned(count * sizes[0]).reshape(count, sizes[0])
+    batch = aligned(count * sizes[0]).reshape(count, sizes[0])
     base, change = np.empty((count, sizes[1]), f32), np.empty((count, sizes[1]), f32)
     flat_base, flat_change = base.reshape(base.size), change.reshape(change.size)
     store = np.empty(count * sizes[1:].sum(), f32)

@@ -163,7 +163,7 @@ class FedRZOBilevel(ZerothOrderMethod):
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         losses = []
-        for x in points:
+        for x in self.as_answers(points, server):
             near = (
                 self._with_curvature(state | {"x": x}, server)
                 if np.abs(x - state["measured_at"]).max() > 0.5

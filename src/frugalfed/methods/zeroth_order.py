@@ -1,6 +1,7 @@
 """What FedRZO's single-level and bilevel forms share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,13 @@ class ZerothOrderMethod(LocalMethod):
     def step_for_slope(self, slope: float, size: int, server: Server) -> float:
         """The step at which one round's random walk covers a third of a unit."""
         return 0.3 / (slope * math.sqrt(size * self.steps_in(server.round))) if slope > 0 else 1e-3
+
+    def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
+        return super().measure(state, self.as_answers(points, server), server, effort)
+
+    def as_answers(self, points: Sequence[Array], server: Server) -> Sequence[Array]:
+        """Outside the sets the loss can be lower than any answer's, and would hide real progress."""
+        return [make_feasible(x, server) for x in points] if server.problem.offers.constraints else points
 
     def finish(self, state: State, server: Server) -> State:
         if self.feasible and server.problem.offers.constraints:

@@ -6,6 +6,7 @@ import numpy as np
 
 from frugalfed.core.network import Head, Network
 from frugalfed.core.types import Array
+from frugalfed.kernels.matrices import product
 from frugalfed.kernels.random import generator
 
 Layers = list[tuple[Array, Array]]
@@ -44,17 +45,21 @@ class DenseNetwork(Network):
             w[-units:] = (-1.0) ** np.arange(units) / np.sqrt(2 * units)
         return w
 
-    def _affine(self, layer: tuple[Array, Array], inputs: Array) -> Array:
-        out = inputs @ layer[0].T
+    def _affine(self, layer: tuple[Array, Array], inputs: Array, compiled: bool = False) -> Array:
+        if compiled and inputs.dtype == layer[0].dtype == np.float32:
+            out = np.empty((len(inputs), len(layer[0])), np.float32)
+            product(np.ascontiguousarray(inputs), np.ascontiguousarray(layer[0]), out)
+        else:
+            out = inputs @ layer[0].T
         if self.bias:
             out += layer[1]
         return out
 
-    def _forward(self, layers: Layers, features: Array) -> tuple[list[Array], Array]:
-        """Each layer's inputs, and the outputs."""
+    def _forward(self, layers: Layers, features: Array, compiled: bool = False) -> tuple[list[Array], Array]:
+        """Each layer's inputs, and the outputs. The `compiled` product is quicker on a chunk of a few rows."""
         inputs = [features]
         for layer in layers[:-1]:
-            z = self._affine(layer, inputs[-1])
+            z = self._affine(layer, inputs[-1], compiled)
             inputs.append(np.logaddexp(0, self.beta * z) / self.beta if self.beta else np.maximum(z, 0))
         return inputs, self._affine(layers[-1], inputs[-1])
 
@@ -97,10 +102,10 @@ class DenseNetwork(Network):
         self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool
     ) -> tuple[Array, list[Array], Array]:
         layers, changes = self.layers(w), self.layers(direction)
-        inputs, outputs = self._forward(layers, features)
+        inputs, outputs = self._forward(layers, features, compiled=True)
         # Forward mode: carry the outputs' rate of change along `direction` through the layers.
         first = len(layers) - 1 if last_layer else 0
-        tangent = self._affine(changes[first], inputs[first])
+        tangent = self._affine(changes[first], inputs[first], compiled=True)
         for index in range(first + 1, len(layers)):
             tangent *= self._activation_slope(inputs[index])
             tangent = tangent @ layers[index][0].T + self._affine(changes[index], inputs[index])

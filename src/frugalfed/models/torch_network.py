@@ -79,7 +79,14 @@ class TorchNetwork(Network):
         l2: float,
         make: Callable[[], nn.Module] | None = None,
     ) -> None:
-        self._module, self._make, self.l2 = copy.deepcopy(module).cpu().float(), make, float(l2)
+        try:
+            self._module = copy.deepcopy(module).cpu().float()
+        except (RuntimeError, TypeError) as error:
+            raise InputError(
+                f"Each thread needs its own copy of the module, and it cannot be copied: {error} "
+                "For weight_norm, use the one in torch.nn.utils.parametrizations."
+            ) from error
+        self._make, self.l2 = make, float(l2)
         self.head = usual_head(schema.classes)
         self._shape = self._input_shape([shape] if shape else [schema.image, (schema.width,)], schema.width)
         sizes = {name: part.numel() for name, part in self._module.named_parameters() if part.requires_grad}

@@ -41,7 +41,7 @@ class TrainedModel:
         from frugalfed.data.encoding import encode, parse_like, unseen_categories
         from frugalfed.data.readers.sources import read_source
 
-        table = read_source(rows, [column.name for column in self.schema.columns])
+        table = read_source(rows, [column.name for column in self.schema.columns], gaps=True)
         parsed = parse_like(self.schema, table)
         for note in table.notes + unseen_categories(self.schema, parsed):
             warn(note)
@@ -51,11 +51,13 @@ class TrainedModel:
         answers = self.network.head.answers(outputs)
         if not self.classes:
             return answers.astype(np.float64) * self.schema.label.scale + self.schema.label.mean
+        if self.classes == ["false", "true"]:
+            return answers == 1
         whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in self.classes)
         return np.array([int(name) for name in self.classes] if whole else self.classes)[answers]
 
     def predict(self, rows: Any) -> Array:
-        """A label or number for each row. Labels that are all whole numbers come back as integers."""
+        """A label or number for each row. Whole numbers come back as integers, and true or false as booleans."""
         return self.answers(self.outputs(rows))
 
     def probabilities(self, rows: Any) -> Array:

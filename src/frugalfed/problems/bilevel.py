@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
+from frugalfed.core.errors import EvaluationFailed
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import LOWER, Visit
@@ -113,7 +114,11 @@ class _LowerLevel:
         client = self._client
         client.visit.check()
         client.usage.gradient_calls += 1
-        given = self._function(self._x.copy(), y.copy(), client.generator(LOWER + sample))
+        try:
+            given = self._function(self._x.copy(), y.copy(), client.generator(LOWER + sample))
+        except EvaluationFailed:
+            client.usage.failed_calls += 1
+            return 0.0, np.zeros_like(y)
         if given is None or np.size(given) != y.size:
             shown = "None" if given is None else f"shape {np.shape(given)}"
             raise TypeError(f"the lower level's gradient must have y's shape {y.shape}, but is {shown}")

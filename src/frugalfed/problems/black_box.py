@@ -39,8 +39,10 @@ class BlackBox(Problem):
         if isinstance(objectives, Mapping) and isinstance(constraints, list | tuple):
             raise SettingError("constraints", "must be a mapping by name too, since the objectives are one.")
         self.constraints = [
-            as_constraint("constraints", given, self.x0)
-            for given in by_client("constraints", constraints, self.names, optional=True)
+            as_constraint(f"constraints (client {name})", given, self.x0)
+            for name, given in zip(
+                self.names, by_client("constraints", constraints, self.names, optional=True), strict=True
+            )
         ]
         self.bounds = None if bounds is None else _bounds(bounds, self.x0)
         self.scale = _scale(scale, self.bounds, self.x0.size)
@@ -70,8 +72,13 @@ class BlackBox(Problem):
 
     def fingerprint(self) -> str:
         limits = [] if self.bounds is None else [self.bounds.low, self.bounds.high]
+        sets = [own for own in self.constraints if own is not None]
+        limits += [
+            np.ravel(part) for own in sets for part in vars(own).values() if isinstance(part, np.ndarray | float)
+        ]
         numbers = np.concatenate([self.x0, self.scale, *limits])
-        return hashlib.sha256(repr(self.names).encode() + numbers.tobytes()).hexdigest()
+        kinds = [own is None for own in self.constraints]
+        return hashlib.sha256(repr((self.names, kinds)).encode() + numbers.tobytes()).hexdigest()
 
     def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
         # An objective has no natural size, and may start at zero, so x must have run away as well.

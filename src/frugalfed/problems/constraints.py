@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
-from frugalfed.core.errors import SettingError
+from frugalfed.core.errors import RunFailed, SettingError
 from frugalfed.core.types import Array
 
 
@@ -90,13 +90,17 @@ class Simplex:
 class _OwnProjection:
     """A user's function from a point to the nearest point of a convex set."""
 
-    def __init__(self, function: Callable[[Array], Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Array], Any], name: str) -> None:
+        self._function, self._name = function, name
 
     def _nearest(self, x: Array) -> Array:
-        point = np.array(self._function(x.copy()), dtype=np.float64, ndmin=1)
+        try:
+            given = self._function(x.copy())
+            point = np.array(given, dtype=np.float64, ndmin=1)
+        except Exception as error:
+            raise RunFailed(f"The projection in {self._name} failed: {type(error).__name__}: {error}") from error
         if point.shape != x.shape or (np.isfinite(x).all() and not np.isfinite(point).all()):
-            raise ValueError(f"the projection must return {x.size} finite numbers, not {point!r}")
+            raise RunFailed(f"The projection in {self._name} must return {x.size} finite numbers, not {given!r}.")
         return point
 
     def project(self, x: Array, scale: Array | None = None) -> Array:
@@ -122,7 +126,7 @@ def as_constraint(name: str, given: Any, x0: Array) -> Constraint | None:
             raise SettingError(
                 name, f"takes Box(...), Ball(...), HalfSpace(...), Simplex(), a projection or None, not {given!r}."
             )
-        return _OwnProjection(function)
+        return _OwnProjection(function, name)
     for part, value in vars(given).items():
         if isinstance(value, np.ndarray) and value.size != x0.size and (value.size > 1 or part == "normal"):
             raise SettingError(

@@ -128,8 +128,8 @@ class AutoStep:
         moved = tuning["moved"]
         if not self._problem.settles_exactly:
             return min(now, averaged) - before > 2 * moved > 0 or now > 3 * max(tuning["first"], 1.0)
-        # Under constraints the loss may rise for good reason. An infinite one is only a failed call.
-        return math.inf > now - before > (2 if self._problem.offers.constraints else 0.5) * moved > 0
+        # A black box's infinite loss is only a failed call.
+        return math.inf > now - before > 0.5 * moved > 0
 
     def retreat(self, tuning: State) -> tuple[State, State] | None:
         """Go back to the last checked model with a smaller step, unless that has failed too often."""

@@ -43,10 +43,11 @@ class _Pace:
     def use_threads(self) -> bool:
         self.exchanges += 1
         # Threads go first: a slow simulator must not be run one client at a time just to find out.
-        if self.exchanges <= 2 or self.seconds[1] > 0.02:
+        if self.exchanges <= 6 or self.seconds[1] > 0.02:
             return True
         faster = self.seconds[1] < self.seconds[0]
-        return not faster if self.exchanges in (8, 32) or self.exchanges % 128 == 0 else faster
+        # The other way is tried several times running, since a thread that has slept is slow to wake.
+        return not faster if self.exchanges % 256 in range(32, 38) else faster
 
     def note(self, threaded: bool, seconds: float) -> None:
         # Slow readings are often a busy machine, so they count for less than fast ones.

@@ -75,9 +75,8 @@ class Clients:
     def _work(self, session: _Session, request: Request) -> Payload:
         client = session.client
         if request.kind == "loss":
-            # Measuring at its own projection keeps a client from favouring points outside its set.
             effort = request.payload["effort"]
-            losses = [client.loss(client.project(point), effort) for point in request.payload["points"]]
+            losses = [client.loss(point, effort) for point in request.payload["points"]]
             return {"losses": measured(losses)}
         session.state, payload = self._method.reply(dict(session.state), request, client)
         if not isinstance(payload, dict) or not isinstance(session.state, dict):

@@ -116,7 +116,7 @@ class RoundServer:
 
     def _count_failures(self, index: int, reply: Reply) -> None:
         name, usage, failures = self.problem.names[index], reply.usage, self._link.failures
-        if usage.failed_calls < usage.function_calls:
+        if usage.failed_calls < usage.function_calls + usage.gradient_calls:
             failures.pop(name, None)
         elif usage.failed_calls:
             failures[name] = failures.get(name, 0) + usage.failed_calls

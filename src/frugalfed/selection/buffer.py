@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.selector import Selector
+from frugalfed.core.selector import Selector, check_selector
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.schema import Number, Schema
 from frugalfed.kernels.random import key_of
@@ -41,6 +41,7 @@ class Buffer:
         ):
             checks.whole(setting, value, least)
         selector = selector or DEFAULT_SELECTOR
+        check_selector(selector)
         if selector.needs.simulation:
             raise InputError(f"{selector.name} is an oracle, and runs only in simulation.")
         schema = Schema(
@@ -51,6 +52,7 @@ class Buffer:
         network = model.build(schema) if model else None
         self._features, self._classes = features, classes
         self._chunk = selector.chunk(chunk)
+        self._size = network.size if network else None
         self._rows: dict[int, Array] = {}
         self._waiting: list[float] = []
         self._store = SlotStore(
@@ -88,6 +90,10 @@ class Buffer:
 
     def take_part(self, round: int, model: Array | None = None, download: Payload | None = None) -> Payload:
         """Receive a round's model and the selector's broadcast, and return the selector's upload."""
+        if model is not None and self._size not in (None, np.size(model)):
+            raise SettingError(
+                "model", f"has {np.size(model):,} parameters, but the buffer's model has {self._size:,}."
+            )
         self._flush()
         self._store.state["rounds"] = round + 1
         return self._store.take_part(None if model is None else np.array(model, np.float32), download or {})

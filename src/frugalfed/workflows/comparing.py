@@ -57,6 +57,8 @@ def compare(
         raise SettingError(
             "entries", "must be a dictionary from names to methods or selectors, with at least one seed."
         )
+    for name in sorted({"seed", "name"} & set(options)):
+        raise SettingError(name, "is set by compare for each run. Give `seeds`, and name the entries.")
     if target is not None:
         checks.share("target", target)
     if tuning_seeds is not None:

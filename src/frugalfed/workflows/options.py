@@ -1,6 +1,7 @@
 """The options of `train`, from flags and from a TOML file, as typed values."""
 
 import itertools
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ OPTIONS = {
     "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
     "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
     "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
-    "model": Option("Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet or file.py:name."),
+    "model": Option("Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet or file.py:name.", True),
     "method": Option(
         "Method",
         "NAME",
@@ -119,6 +120,7 @@ OPTIONS = {
     "eval_every": Option("Run", "N", _whole, "Rounds between evaluations (it grows as the run goes on)."),
     "diagnostics": Option("Run", "", _switch, "Record the analyses' diagnostics at each evaluation."),
 }
+_COLUMN_LISTS = ("data.keep", "data.categorical", "data.drop")
 SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "run")
 
 
@@ -179,6 +181,7 @@ def gather(flags: Mapping[str, Any]) -> Settings:
                 "set",
                 f"cannot set {name!r}: it must start with a section and a dot. {checks.suggestion(section, SECTIONS)}",
             )
+    extra |= {name: _names(extra[name]) for name in _COLUMN_LISTS if isinstance(extra.get(name), str)}
     given = config | {
         name: value for name, value in flags.items() if value is not None and value is not False and name != "config"
     }
@@ -196,18 +199,17 @@ def single(given: Settings) -> Settings:
     return {name: _typed(name, value) if name in OPTIONS else value for name, value in given.items()}
 
 
+def _items(name: str, text: str) -> list[str]:
+    # The commas of mlp:64,32 are the model's own.
+    return [item.strip() for item in re.split(r",(?!\s*\d+\s*(?:,|$))" if name == "model" else ",", text)]
+
+
 def combinations(given: Settings, tuned: tuple[str, ...]) -> tuple[dict[str, Settings], dict[str, list[Any]]]:
     """Each combination of the comma lists, by name; and the lists that are `tuned` instead, as a grid."""
     lists = {}
     for name, value in given.items():
         if name in OPTIONS and OPTIONS[name].varies:
-            items = (
-                value
-                if isinstance(value, list)
-                else [item.strip() for item in value.split(",")]
-                if isinstance(value, str)
-                else [value]
-            )
+            items = value if isinstance(value, list) else _items(name, str(value))
             lists[name] = list(dict.fromkeys(_typed(name, item) for item in items))
             if not items:
                 raise SettingError(name, "must have at least one value.")

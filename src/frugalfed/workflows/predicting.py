@@ -19,8 +19,10 @@ def as_text(cell: str) -> str:
 def write_predictions(model: TrainedModel, rows: Any, out: TextIO) -> None:
     """A row for each input row: the `prediction`, then each class's probability."""
     outputs = model.outputs(rows)
-    answers = model.answers(outputs)
-    cells = [as_text(str(answer)) for answer in answers] if model.classes else [f"{answer:.15g}" for answer in answers]
+    if model.classes:
+        cells = np.array([as_text(name) for name in model.classes])[model.network.head.answers(outputs)].tolist()
+    else:
+        cells = [f"{answer:.15g}" for answer in model.answers(outputs)]
     probabilities = model.network.head.probabilities(outputs.astype(np.float64)).round(8)
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(["prediction", *(f"probability_{name}" for name in model.classes)])

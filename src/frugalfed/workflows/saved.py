@@ -103,8 +103,8 @@ def resume(
         )
         if training.problem.fingerprint() != description["fingerprint"]:
             raise InputError(
-                f"The data or the starting point has changed since the run in {folder.path} began, so it cannot go on. "
-                "Put the original back, or start a new run."
+                f"The data, the starting point or a set has changed since the run in {folder.path} began, so it "
+                "cannot go on. Put the original back, or start a new run."
             )
         if changed := [
             name for name, version in versions().items() if description["versions"].get(name, version) != version

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,15 @@ def as_series(name: str, values: Any) -> pl.Series:
         array = array[:, 0]
     if array.ndim != 1:
         raise InputError(f"{name!r} must have one value a row, but has shape {array.shape}.")
+    if array.dtype.kind == "m" or (len(array) and isinstance(array[0], timedelta)):
+        array = np.array([np.nan if span is None else span / np.timedelta64(1, "s") for span in array], np.float64)
     if array.dtype.kind in "fiub":
         return pl.Series(
             name, array.astype(np.float32) if array.dtype == np.float16 else array.astype(array.dtype.newbyteorder("="))
         )
     cells = array.astype(str).tolist() if array.dtype.kind in "SM" else array.tolist()
+    if all(isinstance(cell, float | None) for cell in cells):
+        return pl.Series(name, cells, pl.Float64)
     return pl.Series(name, [None if cell is None else str(cell) for cell in cells], pl.String)
 
 
@@ -58,6 +63,7 @@ def from_matrix(values: Array, source: str) -> Table:
     flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
     check_size(source, *flat.shape)
     table = Table.of(pl.DataFrame([as_series(f"x{index}", column) for index, column in enumerate(flat.T)]), source)
+    table = replace(table, array_width=flat.shape[1])
     return table if values.ndim == 2 else replace(table, image=(1, *values.shape[1:])[-3:])  # type: ignore[arg-type]
 
 

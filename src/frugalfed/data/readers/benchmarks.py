@@ -68,4 +68,4 @@ def read_libsvm(path: Path, text: str) -> Table:
     table = from_matrix(sparse.toarray(), str(path))
     if not sparse[:, 0].nnz:
         table = replace(table, frame=table.frame.drop("x0"))
-    return replace(with_column(table, "label", labels), whole_classes=True, sparse=True)
+    return replace(with_column(table, "label", labels), whole_classes=True, sparse=True, array_width=None)

@@ -78,12 +78,12 @@ def read_delimited(path: Path, content: bytes, encoding: str, wanted: Sequence[s
         for line, cells in block:
             if len(cells) != width:
                 filled = [cell for cell in cells if cell.strip()]
-                if not filled:
+                if not filled and width > 1:
                     continue
-                if len(cells) < named and (len(cells) == 1 or cells[0].startswith("#")):
+                if filled and len(cells) < named and (len(cells) == 1 or cells[0].startswith("#")):
                     remarks.append(line)
                     continue
-                if len(cells) < named or any(cell.strip() for cell in cells[width:]):
+                if (filled and len(cells) < named) or any(cell.strip() for cell in cells[width:]):
                     raise InputError(
                         f"{path}, row {line} has {len(cells)} cells, and the header has {width}. "
                         f"Look for a lost cell, or for a {separator!r} in a cell without quotes."

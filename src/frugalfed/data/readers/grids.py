@@ -49,7 +49,7 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header 
 
 
 def tidy(body: pl.DataFrame, lines: Array, names: list[str], source: str, separator: str | None = None) -> Table:
-    """Name the columns, and drop what is not data: empty rows and columns, rules, a repeated header, a total."""
+    """Name the columns, and drop what is not data: empty columns, rules, a repeated header, a total."""
     check_size(source, *body.shape)
     body = body.select(pl.all().fill_null("").str.strip_chars())
     pairs = list(zip(body.columns, names, strict=True))
@@ -67,7 +67,10 @@ def tidy(body: pl.DataFrame, lines: Array, names: list[str], source: str, separa
         if rule.any():
             rule &= body[old].str.contains(r"^(:?[-=_]{2,}:?)?$").to_numpy()
     frame = pl.DataFrame([body[old].alias(name) for old, name in kept])
-    table = Table(frame, source, lines, separator=separator).only(~(blank | rule | header))
+    before_the_end = np.maximum.accumulate(~(rule | header)[::-1])[::-1]
+    table = Table(frame, source, lines, separator=separator, gaps=blank).only(
+        before_the_end & (blank | ~(rule | header))
+    )
     if table.frame.height > 1:
         first = next((column for column in table.frame if column[-1]), None)
         if first is not None and _TOTAL.fullmatch(first[-1]) and (first == first[-1]).sum() == 1:

@@ -24,13 +24,17 @@ _DATA_SUFFIXES = {
 }
 
 
-def read_source(source: Any, wanted: Sequence[str], sheet: str | None = None) -> Table:
-    """`wanted` names some of the columns, which helps to find the header."""
+def read_source(source: Any, wanted: Sequence[str], sheet: str | None = None, *, gaps: bool = False) -> Table:
+    """With `gaps`, empty rows among the data are kept.
+
+    `wanted` names some of the columns, which helps to find the header.
+    """
     if not isinstance(source, str | os.PathLike):
         return arrays.from_memory(source)
     path = Path(source)
     try:
-        return _read_folder(path, wanted, sheet) if path.is_dir() else _read_file(path, wanted, sheet)
+        table = _read_folder(path, wanted, sheet) if path.is_dir() else _read_file(path, wanted, sheet)
+        return table if gaps else table.without_gaps()
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
 
@@ -84,7 +88,7 @@ def _read_folder(folder: Path, wanted: Sequence[str], sheet: str | None) -> Tabl
         and path.stem.lower() not in ("readme", "license", "notes")
     ]
     empty = [path for path in paths if not path.stat().st_size]
-    read = {path: _read_file(path, wanted, sheet) for path in paths if path not in empty}
+    read = {path: _read_file(path, wanted, sheet).without_gaps() for path in paths if path not in empty}
     empty += [path for path, table in read.items() if not table.frame.height]
     tables = {path: table for path, table in read.items() if table.frame.height}
     if not tables:
@@ -101,6 +105,7 @@ def _read_folder(folder: Path, wanted: Sequence[str], sheet: str | None) -> Tabl
         notes.append(f"Left out for having no rows: {some_of([path.name for path in empty])}.")
     if ignored := [path.name for path in visible if path not in paths]:
         notes.append(f"Left out, as not data files: {some_of(ignored)}.")
+    separators = [table.separator for table in tables.values()]
     joined = replace(
         first,
         frame=frame,
@@ -108,6 +113,7 @@ def _read_folder(folder: Path, wanted: Sequence[str], sheet: str | None) -> Tabl
         lines=np.concatenate([table.lines for table in tables.values()]),
         files=[str(path) for path in tables],
         file_of=file_of,
+        separators=separators if len(set(separators)) > 1 else (),
         notes=notes,
     )
     if first.client:
