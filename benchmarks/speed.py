@@ -39,7 +39,7 @@ def save_arrays(name, folder):
 
 
 def time_case(name, peer_python, folder):
-    ours = [(sys.executable, "ours", variant) for variant in (["chunk 32", "chunk 16"] if name == "values" else [""])]
+    ours = [(sys.executable, "ours", variant) for variant in (["chunk 64", "chunk 16"] if name == "values" else [""])]
     peers = [
         (peer_python, file, variant) for file, variants in PEERS.get(name, ZEROTH_ORDER).items() for variant in variants
     ]

@@ -129,7 +129,7 @@ def test_a_live_device_keeps_what_the_simulator_does_within_its_limit(name, chun
     for round in range(10):
         for row in arrivals[stream.arrived(count, round) : stream.arrived(count, round + 1)]:
             buffer.offer(data.features[row], data.labels[row])
-            assert len(buffer) < 4 + (chunk or (1 if name == "fresh" else 32))
+            assert len(buffer) < 4 + (chunk or (1 if name == "fresh" else 16))
         if round % 3 == 0 and (upload := buffer.take_part(round, turns[round], selector.broadcast(server, 0))):
             server = selector.collect(server, {0: upload}, 1)
         # The device restarts after every round.

@@ -81,7 +81,7 @@ class Selector(Protocol):
 
     def chunk(self, asked: int | None) -> int:
         """How many arrivals are scored at once."""
-        return asked or (1 if self.decides_alone else 32)
+        return asked or (1 if self.decides_alone else 16)
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         """How much each arrival is worth keeping. NaN refuses it, even when a slot is free."""

@@ -20,7 +20,7 @@ class Stream:
 
     `order` is `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time); left out, it
     is `time` for data with a time column and `shuffled` otherwise. Left out, `selector` is `Fresh()`.
-    `chunk` arrivals are scored at once: by default 32, or 1 for a selector that needs no chunk.
+    `chunk` arrivals are scored at once: by default 16, or 1 for a selector that needs no chunk.
     """
 
     slots: int = 10

@@ -74,7 +74,7 @@ def fashion(lab: Lab) -> Task:
     else:
         data = lab.images("fashion-mnist", clients=50, partition="labels:5")
     return Task(
-        Learning(data, LeNet(), stream=Stream(slots=5, period=500)),
+        Learning(data, LeNet(), stream=Stream(slots=5, period=500, chunk=32)),
         _method(1e-3, 0.1, local_steps=2, batch_size=64),
         2000,
         (0.01, 0.04, 0.16),
