@@ -44,7 +44,7 @@ def hyperparameters(lab: Lab) -> Findings:
         for start, problem in problems.items()
         for name, method in (methods | lab.own_method()).items()
     }
-    found = lab.compare(problems[1.0], entries, 200)
+    found = lab.compare(problems[1.0], entries, 120)
     line = {l2: _central_loss(problems[1.0], l2) for l2 in np.logspace(-5, 0, 3 if lab.quick else 51)}
     best = min(line, key=line.__getitem__)
     gaps = {name: mean(found, name, "held_out_loss") / line[best] - 1 for name in found.results}
@@ -65,7 +65,7 @@ def hyperparameters(lab: Lab) -> Findings:
     ]
     return Findings(
         "Softmax regression on digits with one L2 weight for each of 5 clients, which hold out a quarter of their "
-        "rows for the upper level; 200 rounds with default settings, from a weight far too small and one far too "
+        "rows for the upper level; 120 rounds with default settings, from a weight far too small and one far too "
         "large. All of this set-up is ours. The line search solves the pooled problem by L-BFGS for 51 weights.",
         {
             "The learned weight": markdown_table(
