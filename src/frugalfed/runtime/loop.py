@@ -261,7 +261,7 @@ class Loop:
         elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
             warn(f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size.")
         elif first and "loss" not in figures and not self._problem.offers.constraints and len(self._history) >= 20:
-            last = min(float(record.get("loss", first)) for record in self._history[-10:])
+            last = min(record.get("loss") or first for record in self._history[-10:])
             if last - first > 3 * abs(first):
                 warn(
                     f"The loss rose from {first:.3g} to {last:.3g}. Try a smaller step size or radius. Both are in "
