@@ -95,7 +95,7 @@ def test_a_round_makes_exactly_two_solves_from_one_start_on_common_samples(local
         assert y is same_y and first == same_first
 
 
-@pytest.mark.parametrize(("solver", "each"), zip(SOLVERS, (4, 2, 5), strict=True))
+@pytest.mark.parametrize(("solver", "each"), list(zip(SOLVERS, (4, 2, 5), strict=True)))
 def test_lower_exchanges_and_gradients_are_counted(solver, each):
     history = ff.run(quadratic(), ff.FedRZOBilevel(step_size=0.001, lower=solver, lower_iterations=20), 3).history
     assert history[1]["exchanges"] - history[0]["exchanges"] == 2 * each + 1

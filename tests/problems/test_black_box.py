@@ -82,7 +82,7 @@ def test_one_failure_in_twenty_loses_only_its_difference(how):
 
 
 def test_a_long_row_of_failures_stops_the_run():
-    with pytest.raises(ff.RunFailed, match=r"Client 'b'.*all failed"):
+    with pytest.raises(ff.RunFailed, match="Client 'b' failed its last 100 calls"):
         ff.run(ff.BlackBox({"a": bowl, "b": lambda x, rng: np.nan}, [0.0]))
 
 

@@ -42,7 +42,7 @@ def problem_for(name, data, **options):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, [1, 2]])
 def test_a_bad_reply_is_left_out_and_its_client_named(bad):
-    with pytest.warns(ff.RunWarning, match="Client '2'"):
+    with pytest.warns(ff.RunWarning, match="client '2'"):
         assert scripted(1, 3, bad).x == 2
 
 

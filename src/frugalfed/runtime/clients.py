@@ -14,7 +14,7 @@ from frugalfed.selection.feed import Feed
 
 
 @dataclass(slots=True)
-class _Session:
+class _Turn:
     """A client's work in the round so far, which counts only once the server accepts the round."""
 
     client: BaseClient
@@ -32,27 +32,27 @@ class Clients:
         self._batch_size = int(getattr(method, "batch_size", 32))
         self._keys: dict[int, int] = {}
         self._states: dict[int, State] = {}
-        self._sessions: dict[int, _Session] = {}
+        self._turns: dict[int, _Turn] = {}
 
     def serve(self, index: int, request: Request) -> Reply:
         """Safe to call from several threads, for different clients. An error comes back as a reply."""
-        session = self._sessions.get(index)
-        if session is None or session.probe != request.probe:
-            state = session.state if session else self._states.get(index, {})
-            session = self._sessions[index] = _Session(self._client(index, request), state, request.probe)
-        elif session.exchange == request.exchange and session.reply is not None:
-            return session.reply
-        client = session.client
+        turn = self._turns.get(index)
+        if turn is None or turn.probe != request.probe:
+            state = turn.state if turn else self._states.get(index, {})
+            turn = self._turns[index] = _Turn(self._client(index, request), state, request.probe)
+        elif turn.exchange == request.exchange and turn.reply is not None:
+            return turn.reply
+        client = turn.client
         client.usage, client.allowance = Usage(), request.allowance
         try:
-            extras = self._receive(client, request, first=session.reply is None) if request.extras or self._feed else {}
-            payload = self._work(session, request) if client.weight > 0 else {}
+            extras = self._receive(client, request, first=turn.reply is None) if request.extras or self._feed else {}
+            payload = self._work(turn, request) if client.weight > 0 else {}
             if isinstance(client, Learner) and client.network.buffers:
                 extras |= prefixed(BUFFERS, client.network.buffers)
             reply = Reply(payload, extras, client.weight, client.usage)
         except Exception as error:
             reply = Reply({}, {}, 0.0, client.usage, error)
-        session.exchange, session.reply = request.exchange, reply
+        turn.exchange, turn.reply = request.exchange, reply
         return reply
 
     def _client(self, index: int, request: Request) -> BaseClient:
@@ -72,24 +72,24 @@ class Clients:
         download = unprefixed(SELECTOR, request.extras) if TAKE_PART in request.extras else None
         return prefixed(SELECTOR, self._feed.serve(client, request.extras.get(MODEL), download))
 
-    def _work(self, session: _Session, request: Request) -> Payload:
-        client = session.client
+    def _work(self, turn: _Turn, request: Request) -> Payload:
+        client = turn.client
         if request.kind == "loss":
             effort = request.payload["effort"]
             losses = [client.loss(point, effort) for point in request.payload["points"]]
             return {"losses": measured(losses)}
-        session.state, payload = self._method.reply(dict(session.state), request, client)
-        if not isinstance(payload, dict) or not isinstance(session.state, dict):
+        turn.state, payload = self._method.reply(dict(turn.state), request, client)
+        if not isinstance(payload, dict) or not isinstance(turn.state, dict):
             raise TypeError("a method's reply() must return two dictionaries: the state and the payload")
         return payload
 
     def settle(self, accepted: bool, refused: Collection[int] = ()) -> None:
         """End a round or a probe. A refused client forgets its work, but not its arrivals."""
         if accepted:
-            for index, session in self._sessions.items():
-                if session.state and index not in refused:
-                    self._states[index] = session.state
-        self._sessions = {}
+            for index, turn in self._turns.items():
+                if turn.state and index not in refused:
+                    self._states[index] = turn.state
+        self._turns = {}
         if self._feed:
             self._feed.settle(accepted)
 

@@ -122,7 +122,7 @@ class RoundServer:
             failures[name] = failures.get(name, 0) + usage.failed_calls
             if failures[name] >= FAILURES_IN_A_ROW:
                 raise RunFailed(
-                    f"Client {name!r}'s last {failures.pop(name)} calls all failed, up to round {self.round + 1}. "
+                    f"Client {name!r} failed its last {failures.pop(name)} calls, up to round {self.round + 1}. "
                     "If the objective cannot be evaluated in some region, keep out of it with bounds."
                 )
 
@@ -145,7 +145,9 @@ class RoundServer:
         for index, found in faults.items():
             self.refused.add(index)
             name = self.problem.names[index]
-            self.warn(f"Client {name!r}'s reply in round {self.round + 1} {found}, and was left out.", f"client {name}")
+            self.warn(
+                f"The reply of client {name!r} in round {self.round + 1} {found}, and was left out.", f"client {name}"
+            )
         if not payloads:
             raise NoReplies
         return ReplySet(payloads, weights)
