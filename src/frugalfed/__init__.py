@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from frugalfed.methods.fedrzo import FedRZO
     from frugalfed.methods.lower import LFD, FedAc, LocalSGD
     from frugalfed.methods.scaffnew import Scaffnew
+    from frugalfed.methods.scalar import FedRZOScalar
     from frugalfed.methods.theory import theory_settings
     from frugalfed.models.builtin import MLP, Linear, ReLUNetwork
     from frugalfed.models.pytorch import LeNet, TorchModel
@@ -63,6 +64,7 @@ __all__ = [
     "FedProx",
     "FedRZO",
     "FedRZOBilevel",
+    "FedRZOScalar",
     "Fresh",
     "FullData",
     "GradientNorm",
@@ -118,6 +120,7 @@ _HOMES = {
     "methods.fedrzo": "FedRZO",
     "methods.lower": "FedAc LFD LocalSGD",
     "methods.scaffnew": "Scaffnew",
+    "methods.scalar": "FedRZOScalar",
     "methods.theory": "theory_settings",
     "models.builtin": "Linear MLP ReLUNetwork",
     "models.pytorch": "LeNet TorchModel",

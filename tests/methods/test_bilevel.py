@@ -69,7 +69,7 @@ def test_fedac_steps_worked_out():
     class OneClient:
         clients, problem = 1, quadratic(0)
 
-        def ask(self, kind, work, everyone):
+        def ask(self, kind, work, expect, everyone):
             self.mean = solver.reply(client_of(self.problem).lower(x), work).get
             return self
 

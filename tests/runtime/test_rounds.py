@@ -12,8 +12,8 @@ from support import ROOT, blobs, sha, shared
 import frugalfed as ff
 from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.runtime import wire
-from frugalfed.runtime.backend import LocalBackend
 from frugalfed.runtime.clients import Clients
+from frugalfed.runtime.local import LocalBackend
 from frugalfed.workflows.building import METHODS
 
 OWN = runpy.run_path(ROOT / "examples" / "own_parts.py")
@@ -49,7 +49,7 @@ def test_a_bad_reply_is_left_out_and_its_client_named(bad):
 def test_the_order_of_arrival_does_not_change_the_bits():
     class InOrder(LocalBackend):
         def _serve(self, indices, requests):
-            replies = {place: self._clients.serve(indices[place], requests[place]) for place in order}
+            replies = {place: self.clients.serve(indices[place], requests[place]) for place in order}
             return [replies[place] for place in range(3)]
 
     seen = set()
@@ -80,7 +80,7 @@ class TestEveryMethod:
         assert ff.run(problem_for(name, blobs()), METHODS[name], rounds=30).summary["accuracy"] > 0.85
 
     def test_threads_do_not_change_the_bits_but_seeds_do(self, name, digits, monkeypatch):
-        monkeypatch.setattr("frugalfed.runtime.backend._Pace.use_threads", lambda self: True)
+        monkeypatch.setattr("frugalfed.runtime.local._Pace.use_threads", lambda self: True)
         problem = problem_for(name, digits)
         one, two = (ff.run(problem, METHODS[name], 9, threads=threads) for threads in (1, 2))
         assert sha(one) == sha(two) != sha(ff.run(problem, METHODS[name], 9, seed=1))

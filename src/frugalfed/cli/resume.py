@@ -10,6 +10,7 @@ def resume(
     rounds: Annotated[int | None, typer.Option(help="The new total of rounds.", metavar="TOTAL")] = None,
     max_calls: Annotated[int | None, typer.Option(help="The new total of calls.", metavar="TOTAL")] = None,
     max_seconds: Annotated[float | None, typer.Option(help="Stop after this many more seconds.", metavar="S")] = None,
+    backend: Annotated[str, typer.Option(help="Where clients run: local or ray.", metavar="NAME")] = "local",
     threads: Annotated[int | None, typer.Option(help="Threads to use (all cores).", metavar="N")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
 ) -> None:
@@ -17,5 +18,7 @@ def resume(
     from frugalfed.workflows import saved
 
     with working():
-        result = saved.resume(run, rounds, max_calls=max_calls, max_seconds=max_seconds, threads=threads)
+        result = saved.resume(
+            run, rounds, max_calls=max_calls, max_seconds=max_seconds, backend=backend, threads=threads
+        )
     finish(result, json, run)

@@ -49,6 +49,10 @@ class NoReplies(Exception):
     """No client gave a usable reply, so the round is skipped."""
 
 
+class BelowQuorum(Exception):
+    """Too few devices replied in time, so the round is tried again."""
+
+
 class Diverged(Exception):
     """The numbers blew up. `mend` is set when the method's own step is not to blame."""
 

@@ -1,5 +1,6 @@
 """The method protocol, and what each of a method's halves can see."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from frugalfed.core.messages import Request
 from frugalfed.core.needs import Needs
-from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.core.types import Array, Metrics, Payload, State, Walk
 
 # Stands for a loss that could not be measured, since a reply with NaN or infinity in it is dropped whole.
 UNUSABLE = 1e150
@@ -22,7 +23,7 @@ class FusedLoops(Protocol):
 
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
-    ) -> tuple[Array, float, int]: ...
+    ) -> Walk: ...
 
     def descend(
         self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
@@ -59,6 +60,9 @@ class Client(Differentiable, Protocol):
     def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
         """This client's direction of length `radius`: on the sphere, or made of signs."""
 
+    def share_directions(self, key: int) -> None:
+        """Draw this round's directions from a stream that is the same for every client and round."""
+
     def clip(self, x: Array) -> Array:
         """The nearest point inside the shared hard bounds."""
 
@@ -79,6 +83,8 @@ class BilevelClient(Client, Protocol):
 class Replies(Protocol):
     """The usable replies of one exchange, in the order of the clients' names."""
 
+    # Each reply's client, by number.
+    clients: list[int]
     payloads: list[Payload]
     weights: list[float]
 
@@ -101,8 +107,20 @@ class Server(Protocol):
     @property
     def problem(self) -> Any: ...
 
-    def ask(self, kind: str, payload: Payload, *, everyone: bool = False) -> Replies:
-        """One exchange with this round's clients, or with all of them."""
+    def ask(
+        self,
+        kind: str,
+        payload: Payload,
+        *,
+        expect: Payload | None = None,
+        everyone: bool = False,
+        copy_of: State | None = None,
+    ) -> Replies:
+        """One exchange with this round's clients, or with all of them.
+
+        `expect` has an example of each entry that a reply must hold, in its shape and type. Under a
+        `Replicating` method, clients first bring their copies up to the model in `copy_of`.
+        """
 
     def generator(self, purpose: str) -> np.random.Generator:
         """Random numbers fixed by the seed, the round and the purpose."""
@@ -152,5 +170,23 @@ class Method(Protocol):
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         """The training loss at each point on common draws, for the automatic step."""
-        replies = server.ask("loss", {"points": np.stack(points), "effort": effort})
-        return list(replies.mean("losses"))
+        work = {"points": np.stack(points), "effort": effort}
+        return list(server.ask("loss", work, expect={"losses": np.zeros(len(points))}).mean("losses"))
+
+
+class Replicating(Method):
+    """A method whose clients keep their own copy of the model, as "x" in their state, so that it need not travel."""
+
+    @abstractmethod
+    def news(self, state: State, client: int | None) -> Payload:
+        """The server half: what brings this client's copy up to date, or with None any copy at all."""
+
+    @abstractmethod
+    def catch_up(self, copy: State, news: Payload, problem: Any) -> State | None:
+        """The client half: the copy after the news, or None if they do not lead on from it."""
+
+    def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
+        """Only the state's own model can be measured."""
+        return list(
+            server.ask("loss", {"effort": effort}, expect={"losses": np.zeros(1)}, copy_of=state).mean("losses")
+        )

@@ -33,10 +33,10 @@ def check_fit(name: str, needs: Needs, offers: Offers, *, participation: float, 
     if needs.gradients and not offers.gradients:
         raise InputError(f"{name} needs gradients, and this problem offers only values. Use FedRZO.")
     if needs.no_constraints and offers.constraints:
-        raise InputError(f"{name} would ignore the clients' constraint sets. Use FedRZO.")
+        raise InputError(f"{name} cannot keep to the clients' private constraint sets. Use FedRZO.")
     if needs.every_client and participation < 1:
         raise SettingError(
             "participation", f"must be 1, not {participation}: {name} needs every client in every round."
         )
     if needs.simulation and not simulated:
-        raise InputError(f"{name} is an oracle, and runs only in simulation. Use the local backend.")
+        raise InputError(f"{name} is an oracle, and runs only in simulation. A real device cannot do what it asks.")

@@ -106,8 +106,12 @@ class Selector(Protocol):
         """Server half: what one client gets on taking part. `state` starts empty."""
         return {}
 
+    def accepts(self, upload: Payload, classes: int, network: Network) -> bool:
+        """Server half: whether an upload is fit for `collect`. A reply with any other is dropped."""
+        return True
+
     def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
-        """Server half: the next state, from this round's uploads by client number."""
+        """Server half: the next state, from this round's uploads by client number. A fleet's `clients` can grow."""
         return state
 
 

@@ -11,3 +11,7 @@ State = dict[str, Any]
 Payload = dict[str, Any]
 
 Metrics = dict[str, Any]
+
+# What local zeroth-order steps end with: the last iterate, the first step's loss, how many differences
+# were neither zero nor lost, and the differences themselves, a row a step.
+Walk = tuple[Array, float, int, Array]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from frugalfed.core.types import Array
+from frugalfed.core.types import Array, Walk
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import batch_loss, gather, later_layers, layer
 from frugalfed.kernels.random import fill_direction, padded
@@ -42,8 +42,9 @@ def zeroth_order_loop(
     directions: int,
     signs: bool,
     central: bool,
-) -> tuple[Array, float, int]:
-    """Returns the last iterate, the first step's loss, and how many differences were not zero."""
+    direction_key: int,
+    direction_round: int,
+) -> Walk:
     n, count = start.size, min(batch_size, rows.size)
     x = aligned(n)
     copy_into(x, start)
@@ -57,14 +58,14 @@ def zeroth_order_loop(
     split = (sizes[0] + bias) * sizes[1]
     tail, x_tail, v_tail, v_all = np.empty(n - split, f32), x[split:], v[split:n], v[:n]
 
-    first_loss, informative = 0.0, 0
+    first_loss, informative, differences = 0.0, 0, np.empty((last - first, directions))
     for number in range(first, last):
         gather(key, round, number, features, rows, picks, batch)
         # The first layer is linear in its parameters, so every point of this step shares `base`.
         layer(x, 0, bias, batch, base)
         low = 0.0
         for j in range(directions):
-            fill_direction(key, round, number * directions + j, signs, v)
+            fill_direction(direction_key, direction_round, number * directions + j, signs, v)
             scale = radius / math.sqrt(dot(v_all, v_all))
             layer(v, 0, bias, batch, change)
             high = 0.0
@@ -82,9 +83,10 @@ def zeroth_order_loop(
             if number == first and j == 0:
                 first_loss = (high + low + l2 * radius * radius) / 2 if central else low
                 first_loss += l2 / 2 * dot(x, x)
+            differences[number - first, j] = difference
             amount = -step * n / (radius * radius) * difference * scale / directions
             add_scaled(update if directions > 1 else x, amount, v_all)
         if directions > 1:
             add_scaled(x, 1.0, update)
             update.fill(0)
-    return x, first_loss, informative
+    return x, first_loss, informative, differences

@@ -17,7 +17,7 @@ from frugalfed.methods.curvature import Curvature, curvature_reply, estimate_cur
 from frugalfed.methods.feasibility import projection_reply
 from frugalfed.methods.local import Estimator, penalty_step, zeroth_order_steps
 from frugalfed.methods.lower import LFD, LowerSolver
-from frugalfed.methods.zeroth_order import ZerothOrderMethod, loss_entry, mean_square_distance
+from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry, mean_square_distance
 
 _MOST_BY_CONDITION = 100
 _FINAL_EFFORT = 20
@@ -107,7 +107,7 @@ class FedRZOBilevel(ZerothOrderMethod):
             state = self._with_curvature(state, server)
         own = server.problem.wants_own_directions if self.own_directions is None else self.own_directions
         work = self.work(state["x"], server) | self._differences(state, server)
-        replies = server.ask("own directions" if own else "upper", work)
+        replies = server.ask("own directions" if own else "upper", work, expect={"x": state["x"], "informative": 0})
         if server.diagnosing:
             server.record(delay=mean_square_distance(replies, state["x"]))
         x = self.average(replies, server)
@@ -129,7 +129,8 @@ class FedRZOBilevel(ZerothOrderMethod):
             case "upper loss":
                 return state, {"losses": measured([client.upper_loss(work["x"], work["y"], work["effort"])])}
             case "slope":
-                return state, {"square": float(np.nan_to_num(self._difference(client, work["x"], work, 0)[0])) ** 2}
+                difference = float(np.nan_to_num(self._difference(client, work["x"], work, 0)[0]))
+                return state, {"square": work["x"].size * (difference / self.radius) ** 2}
         return state, projection_reply(client, work["x"])
 
     def _difference(self, client: BilevelClient, x: Array, work: Payload, sample: int) -> tuple[float, float]:
@@ -150,15 +151,14 @@ class FedRZOBilevel(ZerothOrderMethod):
         x, steps = work["x"], work["steps"]
         through_y = client.upper_loss(x, work["y_plus"], 1) - client.upper_loss(x, work["y"], 1)
         shift = 0.0 if math.isnan(through_y) else steps * work["step"] * x.size / self.radius**2 * through_y
-        x, loss, informative = zeroth_order_steps(
+        x, loss, informative, _ = zeroth_order_steps(
             client.given(work["y"]), x, range(steps), work["step"], work["pull"], Estimator(self.radius)
         )
         return {"x": client.clip(x - shift * work["v"]), "informative": informative + (shift != 0)} | loss_entry(loss)
 
     def first_step(self, state: State, server: Server) -> float:
-        square = server.ask("slope", {"x": state["x"]} | self._differences(state, server)).mean("square")
-        size = state["x"].size
-        step = self.step_for_slope(math.sqrt(size * square) / self.radius, size, server)
+        slopes = server.ask("slope", {"x": state["x"]} | self._differences(state, server), expect=SLOPE)
+        step = self.step_for_slope(slopes, state["x"].size, server)
         return max(step, server.problem.least_first_step / self.steps_in(server.round))
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
@@ -170,7 +170,7 @@ class FedRZOBilevel(ZerothOrderMethod):
                 else state
             )
             work = {"x": x, "y": self._solve(near, x, server, effort=4), "effort": effort}
-            losses.append(float(server.ask("upper loss", work).mean("losses")[0]))
+            losses.append(float(server.ask("upper loss", work, expect={"losses": np.zeros(1)}).mean("losses")[0]))
         return losses
 
     def finish(self, state: State, server: Server) -> State:

@@ -43,7 +43,9 @@ def curvature_reply(client: Client, level: Differentiable, y: Array) -> Payload:
 def estimate_curvature(x: Array, y: Array, server: Server) -> Curvature:
     mend = "Its mean must be strongly convex in y (concave, for minimax): check the gradient and its sign."
     try:
-        replies = server.ask("curvature", {"x": x, "y": y}, everyone=True)
+        replies = server.ask(
+            "curvature", {"x": x, "y": y}, expect=dict.fromkeys(("lowest", "highest", "usual"), 0.0), everyone=True
+        )
     except Diverged:
         raise Diverged("the lower level's gradient is not finite", mend) from None
     if not replies.mean("usual") > 0:

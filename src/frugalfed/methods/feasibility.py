@@ -14,6 +14,10 @@ def projection_reply(client: Client, x: Array) -> Payload:
     return {"gap": x - client.project(x)}
 
 
+def gaps_at(x: Array, server: Server) -> list[Array]:
+    return server.ask("project", {"x": x}, expect={"gap": x}, everyone=True).each("gap")
+
+
 def make_feasible(x: Array, server: Server) -> Array:
     """A nearby point of all the sets, or the best compromise and a warning if they do not meet.
 
@@ -22,7 +26,7 @@ def make_feasible(x: Array, server: Server) -> Array:
     """
     start, cuts = x, []
     for _ in range(_MOST_EXCHANGES):
-        gaps = [*server.ask("project", {"x": x}, everyone=True).each("gap"), x - server.problem.clip(x)]
+        gaps = [*gaps_at(x, server), x - server.problem.clip(x)]
         lengths = np.linalg.norm(gaps, axis=1)
         if lengths.max() <= _TOLERANCE * (1 + np.abs(x).max()):
             return server.problem.clip(x)
@@ -56,7 +60,7 @@ def _compromise(x: Array, server: Server) -> Array:
     """Averaged projections, which settle where the squared distances to the sets add up to least."""
     pulling = 1
     for _ in range(_MOST_EXCHANGES // 10):
-        gaps = np.array(server.ask("project", {"x": x}, everyone=True).each("gap"))
+        gaps = np.array(gaps_at(x, server))
         pulling = max(pulling, int(gaps.any(axis=1).sum()))
         previous, x = x, server.problem.clip(x - gaps.sum(axis=0) / (pulling + 1))
         if np.allclose(x, previous, rtol=1e-9, atol=1e-12):

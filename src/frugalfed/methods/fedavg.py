@@ -20,7 +20,7 @@ class FedAvg(LocalMethod):
 
     def round(self, state: State, server: Server) -> State:
         work = {"x": state["x"], "step": server.step_size, "steps": self.steps_in(server.round)}
-        return {"x": server.ask("train", work).mean("x")}
+        return {"x": server.ask("train", work, expect={"x": state["x"]}).mean("x")}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
         work = request.payload

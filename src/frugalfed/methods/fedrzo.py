@@ -4,15 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from frugalfed.core import checks
 from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Server
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.methods.feasibility import projection_reply
 from frugalfed.methods.local import Estimator, zeroth_order_steps
-from frugalfed.methods.zeroth_order import ZerothOrderMethod, loss_entry
+from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +48,8 @@ class FedRZO(ZerothOrderMethod):
             drawn = int(server.generator("output").integers(state["steps"]))
             if drawn < work["steps"]:
                 work["pause"] = drawn
-        replies = server.ask("train", work)
+        expect = {"x": state["x"], "informative": 0} | ({"paused": state["x"]} if "pause" in work else {})
+        replies = server.ask("train", work, expect=expect)
         if "pause" in work:
             state = state | {"drawn": replies.mean("paused")}
         return state | {"x": self.average(replies, server)}
@@ -60,28 +59,23 @@ class FedRZO(ZerothOrderMethod):
         if request.kind == "project":
             return state, projection_reply(client, work["x"])
         if request.kind == "slope":
-            return state, self._slope(client, work["x"])
+            return state, self.slope_reply(client, work["x"])
         if request.kind == "stationarity":
             return state, self._two_gradients(client, work["x"])
         pause, rule = work.get("pause", 0), (work["step"], work["pull"], self.estimator)
         paused, early_loss, early = (
-            zeroth_order_steps(client, work["x"], range(pause), *rule) if pause else (work["x"], math.nan, 0)
+            zeroth_order_steps(client, work["x"], range(pause), *rule)[:3] if pause else (work["x"], math.nan, 0)
         )
-        x, loss, informative = zeroth_order_steps(client, paused, range(pause, work["steps"]), *rule)
+        x, loss, informative, _ = zeroth_order_steps(client, paused, range(pause, work["steps"]), *rule)
         reply = {"x": x, "informative": early + informative} | loss_entry(loss) | loss_entry(early_loss)
         return state, reply | {"paused": paused} if "pause" in work else reply
 
     def first_step(self, state: State, server: Server) -> float:
-        slope = math.sqrt(server.ask("slope", {"x": state["x"]}).mean("square"))
-        return self.step_for_slope(slope, state["x"].size, server)
-
-    def _slope(self, client: Client, x: Array) -> Payload:
-        # One direction's estimate is √n times as long as the gradient.
-        estimates = [Estimator(self.radius)(client, x, sample)[0] for sample in range(3)]
-        return {"square": float(np.square(estimates, dtype=np.float64).mean())}
+        return self.step_for_slope(server.ask("slope", {"x": state["x"]}, expect=SLOPE), state["x"].size, server)
 
     def diagnose(self, state: State, server: Server) -> Metrics:
-        replies = server.ask("stationarity", {"x": state["x"]}, everyone=True)
+        x = state["x"]
+        replies = server.ask("stationarity", {"x": x}, expect={"first": x, "second": x}, everyone=True)
         # Two independent estimates: their product has no upward bias from noise, as a square would.
         square = float(replies.mean("first") @ replies.mean("second"))
         return {"stationarity": math.sqrt(max(square, 0))}

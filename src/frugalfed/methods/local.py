@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.method import Client, Differentiable
-from frugalfed.core.types import Array
+from frugalfed.core.types import Array, Walk
 
 
 class Estimator(NamedTuple):
@@ -17,12 +17,12 @@ class Estimator(NamedTuple):
     signs: bool = False
     central: bool = False
 
-    def __call__(self, client: Client, x: Array, sample: int) -> tuple[Array, float, int]:
-        """The estimate, the value at x, and how many differences were neither zero nor lost."""
-        estimate, usable, informative = np.zeros_like(x), 0, 0
+    def __call__(self, client: Client, x: Array, sample: int) -> tuple[Array, float, Array]:
+        """The estimate, the value at x, and each direction's difference. The others make up for a lost one."""
+        estimate, differences, usable = np.zeros_like(x), np.zeros(self.directions), 0
         loss = math.nan if self.central else client.value(x, sample)
         if not self.central and math.isnan(loss):
-            return estimate, loss, 0
+            return estimate, loss, differences
         for j in range(self.directions):
             v = client.direction(x, sample * self.directions + j, self.radius, self.signs)
             high = client.value(x + v, sample)
@@ -33,11 +33,10 @@ class Estimator(NamedTuple):
                 continue
             if math.isnan(loss):
                 loss = (high + low) / 2
-            difference = (high - low) / 2 if self.central else high - low
+            differences[j] = difference = (high - low) / 2 if self.central else high - low
             estimate += x.size / self.radius**2 * difference * v
             usable += 1
-            informative += difference != 0
-        return estimate / max(usable, 1), loss, informative
+        return estimate / max(usable, 1), loss, differences * (self.directions / max(usable, 1))
 
 
 def penalty_step(client: Client, x: Array, estimate: Array, step: float, pull: float) -> Array:
@@ -45,19 +44,15 @@ def penalty_step(client: Client, x: Array, estimate: Array, step: float, pull: f
     return client.clip(x - step * estimate - pull * (x - client.project(x)))
 
 
-def zeroth_order_steps(
-    client: Client, x: Array, steps: range, step: float, pull: float, estimator: Estimator
-) -> tuple[Array, float, int]:
-    """The last iterate, the first step's loss, and how many differences told anything."""
+def zeroth_order_steps(client: Client, x: Array, steps: range, step: float, pull: float, estimator: Estimator) -> Walk:
     if (fused := client.fused()) is not None:
         return fused.zeroth_order(x, steps, step, *estimator)
-    first_loss, informative = math.nan, 0
-    for sample in steps:
-        estimate, loss, count = estimator(client, x, sample)
+    first_loss, differences = math.nan, np.zeros((len(steps), estimator.directions))
+    for row, sample in enumerate(steps):
+        estimate, loss, differences[row] = estimator(client, x, sample)
         x = penalty_step(client, x, estimate, step, pull)
         first_loss = loss if math.isnan(first_loss) else first_loss
-        informative += count
-    return x, first_loss, informative
+    return x, first_loss, int(np.count_nonzero(differences)), differences
 
 
 def gradient_steps(

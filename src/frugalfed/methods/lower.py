@@ -56,7 +56,7 @@ class LowerSolver(ABC):
                 "stop": stop,
                 "step": self.step(curvature, start - first, iterations),
             }
-            y = server.problem.project_lower(server.ask("lower", work, everyone=True).mean("y"))
+            y = server.problem.project_lower(server.ask("lower", work, expect={"y": y}, everyone=True).mean("y"))
         return y
 
     def reply(self, level: Differentiable, work: Payload) -> Payload:
@@ -97,7 +97,7 @@ class FedAc(LowerSolver):
         for start, stop in self.stretches(server.clients, iterations, first):
             c = max(math.sqrt(rate / (mu * (stop - start))), rate)
             work = {"x": x, "y": y, "w": w, "start": start, "stop": stop, "step": rate, "c": c, "alpha": 1 / (c * mu)}
-            replies = server.ask("lower", work, everyone=True)
+            replies = server.ask("lower", work, expect={"y": y, "w": w}, everyone=True)
             y, w = (server.problem.project_lower(replies.mean(name)) for name in ("y", "w"))
         return y
 

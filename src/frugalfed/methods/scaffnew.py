@@ -25,7 +25,8 @@ class Scaffnew(LocalMethod):
     def round(self, state: State, server: Server) -> State:
         p = 1 / self.steps_in(server.round)
         steps = int(server.generator("steps").geometric(p))
-        replies = server.ask("train", state | {"step": server.step_size, "steps": steps, "p": p})
+        work = state | {"step": server.step_size, "steps": steps, "p": p}
+        replies = server.ask("train", work, expect={"x": state["x"]})
         return {"x": replies.mean("x"), "averages": state["averages"] + 1}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:

@@ -8,10 +8,13 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
-from frugalfed.core.method import Replies, Server
+from frugalfed.core.method import Client, Replies, Server
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.methods.feasibility import make_feasible
+from frugalfed.methods.local import Estimator
 from frugalfed.methods.settings import LocalMethod
+
+SLOPE = {"square": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,19 +45,28 @@ class ZerothOrderMethod(LocalMethod):
 
     def average(self, replies: Replies, server: Server) -> Array:
         x = server.problem.clip(replies.mean("x"))
-        if any("loss" in reply for reply in replies.payloads) and not any(replies.each("informative")):
+        self.warn_if_flat(replies, server)
+        if server.diagnosing:
+            server.record(consensus_error=mean_square_distance(replies, x))
+        return x
+
+    def warn_if_flat(self, replies: Replies, server: Server) -> None:
+        if not any(replies.each("informative")) and replies.each("loss"):
             server.warn(
                 f"Every difference in round {server.round + 1} was zero. Either the objective is flat here, or the "
                 f"radius ({self.radius:g}) is too small for its precision; try a larger radius.",
                 topic="flat",
             )
-        if server.diagnosing:
-            server.record(consensus_error=mean_square_distance(replies, x))
-        return x
 
-    def step_for_slope(self, slope: float, size: int, server: Server) -> float:
+    def slope_reply(self, client: Client, x: Array) -> Payload:
+        """The gradient's squared length. One direction's estimate is √n times as long as the gradient."""
+        estimates = [Estimator(self.radius)(client, x, sample)[0] for sample in range(3)]
+        return {"square": float(np.square(estimates, dtype=np.float64).mean())}
+
+    def step_for_slope(self, slopes: Replies, size: int, server: Server) -> float:
         """The step at which one round's random walk covers a third of a unit."""
-        return 0.3 / (slope * math.sqrt(size * self.steps_in(server.round))) if slope > 0 else 1e-3
+        square = slopes.mean("square")
+        return 0.3 / (math.sqrt(square) * math.sqrt(size * self.steps_in(server.round))) if square > 0 else 1e-3
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         return super().measure(state, self.as_answers(points, server), server, effort)

@@ -5,17 +5,14 @@ from types import ModuleType
 from typing import Any
 
 from frugalfed.core import checks
-from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.errors import SettingError
+from frugalfed.core.extras import optional
 from frugalfed.core.network import Network
 from frugalfed.data.schema import Schema
 
 
 def torch_adapter() -> ModuleType:
-    try:
-        from frugalfed.models import torch_network
-    except ModuleNotFoundError as error:
-        raise InputError("This model needs PyTorch. Install it with `pip install torch`.") from error
-    return torch_network
+    return optional("frugalfed.models.torch_network", "torch", "A PyTorch model")
 
 
 @dataclass(frozen=True, eq=False)

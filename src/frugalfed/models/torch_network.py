@@ -103,6 +103,18 @@ class TorchNetwork(Network):
         self.buffers = {name: value for name, value in self._replica().buffers().items() if np.isfinite(value).all()}
         self._draws_noise = {training: self._draws(training) for training in (False, True)}
 
+    def __copy__(self) -> "TorchNetwork":
+        twin = object.__new__(TorchNetwork)
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The threads' replicas stay behind when a network goes to a cluster."""
+        return vars(self) | {"_threads": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _threads=threading.local())
+
     def _input_shape(self, candidates: list[Any], width: int) -> tuple[int, ...]:
         complaint = ""
         for shape in filter(None, candidates):

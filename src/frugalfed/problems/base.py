@@ -44,6 +44,8 @@ class BaseClient(ABC):
         self.name = visit.name
         self.usage = Usage()
         self.allowance = -1
+        # The key and the round that name its stream of directions.
+        self.directions = visit.key, visit.round
 
     @abstractmethod
     def value(self, x: Array, sample: int) -> float: ...
@@ -61,8 +63,11 @@ class BaseClient(ABC):
         return _mean([self.upper(x, y, MEASURING + draw) for draw in range(effort)])
 
     def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
-        drawn = random.direction(self.visit.key, self.visit.round, number, signs, like.size, float(radius))
+        drawn = random.direction(*self.directions, number, signs, like.size, float(radius))
         return drawn.astype(like.dtype, copy=False)
+
+    def share_directions(self, key: int) -> None:
+        self.directions = key, 0
 
     def project(self, x: Array) -> Array:
         return x
@@ -81,6 +86,8 @@ class Problem(ABC):
     offers: Offers
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
+    # Whether `clip` can change a point.
+    bounded = False
     # Rounds that the automatic step tries each candidate for.
     trial_rounds = 1
     # Whether `evaluate` is dear enough to be done less often as a run goes on.
@@ -113,8 +120,8 @@ class Problem(ABC):
         """Changes when the data does, as far as that can be seen."""
 
     @abstractmethod
-    def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
-        """Whether a loss so far above the first means divergence."""
+    def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
+        """Whether a round's loss so far above the first means divergence. `training_loss` is a dear second opinion."""
 
     def clip(self, x: Array) -> Array:
         return x

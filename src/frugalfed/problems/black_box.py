@@ -1,7 +1,7 @@
 """Problems whose clients offer only values of a function."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,7 @@ class BlackBox(Problem):
         # Equal scales leave every projection as it is.
         self.metric = None if np.ptp(self.scale) == 0 else self.scale
         self._inner_bounds = self.bounds and Box(self.bounds.low / self.scale, self.bounds.high / self.scale)
+        self.bounded = bounds is not None
         self.offers = Offers(constraints=any(constraint is not None for constraint in self.constraints))
 
     def start(self, seed: int) -> State:
@@ -80,7 +81,7 @@ class BlackBox(Problem):
         kinds = [own is None for own in self.constraints]
         return hashlib.sha256(repr((self.names, kinds)).encode() + numbers.tobytes()).hexdigest()
 
-    def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
+    def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
         # An objective has no natural size, and may start at zero, so x must have run away as well.
         if loss - first_loss <= 1e3 * abs(first_loss):
             return False

@@ -7,7 +7,7 @@ import numpy as np
 from frugalfed.core.errors import Stop
 from frugalfed.core.method import FusedLoops
 from frugalfed.core.network import Network
-from frugalfed.core.types import Array
+from frugalfed.core.types import Array, Walk
 from frugalfed.data.dataset import Dataset
 from frugalfed.kernels import random
 from frugalfed.kernels.descent import descent_loop
@@ -92,10 +92,10 @@ class Learner(BaseClient):
 
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
-    ) -> tuple[Array, float, int]:
+    ) -> Walk:
         self.spend(len(steps) * (2 * directions if central else directions + 1))
         return zeroth_order_loop(  # type: ignore[call-arg]
-            *self._arguments(x, steps), float(step), float(radius), directions, signs, central
+            *self._arguments(x, steps), float(step), float(radius), directions, signs, central, *self.directions
         )
 
     def descend(

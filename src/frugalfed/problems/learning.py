@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -101,10 +102,10 @@ class Learning(Problem):
     def running(self) -> AbstractContextManager[Any]:
         return self.network.running()
 
-    def blew_up(self, state: State, loss: float, first_loss: float) -> bool:
+    def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
         # One odd batch can have a huge loss, so the training rows must agree.
         limit = 100 * max(first_loss, 1.0)
-        return loss > limit and not self.training_loss(state[self.model_key], self.network.buffers) <= limit
+        return loss > limit and not training_loss() <= limit
 
     @cached_property
     def _all_rows(self) -> tuple[Array, Array]:

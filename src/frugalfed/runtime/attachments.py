@@ -1,12 +1,17 @@
-"""What rides along with a method's messages: the selector's payloads and a module's buffers."""
+"""What rides along with a method's messages: the selector's payloads, a module's buffers, and news of the model."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from frugalfed.core.messages import Reply
+from frugalfed.core.network import Network
 from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array, Payload, State
+from frugalfed.runtime.replies import fault
 
-SELECTOR, BUFFERS, MODEL, TAKE_PART = "s.", "b.", "model", "turn"
+SELECTOR, BUFFERS, NEWS = "s.", "b.", "n."
+MODEL, TAKE_PART, STALE = "model", "turn", "stale"
 
 
 def prefixed(prefix: str, payload: Payload) -> Payload:
@@ -17,37 +22,61 @@ def unprefixed(prefix: str, extras: Payload) -> Payload:
     return {name.removeprefix(prefix): value for name, value in extras.items() if name.startswith(prefix)}
 
 
-class Attachments:
-    """The server's side of them, for one round. Without a `selector`, as in a probe, nobody takes part."""
+class Selecting(NamedTuple):
+    """A selector's server half in one round. `model` is None where clients keep their own copies."""
 
-    def __init__(
-        self, buffers: State, selector: Selector | None = None, state: State | None = None, model: Array | None = None
-    ) -> None:
-        self._buffers, self._selector, self._state, self._model = buffers, selector, state or {}, model
-        self.empty = not buffers and selector is None
+    selector: Selector
+    state: State
+    model: Array | None
+    classes: int
+    network: Network
+
+
+class Attachments:
+    """The server's side of them, for one round. Without `selecting`, as in a probe, nobody takes part."""
+
+    def __init__(self, buffers: State, selecting: Selecting | None = None) -> None:
+        self._buffers, self._selecting = buffers, selecting
+        self.empty = not buffers and selecting is None
         self._greeted: set[int] = set()
         self._uploads: dict[int, Payload] = {}
         self._returned: dict[int, tuple[float, Payload]] = {}
 
     def download(self, client: int) -> Payload:
-        extras = prefixed(BUFFERS, self._buffers)
-        if self._selector is not None and client not in self._greeted:
+        extras, selecting = prefixed(BUFFERS, self._buffers), self._selecting
+        if selecting and client not in self._greeted:
             self._greeted.add(client)
-            extras |= prefixed(SELECTOR, self._selector.broadcast(self._state, client)) | {TAKE_PART: 1}
-            if self._selector.reads_features:
-                extras[MODEL] = self._model
+            extras |= prefixed(SELECTOR, selecting.selector.broadcast(selecting.state, client)) | {TAKE_PART: 1}
+            if selecting.selector.reads_features and selecting.model is not None:
+                extras[MODEL] = selecting.model
         return extras
 
-    def absorb(self, client: int, reply: Reply) -> None:
-        if upload := unprefixed(SELECTOR, reply.extras):
+    def absorb(self, client: int, reply: Reply) -> bool:
+        """Keep what rode along with a reply, or else return False because it is misshapen."""
+        upload, buffers, selecting = (
+            unprefixed(SELECTOR, reply.extras),
+            unprefixed(BUFFERS, reply.extras),
+            self._selecting,
+        )
+        if buffers and fault(buffers, self._buffers):
+            return False
+        if upload and selecting:
+            if not selecting.selector.accepts(upload, selecting.classes, selecting.network):
+                return False
             self._uploads[client] = upload
-        if reply.weight > 0 and (buffers := unprefixed(BUFFERS, reply.extras)):
+        if reply.weight > 0 and buffers:
             self._returned[client] = reply.weight, buffers
+        return True
+
+    def disregard(self, client: int) -> None:
+        self._uploads.pop(client, None)
+        self._returned.pop(client, None)
 
     def selector_state(self, clients: int) -> State:
-        if self._selector is None or not self._uploads:
-            return self._state
-        return self._selector.collect(self._state, dict(sorted(self._uploads.items())), clients)
+        if self._selecting is None:
+            return {}
+        selector, state = self._selecting[:2]
+        return selector.collect(state, dict(sorted(self._uploads.items())), clients) if self._uploads else state
 
     def buffers(self) -> State:
         """The weighted mean, in each buffer's own shape and type."""

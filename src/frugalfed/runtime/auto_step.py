@@ -4,6 +4,9 @@ A check measures the training loss, on common draws, along the line from the mod
 the last check, and at the mean before that. The curve along that line is the loss that the step's
 noise adds, and the fall from mean to mean is the progress. The step falls when noise is a large share
 of progress, and rises when it is a small one. Nothing depends on the loss's units or the rounds to come.
+
+Those points would have to travel whole, so a method that never sends its model is checked by the
+losses that its rounds report: the step falls when their mean does not.
 """
 
 import math
@@ -13,7 +16,7 @@ from typing import Protocol
 import numpy as np
 
 from frugalfed.core.errors import Diverged, NoReplies
-from frugalfed.core.method import UNUSABLE, Method, Server
+from frugalfed.core.method import UNUSABLE, Method, Replicating, Server
 from frugalfed.core.types import Array, State
 from frugalfed.problems.base import Problem
 
@@ -56,7 +59,6 @@ class AutoStep:
             for number in range(self._problem.trial_rounds):
                 with suppress(NoReplies):
                     state = self._method.round(state, self._prober.probe(2 + number, step))
-            self._prober.discard()
             return self._measure(state, [state["x"]])[0]
         except Diverged:
             self._prober.discard()
@@ -83,7 +85,11 @@ class AutoStep:
         ceiling = math.inf if self._problem.settles_exactly else best
         return {"step": step, "ceiling": ceiling, "anchor": state, "before": state["x"], "count": 0, "since": round}
 
-    def observe(self, tuning: State, x: Array) -> State:
+    def observe(self, tuning: State, x: Array, loss: float | None) -> State:
+        if isinstance(self._method, Replicating):
+            if loss is None:
+                return tuning
+            x = np.array([loss])
         total = tuning["total"] + x if tuning["count"] else x.astype(np.float64)
         return tuning | {"total": total, "count": tuning["count"] + 1}
 
@@ -93,12 +99,21 @@ class AutoStep:
     def check(self, tuning: State, state: State, round: int, calls_a_round: float) -> State | None:
         """The next tuning state, or None if the model has got so much worse that it should go back."""
         mean = (tuning["total"] / tuning["count"]).astype(state["x"].dtype)
-        points = [state["x"], (state["x"] + mean) / 2, mean, tuning["before"]]
-        try:
-            now, between, averaged, before = self._measure(state, points, calls_a_round * tuning["count"])
-        except NoReplies:
-            return tuning | {"count": 0}
-        noise, progress = 2 * (now + averaged - 2 * between), before - averaged
+        if isinstance(self._method, Replicating):
+            now = averaged = float(mean[0])
+            if "reported" not in tuning:
+                return tuning | {"reported": now, "count": 0}
+            before, mean, noted = tuning["reported"], state["x"], {"reported": now}
+            # Noise cannot be seen, so it is taken to be neither large nor small.
+            noise = _CALM * (before - averaged)
+        else:
+            points, noted = [state["x"], (state["x"] + mean) / 2, mean, tuning["before"]], {}
+            try:
+                now, between, averaged, before = self._measure(state, points, calls_a_round * tuning["count"])
+            except NoReplies:
+                return tuning | {"count": 0}
+            noise = 2 * (now + averaged - 2 * between)
+        progress = before - averaged
         tuning = {"first": before, "moved": 0.0, "retreats": 0} | tuning
         if tuning["retreats"] < 3 and self._much_worse(tuning, now, averaged, before):
             return None
@@ -116,11 +131,7 @@ class AutoStep:
         if not self._problem.settles_exactly:
             step = max(step, min(tuning["step"], tuning["ceiling"] * 1.5 / math.sqrt(round - tuning["since"])))
         tuning["moved"] += abs(progress)
-        news = {
-            "step": step,
-            "calm": calm,
-            "progress": max(progress, 0.0),
-        }
+        news = noted | {"step": step, "calm": calm, "progress": max(progress, 0.0)}
         return tuning | news | {"anchor": state, "before": mean, "count": 0, "retreats": 0}
 
     def _much_worse(self, tuning: State, now: float, averaged: float, before: float) -> bool:

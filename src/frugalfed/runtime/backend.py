@@ -1,82 +1,51 @@
-"""Backends carry requests and replies, and count their bytes."""
+"""Backends carry requests and replies, count their bytes, and know where each client's state is."""
 
-import itertools
-import os
-import threading
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
-import numpy as np
-
-from frugalfed.core import checks
 from frugalfed.core.messages import Reply, Request
-from frugalfed.kernels.compiling import working_time
+from frugalfed.core.types import State
 from frugalfed.runtime import wire
 from frugalfed.runtime.clients import Clients
 
 
-@runtime_checkable
-class Backend(Protocol):
-    # Whether clients live in this process, where an oracle can reach them.
-    simulated: bool
-
-    def connected(self, clients: Clients) -> AbstractContextManager[Any]:
+class Backend(ABC):
+    @abstractmethod
+    def connected(self) -> AbstractContextManager[Any]:
         """Held for the length of a run."""
 
+    def available(self, clients: int, *, training: bool) -> Sequence[int]:
+        """The clients that can be asked now, for a round's `training` or for a probe."""
+        return range(clients)
+
+    @abstractmethod
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> tuple[list[Reply | None], int, int]:
         """A reply for each client, or None where none came; then the bytes down and up."""
 
-    def settle(self, accepted: bool, refused: Collection[int] = ()) -> None:
-        """Tell the clients whether their work since the last call counts."""
+    @abstractmethod
+    def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
+        """Decide whether the clients' work since the last call counts; see `Clients.settle`."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Drop the method's state at every client."""
+
+    @abstractmethod
+    def snapshot(self) -> State: ...
+
+    @abstractmethod
+    def restore(self, snapshot: State) -> None: ...
 
 
-@dataclass
-class _Pace:
-    """Seconds a client for one kind of request, on one thread and on several."""
+class Simulation(Backend):
+    """A backend whose clients' data and state are in this process, wherever their work is done."""
 
-    seconds: list[float] = field(default_factory=lambda: [0.0, 0.0])
-    exchanges: int = 0
+    clients: Clients
 
-    def use_threads(self) -> bool:
-        self.exchanges += 1
-        # Threads go first: a slow simulator must not be run one client at a time just to find out.
-        if self.exchanges <= 6 or self.seconds[1] > 0.02:
-            return True
-        faster = self.seconds[1] < self.seconds[0]
-        # The other way is tried several times running, since a thread that has slept is slow to wake.
-        return not faster if self.exchanges % 256 in range(32, 38) else faster
-
-    def note(self, threaded: bool, seconds: float) -> None:
-        # Slow readings are often a busy machine, so they count for less than fast ones.
-        known = self.seconds[threaded]
-        self.seconds[threaded] = seconds if known == 0 or seconds < known else 0.8 * known + 0.2 * seconds
-
-
-class LocalBackend:
-    """Clients on this machine's cores.
-
-    Handing tiny or pure-Python work to threads only slows it, so each kind of request is timed both
-    ways and gets the faster. The results are the same either way.
-    """
-
-    simulated = True
-
-    def __init__(self, threads: int | None = None) -> None:
-        if threads is not None:
-            checks.whole("threads", threads, most=1024)
-        self.threads = threads or (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
-        self._paces: dict[str, _Pace] = {}
-
-    @contextmanager
-    def connected(self, clients: Clients) -> Iterator[None]:
-        self._clients = clients
-        with ThreadPoolExecutor(max(self.threads - 1, 1), "frugalfed", lambda: np.seterr(all="ignore")) as self._pool:
-            yield
+    @abstractmethod
+    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]: ...
 
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> tuple[list[Reply | None], int, int]:
         replies = self._serve(indices, requests)
@@ -84,34 +53,14 @@ class LocalBackend:
         down = wire.size(requests[0]) * len(requests) if shared else sum(map(wire.size, requests))
         return replies, down, sum([wire.size(reply, requests[0]) for reply in replies if reply is not None])
 
-    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
-        serve = self._clients.serve
-        if self.threads == 1 or len(indices) == 1:
-            return list(map(serve, indices, requests))
-        pace = self._paces.get(requests[0].kind) or self._paces.setdefault(requests[0].kind, _Pace())
-        threaded, started = pace.use_threads(), working_time()
-        replies = self._serve_on_threads(indices, requests) if threaded else list(map(serve, indices, requests))
-        pace.note(threaded, (working_time() - started) / len(indices))
-        return replies  # type: ignore[return-value]
+    def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
+        self.clients.settle(accepted, refused, unheard)
 
-    def _serve_on_threads(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
-        replies: list[Reply | None] = [None] * len(indices)
-        places, abandoned = itertools.count(), threading.Event()
+    def forget(self) -> None:
+        self.clients.forget()
 
-        def work() -> None:
-            while (place := next(places)) < len(indices) and not abandoned.is_set():
-                replies[place] = self._clients.serve(indices[place], requests[place])
+    def snapshot(self) -> State:
+        return self.clients.snapshot()
 
-        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(indices)) - 1)]
-        try:
-            work()
-        except BaseException:
-            abandoned.set()
-            raise
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-        return replies
-
-    def settle(self, accepted: bool, refused: Collection[int] = ()) -> None:
-        self._clients.settle(accepted, refused)
+    def restore(self, snapshot: State) -> None:
+        self.clients.restore(snapshot)

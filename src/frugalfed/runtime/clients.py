@@ -1,104 +1,149 @@
-"""The simulated clients: each one's state, and its answer to a request."""
+"""The client halves in one process: each one's state, and its answer to a request."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.method import Method, measured
-from frugalfed.core.types import Payload, State
+from frugalfed.core.method import Method, Replicating, measured
+from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.random import key_of
 from frugalfed.problems.base import BaseClient, Problem, Visit
 from frugalfed.problems.learner import Learner
-from frugalfed.runtime.attachments import BUFFERS, MODEL, SELECTOR, TAKE_PART, prefixed, unprefixed
-from frugalfed.selection.feed import Feed
+from frugalfed.runtime.attachments import BUFFERS, MODEL, NEWS, SELECTOR, STALE, TAKE_PART, prefixed, unprefixed
+
+
+class Stores(Protocol):
+    """Where clients on a stream keep their samples: the simulator's `Feed`, or a device's live buffer."""
+
+    states: dict[int, State]
+
+    def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload: ...
+
+    def working(self, client: int) -> State: ...
+
+    def adopt(self, client: int, state: State) -> None: ...
+
+    def settle(self, keep: bool, but: Collection[int] = ()) -> None: ...
+
+
+class ClientState(NamedTuple):
+    """All that one client carries from request to request."""
+
+    method: State
+    store: State
 
 
 @dataclass(slots=True)
 class _Turn:
-    """A client's work in the round so far, which counts only once the server accepts the round."""
+    """A client's oracles for one round or probe, and its last reply."""
 
     client: BaseClient
-    state: State
     probe: int
+    supplied: bool = False
     exchange: int = -1
     reply: Reply | None = None
 
 
 class Clients:
+    """Work changes only a working copy of a client's state, which counts once `settle` accepts it."""
+
     def __init__(
-        self, problem: Problem, method: Method, seed: int, feed: Feed | None, check: Callable[[], None]
+        self, problem: Problem, method: Method, seed: int, stores: Stores | None, check: Callable[[], None]
     ) -> None:
-        self._problem, self._method, self._seed, self._feed, self._check = problem, method, seed, feed, check
+        self.problem, self.method, self.seed, self._stores, self._check = problem, method, seed, stores, check
         self._batch_size = int(getattr(method, "batch_size", 32))
         self._keys: dict[int, int] = {}
         self._states: dict[int, State] = {}
+        self._working: dict[int, State] = {}
         self._turns: dict[int, _Turn] = {}
 
     def serve(self, index: int, request: Request) -> Reply:
         """Safe to call from several threads, for different clients. An error comes back as a reply."""
         turn = self._turns.get(index)
         if turn is None or turn.probe != request.probe:
-            state = turn.state if turn else self._states.get(index, {})
-            turn = self._turns[index] = _Turn(self._client(index, request), state, request.probe)
+            turn = self._turns[index] = _Turn(self._client(index, request), request.probe)
         elif turn.exchange == request.exchange and turn.reply is not None:
             return turn.reply
-        client = turn.client
-        client.usage, client.allowance = Usage(), request.allowance
+        turn.client.usage, turn.client.allowance = Usage(), request.allowance
         try:
-            extras = self._receive(client, request, first=turn.reply is None) if request.extras or self._feed else {}
-            payload = self._work(turn, request) if client.weight > 0 else {}
-            if isinstance(client, Learner) and client.network.buffers:
-                extras |= prefixed(BUFFERS, client.network.buffers)
-            reply = Reply(payload, extras, client.weight, client.usage)
+            reply = self._answer(index, turn, request)
         except Exception as error:
-            reply = Reply({}, {}, 0.0, client.usage, error)
+            reply = Reply({}, {}, 0.0, turn.client.usage, error)
         turn.exchange, turn.reply = request.exchange, reply
         return reply
 
     def _client(self, index: int, request: Request) -> BaseClient:
-        name = self._problem.names[index]
+        name = self.problem.names[index]
         if request.probe:
-            key = key_of(self._seed, name, "probe", request.probe)
+            key = key_of(self.seed, name, "probe", request.probe)
         elif (key := self._keys.get(index, 0)) == 0:
-            key = self._keys[index] = key_of(self._seed, name)
-        return self._problem.client(Visit(index, name, key, request.round, self._batch_size, self._check))
+            key = self._keys[index] = key_of(self.seed, name)
+        return self.problem.client(Visit(index, name, key, request.round, self._batch_size, self._check))
 
-    def _receive(self, client: BaseClient, request: Request, *, first: bool) -> Payload:
-        assert isinstance(client, Learner)
-        if buffers := unprefixed(BUFFERS, request.extras):
-            client.network = client.network.with_buffers(buffers)
-        if self._feed is None or not first:
-            return {}
-        download = unprefixed(SELECTOR, request.extras) if TAKE_PART in request.extras else None
-        return prefixed(SELECTOR, self._feed.serve(client, request.extras.get(MODEL), download))
+    def _method_state(self, index: int) -> State:
+        return self._working[index] if index in self._working else self._states.get(index, {})
 
-    def _work(self, turn: _Turn, request: Request) -> Payload:
-        client = turn.client
+    def _answer(self, index: int, turn: _Turn, request: Request) -> Reply:
+        client, state, model, extras = turn.client, self._method_state(index), request.extras.get(MODEL), {}
+        if request.extras and (news := unprefixed(NEWS, request.extras)):
+            if (copy := self.caught_up(state, news)) is None:
+                return Reply({}, {STALE: 1}, 0.0, client.usage)
+            state, model = copy, copy["x"]
+        if isinstance(client, Learner) and (request.extras or self._stores):
+            if buffers := unprefixed(BUFFERS, request.extras):
+                client.network = client.network.with_buffers(buffers)
+            if self._stores and not turn.supplied:
+                download = unprefixed(SELECTOR, request.extras) if TAKE_PART in request.extras else None
+                extras, turn.supplied = prefixed(SELECTOR, self._stores.serve(client, model, download)), True
+        self._working[index], payload = self._work(client, state, request) if client.weight > 0 else (state, {})
+        if isinstance(client, Learner) and client.network.buffers:
+            extras |= prefixed(BUFFERS, client.network.buffers)
+        return Reply(payload, extras, client.weight, client.usage)
+
+    @cached_property
+    def _first_copy(self) -> State:
+        return self.problem.start(self.seed)
+
+    def caught_up(self, state: State, news: Payload) -> State | None:
+        assert isinstance(self.method, Replicating)
+        return self.method.catch_up(state or self._first_copy, news, self.problem)
+
+    def _work(self, client: BaseClient, state: State, request: Request) -> tuple[State, Payload]:
         if request.kind == "loss":
-            effort = request.payload["effort"]
-            losses = [client.loss(point, effort) for point in request.payload["points"]]
-            return {"losses": measured(losses)}
-        turn.state, payload = self._method.reply(dict(turn.state), request, client)
-        if not isinstance(payload, dict) or not isinstance(turn.state, dict):
+            points = request.payload["points"] if "points" in request.payload else [state["x"]]
+            return state, {"losses": measured([client.loss(point, request.payload["effort"]) for point in points])}
+        state, payload = self.method.reply(dict(state), request, client)
+        if not isinstance(payload, dict) or not isinstance(state, dict):
             raise TypeError("a method's reply() must return two dictionaries: the state and the payload")
-        return payload
+        return state, payload
 
-    def settle(self, accepted: bool, refused: Collection[int] = ()) -> None:
-        """End a round or a probe. A refused client forgets its work, but not its arrivals."""
+    def working(self, index: int) -> ClientState:
+        return ClientState(self._method_state(index), self._stores.working(index) if self._stores else {})
+
+    def adopt(self, index: int, state: ClientState) -> None:
+        """Go on from a working copy that was kept, or worked on, somewhere else."""
+        self._working[index] = state.method
+        if self._stores:
+            self._stores.adopt(index, state.store)
+
+    def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
+        """End a round or a probe. A refused client keeps only its store; an unheard one has sat the round out."""
         if accepted:
-            for index, turn in self._turns.items():
-                if turn.state and index not in refused:
-                    self._states[index] = turn.state
-        self._turns = {}
-        if self._feed:
-            self._feed.settle(accepted)
+            for index, state in self._working.items():
+                if state and index not in refused and index not in unheard:
+                    self._states[index] = state
+        self._turns, self._working = {}, {}
+        if self._stores:
+            self._stores.settle(accepted, unheard)
 
     def forget(self) -> None:
         """Drop the method's client state, when the server goes back to an earlier model."""
         self._states = {}
 
     def snapshot(self) -> State:
-        stores = self._feed.states if self._feed else {}
+        stores = self._stores.states if self._stores else {}
         return {
             "method": {str(index): state for index, state in self._states.items()},
             "stores": {str(index): state for index, state in stores.items()},
@@ -106,5 +151,5 @@ class Clients:
 
     def restore(self, snapshot: State) -> None:
         self._states = {int(index): state for index, state in snapshot["method"].items()}
-        if self._feed:
-            self._feed.states = {int(index): state for index, state in snapshot["stores"].items()}
+        if self._stores:
+            self._stores.states = {int(index): state for index, state in snapshot["stores"].items()}

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg  # noqa: F401  The kernels' BLAS must be loaded before its threads can be limited.
-from threadpoolctl import threadpool_limits
 
 from frugalfed.core import checks
 from frugalfed.core.errors import Diverged, NoReplies, RunFailed, SettingError, Stop
@@ -17,6 +15,7 @@ from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.attachments import Attachments
 from frugalfed.runtime.folder import RunFolder
+from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.progress import Show, live_progress
 from frugalfed.runtime.result import Result, model_sha256
 from frugalfed.runtime.server import RoundServer
@@ -65,11 +64,9 @@ class Loop:
     def run(self, progress: bool) -> Result:
         training = self._training
         with (
-            np.errstate(all="ignore"),
-            self._problem.running(),
-            threadpool_limits(1, "blas"),
+            repeatable(self._problem),
             self._budget.catching_interrupts(),
-            training.backend.connected(training.clients),
+            training.backend.connected(),
         ):
             self._budget.started = working_time()
             try:
@@ -155,9 +152,8 @@ class Loop:
 
     def _evaluate(self) -> None:
         state = self._training.state
-        record = self._record(
-            self._problem.evaluate(state.method, state.buffers, final=False) | self._diagnose(state.method)
-        )
+        figures = self._training.evaluate(state.method, final=False)
+        record = self._record(figures | (self._training.diagnose(state.method) if self._plan.diagnostics else {}))
         self._keep(record)
         if self._callback is not None:
             try:
@@ -169,20 +165,11 @@ class Loop:
             if isinstance(stop, bool | np.bool_) and stop:
                 raise Stop("callback")
 
-    def _diagnose(self, answer: State) -> Metrics:
-        training, figures = self._training, {}
-        if self._plan.diagnostics:
-            with suppress(Stop, NoReplies, Diverged):
-                figures = training.method.diagnose(answer, training.probe(1, training.step_size or 0.0))
-            training.discard()
-            if training.feed and isinstance(self._problem, Learning):
-                figures |= training.feed.divergence(answer[self._problem.model_key], training.state.round)
-        return figures
-
     def _checkpoint(self, folder: RunFolder) -> None:
         began = time.perf_counter()
         times = {"train_seconds": self._train_seconds, "seconds": self._seconds(), "records": len(self._history)}
         folder.save_checkpoint(self._training.snapshot() | times)
+        self._training.saved()
         # However large the state, writing it takes at most a twentieth of the time.
         ended = time.perf_counter()
         self._save_at = ended + (
@@ -207,13 +194,13 @@ class Loop:
         if self._folder and self._started:
             self._checkpoint(self._folder)
         answer = self._answer(reason)
-        figures = problem.evaluate(answer, state.buffers, final=True)
+        figures = training.evaluate(answer, final=True)
         if reason not in _STATUS:
             try:
                 training.check_last(figures.get("loss"))
             except Diverged as diverged:
                 reason, message, answer = "diverged", self._explain(diverged), state.method
-                figures = problem.evaluate(answer, state.buffers, final=True)
+                figures = training.evaluate(answer, final=True)
         if reason == "diverged" and message:
             training.link.warn(message)
         elif reason not in _STATUS:
@@ -238,8 +225,7 @@ class Loop:
             "seed": training.seed,
             "rounds": state.round,
             "skipped_rounds": state.skipped,
-            **problem.facts(),
-            **(training.feed.summary(state.round) if training.feed else {}),
+            **training.facts(),
             **{name: value for name, value in record.items() if name not in ("round", "skipped", "went_back")},
             **figures,
             "model_sha256": model_sha256(model.parameters if model else final["x"], state.buffers),

@@ -2,27 +2,40 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from frugalfed.core.messages import Reply
 from frugalfed.core.types import Payload
 from frugalfed.kernels.vectors import add_deviation
 
 NOT_FINITE, WRONG_SHAPE = "holds NaN or infinity", "has the wrong shape"
 
 
-def expected_shapes(sent: Payload, payloads: list[Payload]) -> dict[str, tuple[int, ...]]:
-    """For each array in the replies: the shape that was sent under its name, or else the commonest."""
-    shapes = {name: value.shape for name, value in sent.items() if isinstance(value, np.ndarray)}
-    for name, value in payloads[0].items():
-        if name not in shapes and isinstance(value, np.ndarray):
-            seen = Counter(np.shape(payload[name]) for payload in payloads if name in payload)
-            shapes[name] = seen.most_common(1)[0][0]
+def usual_shapes(sent: Payload, payloads: list[Payload], expect: Payload) -> dict[str, tuple[int, ...]]:
+    """For each entry that is not in `expect`: the shape that was sent under its name, or else the commonest."""
+    shapes: dict[str, tuple[int, ...]] = {"loss": ()}
+    for name in set().union(*payloads).difference(expect, shapes):
+        if isinstance(sent.get(name), np.ndarray):
+            shapes[name] = sent[name].shape
+        else:
+            shapes[name] = Counter(np.shape(own[name]) for own in payloads if name in own).most_common(1)[0][0]
     return shapes
 
 
-def fault(payload: Payload, shapes: dict[str, tuple[int, ...]]) -> str | None:
+def fault(
+    payload: Payload, expect: Payload, shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})
+) -> str | None:
+    for name, like in expect.items():
+        value = payload.get(name)
+        if isinstance(like, np.ndarray):
+            if not isinstance(value, np.ndarray) or value.shape != like.shape or value.dtype != like.dtype:
+                return WRONG_SHAPE
+        elif value is None or isinstance(value, np.ndarray):
+            return WRONG_SHAPE
     for name, value in payload.items():
         if isinstance(value, np.ndarray):
             if value.shape != shapes.get(name, value.shape):
@@ -38,8 +51,15 @@ def fault(payload: Payload, shapes: dict[str, tuple[int, ...]]) -> str | None:
 
 
 class ReplySet:
-    def __init__(self, payloads: list[Payload], weights: list[float]) -> None:
-        self.payloads, self.weights = payloads, weights
+    def __init__(self) -> None:
+        self.clients: list[int] = []
+        self.payloads: list[Payload] = []
+        self.weights: list[float] = []
+
+    def add(self, client: int, reply: Reply) -> None:
+        self.clients.append(client)
+        self.payloads.append(reply.payload)
+        self.weights.append(reply.weight)
 
     def each(self, key: str) -> list[Any]:
         return [payload[key] for payload in self.payloads if key in payload]

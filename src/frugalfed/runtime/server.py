@@ -8,36 +8,47 @@ import numpy as np
 
 from frugalfed.core.errors import Diverged, Error, NoReplies, RunFailed, Stop
 from frugalfed.core.messages import Reply, Request
+from frugalfed.core.method import Method, Replicating
 from frugalfed.core.notices import warn
-from frugalfed.core.types import Metrics, Payload
+from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.kernels.random import generator
 from frugalfed.problems.base import Problem
-from frugalfed.runtime.attachments import Attachments
+from frugalfed.runtime.attachments import NEWS, STALE, Attachments, prefixed
 from frugalfed.runtime.backend import Backend
 from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.replies import NOT_FINITE, ReplySet, expected_shapes, fault
+from frugalfed.runtime.replies import NOT_FINITE, WRONG_SHAPE, ReplySet, fault, usual_shapes
 
 FAILURES_IN_A_ROW = 100
 _MOST_WARNINGS = 20
 
 
+def client_failure(name: str, round: int, error: BaseException) -> BaseException:
+    if isinstance(error, Stop | Error):
+        return error
+    failure = RunFailed(f"Client {name!r} failed in round {round + 1}: {type(error).__name__}: {error}")
+    failure.__cause__ = error
+    return failure
+
+
 class Link:
     """What lasts from round to round on the server's side of the backend."""
 
-    def __init__(self, problem: Problem, backend: Backend, budget: Budget, seed: int, participation: float) -> None:
-        self.problem, self.backend, self.budget, self.seed = problem, backend, budget, seed
+    def __init__(self, problem: Problem, method: Method, backend: Backend, budget: Budget, seed: int) -> None:
+        self.problem, self.method, self.backend, self.budget, self.seed = problem, method, backend, budget, seed
         self.run = secrets.token_hex(4)
-        self.everyone = range(len(problem.names))
-        self.cohort_size = max(1, round(participation * len(problem.names)))
+        self.participation = getattr(method, "participation", 1.0)
         self.warnings: dict[str, str] = {}
         # By client name: failed calls since its last good one.
         self.failures: dict[str, int] = {}
 
-    def cohort(self, size: int, round: int, probe: int) -> Sequence[int]:
-        if size >= len(self.everyone):
-            return self.everyone
-        drawn = generator(self.seed, "cohort", round, probe).choice(len(self.everyone), size, replace=False)
-        return sorted(drawn.tolist())
+    def cohort_size(self, clients: int) -> int:
+        return max(1, round(self.participation * clients))
+
+    def cohort(self, among: Sequence[int], at_least: int, round: int, probe: int) -> Sequence[int]:
+        if (size := max(self.cohort_size(len(among)), at_least)) >= len(among):
+            return among
+        drawn = generator(self.seed, "cohort", round, probe).choice(len(among), size, replace=False)
+        return [among[place] for place in sorted(drawn.tolist())]
 
     def warn(self, message: str, topic: str | None = None) -> None:
         topic = topic or message
@@ -61,11 +72,14 @@ class RoundServer:
         diagnosing: bool = False,
     ) -> None:
         self._link, self._attachments, self._probe = link, attachments, probe
-        self.problem, self.clients = link.problem, len(link.everyone)
+        self.problem, self.clients = link.problem, len(link.problem.names)
         self.round, self.step_size, self.diagnosing = round, step_size, diagnosing
-        self._cohort = link.cohort(max(link.cohort_size, at_least), round, probe)
+        self._everyone = link.backend.available(self.clients, training=not probe)
+        self._cohort = link.cohort(self._everyone, at_least, round, probe)
         self.metrics: Metrics = {}
+        # Clients whose reply was left out, and those from whom none came.
         self.refused: set[int] = set()
+        self.unheard: set[int] = set()
 
     def generator(self, purpose: str) -> np.random.Generator:
         return generator(self._link.seed, purpose, self.round, self._probe)
@@ -77,42 +91,67 @@ class RoundServer:
         if not self._probe:
             self._link.warn(message, topic)
 
-    def ask(self, kind: str, payload: Payload, *, everyone: bool = False) -> ReplySet:
-        link, counts = self._link, self._link.budget.counts
-        indices = link.everyone if everyone else self._cohort
-        allowance = link.budget.allowance(len(indices))
-        head = (link.run, self.round, counts["exchanges"], kind, payload)
-        if self._attachments.empty:
-            requests = [Request(*head, {}, allowance, self._probe)] * len(indices)
-        else:
-            requests = [Request(*head, self._attachments.download(index), allowance, self._probe) for index in indices]
-        replies, down, up = link.backend.exchange(indices, requests)
-        counts["exchanges"] += 1
-        counts["bytes_down"] += down
-        counts["bytes_up"] += up
-        came = [(index, reply) for index, reply in zip(indices, replies, strict=True) if reply is not None]
-        for _, reply in came:
-            counts["function_calls"] += reply.usage.function_calls
-            counts["failed_calls"] += reply.usage.failed_calls
-            counts["gradient_calls"] += reply.usage.gradient_calls
-        for index, reply in came:
-            if reply.error is not None:
-                raise self._failure(index, reply.error)
-            if (reply.usage.failed_calls or link.failures) and not self._probe:
-                self._count_failures(index, reply)
-        usable = self._usable(payload, came)
+    def ask(
+        self,
+        kind: str,
+        payload: Payload,
+        *,
+        expect: Payload | None = None,
+        everyone: bool = False,
+        copy_of: State | None = None,
+    ) -> ReplySet:
+        indices = self._everyone if everyone else self._cohort
+        if self.unheard:
+            indices = [index for index in indices if index not in self.unheard]
+        extras = None
+        if copy_of is not None or not self._attachments.empty:
+            extras = {index: self._attachments.download(index) | self._news(copy_of, index) for index in indices}
+        came = self._exchange(kind, payload, indices, extras)
+        if copy_of and extras and (stale := [index for index, reply in came.items() if STALE in reply.extras]):
+            whole = self._news(copy_of, None)
+            again = self._exchange(kind, payload, stale, {index: extras[index] | whole for index in stale})
+            came = {index: reply for index, reply in (came | again).items() if index not in self.unheard}
+        usable = self._usable(payload, expect or {}, came)
         if not math.isnan(loss := usable.mean("loss")):
             self.metrics["loss"] = float(loss)
         return usable
 
-    def _failure(self, index: int, error: BaseException) -> BaseException:
-        if isinstance(error, Stop | Error):
-            return error
-        failure = RunFailed(
-            f"Client {self.problem.names[index]!r} failed in round {self.round + 1}: {type(error).__name__}: {error}"
-        )
-        failure.__cause__ = error
-        return failure
+    def _news(self, state: State | None, client: int | None) -> Payload:
+        method = self._link.method
+        return prefixed(NEWS, method.news(state, client)) if state and isinstance(method, Replicating) else {}
+
+    def _exchange(
+        self, kind: str, payload: Payload, indices: Sequence[int], extras: dict[int, Payload] | None
+    ) -> dict[int, Reply]:
+        if not indices:
+            raise NoReplies
+        link, counts = self._link, self._link.budget.counts
+        allowance = link.budget.allowance(len(indices))
+        head = (link.run, self.round, counts["exchanges"], kind, payload)
+        if extras is None:
+            requests = [Request(*head, {}, allowance, self._probe)] * len(indices)
+        else:
+            requests = [Request(*head, extras[index], allowance, self._probe) for index in indices]
+        replies, down, up = link.backend.exchange(indices, requests)
+        counts["exchanges"] += 1
+        counts["bytes_down"] += down
+        counts["bytes_up"] += up
+        came = {}
+        for index, reply in zip(indices, replies, strict=True):
+            if reply is None:
+                self.unheard.add(index)
+                self._attachments.disregard(index)
+                continue
+            came[index] = reply
+            counts["function_calls"] += reply.usage.function_calls
+            counts["failed_calls"] += reply.usage.failed_calls
+            counts["gradient_calls"] += reply.usage.gradient_calls
+        for index, reply in came.items():
+            if reply.error is not None:
+                raise client_failure(self.problem.names[index], self.round, reply.error)
+            if (reply.usage.failed_calls or link.failures) and not self._probe:
+                self._count_failures(index, reply)
+        return came
 
     def _count_failures(self, index: int, reply: Reply) -> None:
         name, usage, failures = self.problem.names[index], reply.usage, self._link.failures
@@ -126,21 +165,18 @@ class RoundServer:
                     "If the objective cannot be evaluated in some region, keep out of it with bounds."
                 )
 
-    def _usable(self, sent: Payload, came: list[tuple[int, Reply]]) -> ReplySet:
-        if not came:
-            raise NoReplies
-        shapes = expected_shapes(sent, [reply.payload for _, reply in came])
-        payloads, weights, faults = [], [], {}
-        for index, reply in came:
-            if found := fault(reply.payload, shapes) or (reply.extras and fault(reply.extras, {})):
+    def _usable(self, sent: Payload, expect: Payload, came: dict[int, Reply]) -> ReplySet:
+        shapes = usual_shapes(sent, [reply.payload for reply in came.values()], expect)
+        usable, faults = ReplySet(), {}
+        for index, reply in came.items():
+            found = fault(reply.payload, expect, shapes) if reply.weight > 0 else None
+            if reply.extras and not found:
+                found = fault(reply.extras, {}) or (None if self._attachments.absorb(index, reply) else WRONG_SHAPE)
+            if found:
                 faults[index] = found
-                continue
-            if reply.extras:
-                self._attachments.absorb(index, reply)
-            if reply.weight > 0:
-                payloads.append(reply.payload)
-                weights.append(reply.weight)
-        if not payloads and NOT_FINITE in faults.values():
+            elif reply.weight > 0:
+                usable.add(index, reply)
+        if not usable.clients and NOT_FINITE in faults.values():
             raise Diverged("every reply held NaN or infinity")
         for index, found in faults.items():
             self.refused.add(index)
@@ -148,6 +184,6 @@ class RoundServer:
             self.warn(
                 f"The reply of client {name!r} in round {self.round + 1} {found}, and was left out.", f"client {name}"
             )
-        if not payloads:
+        if not usable.clients:
             raise NoReplies
-        return ReplySet(payloads, weights)
+        return usable

@@ -1,26 +1,28 @@
 """A run's state, and the step from one round to the next."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from frugalfed.core import checks
-from frugalfed.core.errors import Diverged, NoReplies, SettingError
-from frugalfed.core.limits import check_memory
-from frugalfed.core.method import Method
-from frugalfed.core.needs import check_fit
-from frugalfed.core.types import Metrics, State
+from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, SettingError, Stop
+from frugalfed.core.method import Method, Replicating
+from frugalfed.core.needs import Offers, check_fit
+from frugalfed.core.selector import Selector
+from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
-from frugalfed.runtime.attachments import Attachments
+from frugalfed.runtime.attachments import Attachments, Selecting
 from frugalfed.runtime.auto_step import AutoStep
-from frugalfed.runtime.backend import Backend
+from frugalfed.runtime.backend import Backend, Simulation
 from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.replies import fault
 from frugalfed.runtime.server import Link, RoundServer
-from frugalfed.selection.feed import Feed
+from frugalfed.selection.default import selector_of
 
 # The share of a budget that the automatic step's first search may use.
 _SEARCH_SHARE = 1 / 3
@@ -42,39 +44,65 @@ class ServerState:
     round_calls: int = 0
 
 
-class Training:
+def check_parts(method: Method, selector: Selector | None, offers: Offers, *, simulated: bool) -> None:
+    participation = getattr(method, "participation", 1.0)
+    checks.share("participation", participation)
+    checks.step("step_size", getattr(method, "step_size", 0.0))
+    parts = [(type(method).__name__, method.needs)]
+    if selector:
+        parts.append((selector.name, replace(selector.needs, lower_level=offers.lower_level)))
+    for name, needs in parts:
+        check_fit(name, needs, offers, participation=participation, simulated=simulated)
+
+
+class Training(ABC):
+    """The server's side of a run. A subclass says how it learns of the clients' data: at first hand, or by asking."""
+
     def __init__(self, problem: Problem, method: Method, seed: int, backend: Backend, budget: Budget) -> None:
-        participation = getattr(method, "participation", 1.0)
+        self.problem, self.method, self.seed, self.backend, self.budget = problem, method, seed, backend, budget
+        self.selector = selector_of(problem.stream) if isinstance(problem, Learning) and problem.stream else None
+        check_parts(method, self.selector, problem.offers, simulated=isinstance(backend, Simulation))
         self.given_step = getattr(method, "step_size", 0.0)
-        checks.share("participation", participation)
-        checks.step("step_size", self.given_step)
-        self.problem, self.method, self.seed, self.backend, self.budget = (problem, method, seed, backend, budget)
-        self.feed = Feed(problem, problem.stream, seed) if isinstance(problem, Learning) and problem.stream else None
-        parts = [(type(method).__name__, method.needs)]
-        if self.feed:
-            parts.append(
-                (self.feed.selector.name, replace(self.feed.selector.needs, lower_level=problem.offers.lower_level))
-            )
-        for name, needs in parts:
-            check_fit(name, needs, problem.offers, participation=participation, simulated=backend.simulated)
-        self.link = Link(problem, backend, budget, seed, participation)
-        check_memory(
-            problem.facts()["parameters"] * 4 * (self.link.cohort_size * (3 if method.needs.every_client else 1) + 16),
-            f"A round of {self.link.cohort_size:,} clients",
-            "Use a smaller model, fewer clients or a lower participation.",
-        )
-        self.clients = Clients(problem, method, seed, self.feed, budget.check)
+        self.link = Link(problem, method, backend, budget, seed)
         self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
         self.state = ServerState()
         self._before: State = {}
+
+    @abstractmethod
+    def evaluate(self, state: State, *, final: bool) -> Metrics:
+        """The figures of the model in a method's state."""
+
+    @abstractmethod
+    def facts(self) -> Metrics:
+        """Sizes and holdings, for the summary."""
+
+    def diagnose(self, state: State) -> Metrics:
+        figures = {}
+        with suppress(Stop, NoReplies, BelowQuorum, Diverged):
+            figures = self.method.diagnose(state, self.probe(1, self.step_size or 0.0))
+        self.discard()
+        return figures
+
+    def wait(self) -> None:
+        """Return once the next round can begin."""
+        return
+
+    def saved(self) -> None:
+        """The last `snapshot` is safe on disk."""
+        return
+
+    def _begin_round(self, model: Array) -> None:
+        return
 
     def start(self) -> None:
         state = self.state
         state.buffers = self.problem.network.buffers if isinstance(self.problem, Learning) else {}
         # Set twice, so that there is a model to hand back if the method's own start is cut short.
         state.method = self.problem.start(self.seed)
-        state.method = self.method.start(state.method, self.probe(1, 0.0))
-        self.discard()
+        try:
+            state.method = self.method.start(state.method, self.probe(1, 0.0))
+        finally:
+            self.discard()
 
     @property
     def step_size(self) -> float | None:
@@ -116,7 +144,8 @@ class Training:
             self.discard()
             state.tuning = auto.begin(state.method, found["step"], state.round)
         elif auto.due(state.tuning, state.round):
-            checked = auto.check(state.tuning, state.method, state.round, state.round_calls / self.link.cohort_size)
+            calls = state.round_calls / self.link.cohort_size(len(self.problem.names))
+            checked = auto.check(state.tuning, state.method, state.round, calls)
             if checked is None:
                 raise Diverged("the loss rose sharply")
             state.tuning = checked
@@ -127,34 +156,37 @@ class Training:
             return False
         state.tuning, state.method = back
         state.latest, self._before = {"went_back": True}, {}
-        self.clients.forget()
+        self.backend.forget()
         return True
+
+    def _selecting(self) -> Selecting | None:
+        problem = self.problem
+        if self.selector is None or not isinstance(problem, Learning):
+            return None
+        model = self.state.method[problem.model_key]
+        self._begin_round(model)
+        sent = None if isinstance(self.method, Replicating) else model
+        return Selecting(self.selector, self.state.selector, sent, max(problem.data.classes, 1), problem.network)
 
     def _round(self, diagnosing: bool) -> None:
         state, calls = self.state, self.budget.calls
-        if self.feed:
-            assert isinstance(self.problem, Learning)
-            model = state.method[self.problem.model_key]
-            self.feed.begin_round(state.round, model)
-            attachments = Attachments(state.buffers, self.feed.selector, state.selector, model)
-        else:
-            attachments = Attachments(state.buffers)
+        attachments = Attachments(state.buffers, self._selecting())
         server = RoundServer(self.link, state.round, self.step_size or 0.0, attachments, diagnosing=diagnosing)
         try:
             following = self.method.round(state.method, server)
         except NoReplies:
-            self._accept(attachments, self.link.everyone)
+            self._accept(attachments, range(server.clients), server.unheard)
             raise
         self._watch(following, server)
-        self._accept(attachments, server.refused)
+        self._accept(attachments, server.refused, server.unheard)
         self._before, state.method, state.buffers = state.method, following, attachments.buffers()
         state.latest, state.round_calls = server.metrics, self.budget.calls - calls
         if self.auto:
-            state.tuning = self.auto.observe(state.tuning, following["x"])
+            state.tuning = self.auto.observe(state.tuning, following["x"], server.metrics.get("loss"))
 
-    def _accept(self, attachments: Attachments, refused: Collection[int]) -> None:
+    def _accept(self, attachments: Attachments, refused: Collection[int], unheard: Collection[int]) -> None:
         self.state.selector = attachments.selector_state(len(self.problem.names))
-        self.backend.settle(True, refused)
+        self.backend.settle(True, refused, unheard)
 
     def _watch(self, following: State, server: RoundServer) -> None:
         state = self.state
@@ -172,15 +204,18 @@ class Training:
         if (
             loss is not None
             and state.first_loss is not None
-            and self.problem.blew_up(state.method, loss, state.first_loss)
+            and self.problem.blew_up(state.method, loss, state.first_loss, self._training_loss)
         ):
             state.method = self._before or state.method
             raise Diverged(f"the loss rose from {state.first_loss:.3g} to {loss:.3g}")
 
+    def _training_loss(self) -> float:
+        return self.evaluate(self.state.method, final=False).get("loss", math.inf)
+
     def snapshot(self) -> State:
         return {
             "server": dict(vars(self.state)),
-            "clients": self.clients.snapshot(),
+            "clients": self.backend.snapshot(),
             "counts": dict(self.budget.counts),
             "failures": dict(self.link.failures),
             "warnings": dict(self.link.warnings),
@@ -188,6 +223,6 @@ class Training:
 
     def restore(self, snapshot: State) -> None:
         self.state = ServerState(**snapshot["server"])
-        self.clients.restore(snapshot["clients"])
+        self.backend.restore(snapshot["clients"])
         self.budget.counts.update(snapshot["counts"])
         self.link.failures, self.link.warnings = snapshot["failures"], snapshot["warnings"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frugalfed.core import checks
+from frugalfed.core.network import Network
 from frugalfed.core.selector import Selector, Store
 from frugalfed.core.types import Array, Payload, State
 
@@ -94,16 +95,23 @@ class Coordinated(Selector):
         return weights, float(weights.sum())
 
     def broadcast(self, state: State, client: int) -> Payload:
-        if "plan" not in state:
+        if client >= len(state.get("plan", ())):
             return {}
         return {"quota": state["plan"][client], "label_weights": state["label_weights"]}
+
+    def accepts(self, upload: Payload, classes: int, network: Network) -> bool:
+        rates, slots = upload.get("rates", ()), upload.get("slots")
+        fits = np.shape(rates) == (classes,) and min(rates) >= 0 and isinstance(slots, int) and 0 < slots < 2**31
+        return bool(fits) or not self.coordinate
 
     def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
         if not self.coordinate:
             return state
         classes = len(next(iter(uploads.values()))["rates"])
-        before = state.get("rates", np.zeros((clients, classes), np.float32))
-        rates, sizes = before.copy(), state.get("sizes", np.zeros(clients, np.int64)).copy()
+        rates, sizes = np.zeros((clients, classes), np.float32), np.zeros(clients, np.int64)
+        if known := len(state.get("sizes", ())):
+            rates[:known], sizes[:known] = state["rates"], state["sizes"]
+        before = rates.copy()
         for client, upload in uploads.items():
             rates[client], sizes[client] = upload["rates"], upload["slots"]
         rounds = state.get("rounds", 0) + 1

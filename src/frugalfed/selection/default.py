@@ -8,6 +8,7 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.selector import Samples, Selector, Store
 from frugalfed.core.types import Array
+from frugalfed.data.streams import Stream
 
 # Keeps a sample that the model is sure of, rightly or wrongly, from having no chance at all.
 _FLOOR = 0.02
@@ -51,3 +52,7 @@ class Fresh(Selector):
 
 
 DEFAULT_SELECTOR = Fresh()
+
+
+def selector_of(stream: Stream) -> Selector:
+    return stream.selector or DEFAULT_SELECTOR

@@ -4,7 +4,7 @@ A client's arrivals are worked through when it is next asked for something. Betw
 it takes part in nothing else reaches it, so it keeps just what it would have kept as they came.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache, partial
 
 import numpy as np
@@ -12,10 +12,11 @@ import numpy as np
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels.random import generator, key_of
+from frugalfed.problems.base import Problem
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
 from frugalfed.selection.baselines import FullData
-from frugalfed.selection.default import DEFAULT_SELECTOR
+from frugalfed.selection.default import selector_of
 from frugalfed.selection.ode import ODE
 from frugalfed.selection.store import SlotStore
 
@@ -24,7 +25,7 @@ _ROWS_AT_ONCE = 1024
 
 class Feed:
     def __init__(self, problem: Learning, stream: Stream, seed: int) -> None:
-        self.stream, self.selector = stream, stream.selector or DEFAULT_SELECTOR
+        self.stream, self.selector = stream, selector_of(stream)
         self._data, self._network, self._seed = problem.data, problem.network, seed
         self._chunk = self.selector.chunk(stream.chunk)
         self._first_model = problem.network.initial(seed)
@@ -102,9 +103,18 @@ class Feed:
             store.state["priorities"] = own[: len(own) - len(new)]
             store.offer(new, data.labels[new], own[len(own) - len(new) :])
 
-    def settle(self, keep: bool) -> None:
+    def working(self, client: int) -> State:
+        """The client's store as it now stands; empty if it has none yet."""
+        return dict(self._open[client].state) if client in self._open else self.states.get(client, {})
+
+    def adopt(self, client: int, state: State) -> None:
+        """Go on from a store that was worked on elsewhere."""
+        if state:
+            self._store(client).state = dict(state)
+
+    def settle(self, keep: bool, but: Collection[int] = ()) -> None:
         if keep:
-            self.states.update({client: store.state for client, store in self._open.items()})
+            self.states.update({client: store.state for client, store in self._open.items() if client not in but})
         self._open = {}
 
     def _gradient(self, model: Array, rows: Array, weights: Array | None = None) -> Array:
@@ -148,6 +158,10 @@ class Feed:
             "max_stored_samples": most,
             "stored_by_class": dict(zip(data.schema.classes or ["all"], stored.tolist(), strict=True)),
         }
+
+
+def feed_of(problem: Problem, seed: int) -> Feed | None:
+    return Feed(problem, problem.stream, seed) if isinstance(problem, Learning) and problem.stream else None
 
 
 def _pieces(values: Array) -> list[Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Needs
+from frugalfed.core.network import Network
 from frugalfed.core.selector import Samples, Store
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.selection.coordination import Coordinated
@@ -46,21 +47,21 @@ class ODE(Coordinated):
     def needs(self) -> Needs:  # type: ignore[override]
         return Needs(gradients=not self.last_layer, simulation=self.exact)
 
-    def _part(self, store: Store) -> slice:
-        return store.network.last_layer if self.last_layer else slice(None)
+    def _part(self, network: Network) -> slice:
+        return network.last_layer if self.last_layer else slice(None)
 
     def _arguments(self, store: Store, samples: Samples) -> tuple[Array, Array, Array, Array]:
         model, direction = store.state["model"], store.state.get("estimate")
         if direction is None or direction.size != model.size:
             direction = np.zeros_like(model)
-            direction[self._part(store)] = store.state.get("estimate", 0)
+            direction[self._part(store.network)] = store.state.get("estimate", 0)
         return model, direction, samples.features, samples.labels
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
         if self.local_estimate == "stored":
             return store.network.values(*self._arguments(store, arrivals), last_layer=self.last_layer)
         values, total = store.network.values_and_sum(*self._arguments(store, arrivals), last_layer=self.last_layer)
-        total = total[self._part(store)]
+        total = total[self._part(store.network)]
         if "sum" in store.state:
             total += store.state["sum"]
         store.state |= {"sum": total, "summed": store.state.get("summed", 0) + len(arrivals)}
@@ -72,7 +73,7 @@ class ODE(Coordinated):
             payload["estimate"] = store.state.pop("sum") / store.state.pop("summed")
         elif self.local_estimate == "stored" and not self.exact and len(stored := store.samples()):
             _, total = store.network.values_and_sum(*self._arguments(store, stored), last_layer=self.last_layer)
-            payload["estimate"] = total[self._part(store)] / len(stored)
+            payload["estimate"] = total[self._part(store.network)] / len(stored)
         return payload
 
     def download(self, store: Store, payload: Payload) -> None:
@@ -86,6 +87,14 @@ class ODE(Coordinated):
     def broadcast(self, state: State, client: int) -> Payload:
         payload = super().broadcast(state, client)
         return payload | {"estimate": state["estimate"]} if "estimate" in state else payload
+
+    def accepts(self, upload: Payload, classes: int, network: Network) -> bool:
+        if "estimate" in upload:
+            estimate, rate = np.asarray(upload["estimate"]), upload.get("rate")
+            size = len(range(network.size)[self._part(network)])
+            if estimate.shape != (size,) or estimate.dtype != np.float32 or not (isinstance(rate, float) and rate > 0):
+                return False
+        return super().accepts(upload, classes, network)
 
     def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
         state = super().collect(state, uploads, clients)

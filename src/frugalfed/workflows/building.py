@@ -18,6 +18,7 @@ from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.methods.lower import LFD, FedAc, LocalSGD
 from frugalfed.methods.scaffnew import Scaffnew
+from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
 from frugalfed.models.pytorch import LeNet
 from frugalfed.problems.base import Problem
@@ -35,6 +36,7 @@ from frugalfed.workflows.running import default_method, run
 
 METHODS: dict[str, Method] = {
     "fedrzo": FedRZO(),
+    "fedrzo-scalar": FedRZOScalar(),
     "fedavg": FedAvg(),
     "fedprox": FedProx(),
     "fedmspp": FedMSPP(),

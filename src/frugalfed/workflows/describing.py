@@ -14,6 +14,7 @@ from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.methods.lower import LFD, FedAc, LocalSGD
 from frugalfed.methods.scaffnew import Scaffnew
+from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.models.builtin import MLP, Linear, ReLUNetwork
 from frugalfed.models.pytorch import LeNet, TorchModel, torch_adapter
 from frugalfed.problems.base import Problem
@@ -22,14 +23,14 @@ from frugalfed.problems.tune_l2 import TuneL2
 from frugalfed.problems.worst_class import WorstClass
 from frugalfed.selection.balanced import Balanced
 from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
-from frugalfed.selection.default import DEFAULT_SELECTOR, Fresh
+from frugalfed.selection.default import Fresh, selector_of
 from frugalfed.selection.ode import ODE
 from frugalfed.workflows.references import load_reference, reference_to, whole_reference
 
 _BUILT_IN: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(FedRZO, FedRZOBilevel, FedAvg, FedProx, FedMSPP, Scaffnew, LocalSGD, FedAc, LFD),
+        *(FedRZO, FedRZOScalar, FedRZOBilevel, FedAvg, FedProx, FedMSPP, Scaffnew, LocalSGD, FedAc, LFD),
         *(Linear, MLP, ReLUNetwork, LeNet, Stream, Learning, TuneL2, WorstClass),
         *(FIFO, Reservoir, HighLoss, GradientNorm, FedBalancer, SLD, FullData, Balanced, Fresh, ODE),
     )
@@ -67,7 +68,7 @@ def describe(value: Any) -> Any:
         settings = {name: getattr(value, name) for name in fields_of(value)}
     if isinstance(value, Stream):
         # A later version may have another default, and must go on with this one.
-        settings["selector"] = value.selector or DEFAULT_SELECTOR
+        settings["selector"] = selector_of(value)
     described = {name: describe(setting) for name, setting in settings.items()}
     if _BUILT_IN.get(kind.__name__) is kind:
         return {"type": kind.__name__, **described}

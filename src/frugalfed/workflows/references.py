@@ -9,8 +9,7 @@ from typing import Any
 
 from frugalfed.core import checks
 from frugalfed.core.errors import Error, InputError
-
-_PREFIX = "frugalfed_user_"
+from frugalfed.core.paths import USER_MODULES
 
 
 def is_reference(text: str) -> bool:
@@ -27,7 +26,7 @@ def whole_reference(reference: str) -> str:
 def reference_to(kind: type) -> str | None:
     """Where a class came from, if it came through `load_reference`."""
     module = sys.modules.get(kind.__module__)
-    if module and kind.__module__.startswith(_PREFIX) and getattr(module, kind.__name__, None) is kind:
+    if module and kind.__module__.startswith(USER_MODULES) and getattr(module, kind.__name__, None) is kind:
         return f"{module.__file__}:{kind.__name__}"
     return None
 
@@ -35,7 +34,7 @@ def reference_to(kind: type) -> str | None:
 def _module(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"Cannot read {path}: there is no such file.")
-    name = _PREFIX + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    name = USER_MODULES + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None

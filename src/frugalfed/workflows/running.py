@@ -2,6 +2,7 @@
 
 import os
 import platform
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from importlib import metadata
@@ -16,15 +17,19 @@ from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
-from frugalfed.runtime.backend import Backend, LocalBackend
+from frugalfed.runtime.backend import Simulation
 from frugalfed.runtime.budget import Budget
+from frugalfed.runtime.cluster import RayBackend
 from frugalfed.runtime.folder import RunFolder
+from frugalfed.runtime.local import LocalBackend
 from frugalfed.runtime.loop import Callback, Loop, Plan
 from frugalfed.runtime.result import Result
+from frugalfed.runtime.simulated import SimulatedTraining
 from frugalfed.runtime.training import Training
 from frugalfed.workflows.describing import describe
 
 DEFAULT_ROUNDS = 200
+_BACKENDS: dict[str, Callable[[int | None], Simulation]] = {"local": LocalBackend, "ray": RayBackend}
 
 
 def run(
@@ -41,7 +46,7 @@ def run(
     eval_every: int | None = None,
     diagnostics: bool = False,
     checkpoint_seconds: float = 5.0,
-    backend: str | Backend = "local",
+    backend: str | Simulation = "local",
     threads: int | None = None,
     progress: bool = True,
 ) -> Result:
@@ -73,7 +78,7 @@ def default_method(problem: Problem) -> Method:
 
 
 def prepare(
-    problem: Problem, method: Method | None, seed: int, plan: Plan, backend: str | Backend, threads: int | None
+    problem: Problem, method: Method | None, seed: int, plan: Plan, backend: str | Simulation, threads: int | None
 ) -> Training:
     if not isinstance(problem, Problem):
         raise SettingError(
@@ -83,11 +88,11 @@ def prepare(
     if Method not in type(method).__mro__:
         raise SettingError("method", f"must be like ff.FedRZO(), or of a subclass of ff.Method, not {method!r}.")
     checks.whole("seed", seed, 0)
-    if not isinstance(backend, Backend):
-        checks.one_of("backend", backend, ["local"])
-        backend = LocalBackend(threads)
+    if not isinstance(backend, Simulation):
+        checks.one_of("backend", backend, _BACKENDS)
+        backend = _BACKENDS[backend](threads)
     budget = Budget(plan.max_calls, plan.max_seconds, gradients=method.needs.gradients)
-    return Training(problem, method, int(seed), backend, budget)
+    return SimulatedTraining(problem, method, int(seed), backend, budget)
 
 
 def versions() -> dict[str, str]:

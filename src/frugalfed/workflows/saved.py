@@ -82,6 +82,7 @@ def resume(
     max_calls: int | None = None,
     max_seconds: float | None = None,
     callback: Callback | None = None,
+    backend: str = "local",
     threads: int | None = None,
     progress: bool = True,
 ) -> Result:
@@ -99,7 +100,7 @@ def resume(
             _check_same(name, given, description[name])
         problem = _given_or_rebuilt("problem", problem, description)
         training = prepare(
-            problem, _given_or_rebuilt("method", method, description), description["seed"], plan, "local", threads
+            problem, _given_or_rebuilt("method", method, description), description["seed"], plan, backend, threads
         )
         if training.problem.fingerprint() != description["fingerprint"]:
             raise InputError(

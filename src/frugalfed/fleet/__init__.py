@@ -1,0 +1,1 @@
+"""Real devices: a server and its clients, over an MQTT broker."""

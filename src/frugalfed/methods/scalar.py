@@ -1,0 +1,102 @@
+"""FedRZO on directions that all clients share, so that an update is a few numbers (after Li et al. 2025)."""
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.messages import Request
+from frugalfed.core.method import Client, Replicating, Server
+from frugalfed.core.needs import Needs
+from frugalfed.core.types import Array, Payload, State
+from frugalfed.kernels.replay import replay
+from frugalfed.methods.local import Estimator, zeroth_order_steps
+from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
+
+# Replaying a scalar costs a pass over the model, so even a huge model's log stops here.
+_LONGEST_LOG = 2**16
+
+
+@dataclass(frozen=True, kw_only=True)
+class FedRZOScalar(Replicating, ZerothOrderMethod):
+    """Clients send one scalar for each step and direction, and every party applies their mean to its own copy.
+
+    Directions are numbered from the start of the run, and a model's `version` is how many it has had applied.
+    """
+
+    needs: ClassVar[Needs] = Needs(no_constraints=True)
+
+    local_steps: int | Sequence[int] | Callable[[int], int] = 5
+    directions: int = 10
+    feasible: bool = field(default=False, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.whole("directions", self.directions)
+
+    def start(self, state: State, server: Server) -> State:
+        key = int(server.generator("shared directions").integers(2**63))
+        # `held` is the version that each client had when it last replied.
+        return state | {"key": key, "version": 0, "log": np.empty(0, np.float32), "held": np.empty(0, np.int64)}
+
+    def round(self, state: State, server: Server) -> State:
+        x, steps = state["x"], self.steps_in(server.round)
+        expect = {"scalars": np.zeros(steps * self.directions, np.float32), "informative": 0}
+        replies = server.ask("train", {"step": server.step_size, "steps": steps}, expect=expect, copy_of=state)
+        self.warn_if_flat(replies, server)
+        scalars = replies.mean("scalars")
+        held = np.append(state["held"], np.zeros(server.clients - len(state["held"]), np.int64))
+        held[replies.clients] = state["version"]
+        version = state["version"] + scalars.size
+        # Further back than this, the model itself is fewer bytes, or no client needs it.
+        useful = min(x.nbytes // scalars.itemsize, _LONGEST_LOG, version - held.min())
+        x = self._applied(x, state["key"], state["version"], scalars, server.problem)
+        return state | {"x": x, "version": version, "log": np.append(state["log"], scalars)[-useful:], "held": held}
+
+    def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
+        work, x = request.payload, state["x"]
+        if request.kind == "slope":
+            return state, self.slope_reply(client, x)
+        client.share_directions(state["key"])
+        first, estimator = state["version"] // self.directions, Estimator(self.radius, int(self.directions), signs=True)
+        steps = range(first, first + work["steps"])
+        _, loss, informative, differences = zeroth_order_steps(client, x, steps, work["step"], 0.0, estimator)
+        # A step is −γ (n/η²) mean(d v), and v is η/√n times its signs.
+        scalars = -work["step"] * math.sqrt(x.size) / (self.radius * self.directions) * differences
+        return state, {"scalars": scalars.astype(np.float32).ravel(), "informative": informative} | loss_entry(loss)
+
+    def news(self, state: State, client: int | None) -> Payload:
+        news = {"key": state["key"], "version": state["version"], "crc": _crc(state["x"])}
+        if client is not None:
+            missed = state["version"] - (state["held"][client] if client < len(state["held"]) else 0)
+            if missed <= len(state["log"]):
+                return news | {"log": state["log"][len(state["log"]) - missed :]}
+        return news | {"x": state["x"]}
+
+    def catch_up(self, copy: State, news: Payload, problem: Any) -> State | None:
+        x, version = news.get("x"), copy.get("version", 0)
+        if x is None:
+            log, missed = news["log"], news["version"] - version
+            if not 0 <= missed <= len(log):
+                return None
+            x = self._applied(copy["x"], news["key"], version, log[len(log) - missed :], problem)
+        return {"x": x, "key": news["key"], "version": news["version"]} if _crc(x) == news["crc"] else None
+
+    def _applied(self, x: Array, key: int, version: int, scalars: Array, problem: Any) -> Array:
+        """Under bounds, the model is clipped after each step's directions."""
+        at_once = self.directions if problem.bounded else max(scalars.size, 1)
+        for done in range(0, scalars.size, at_once):
+            x = problem.clip(replay(x, key, version + done, scalars[done : done + at_once]))
+        return x
+
+    def first_step(self, state: State, server: Server) -> float:
+        step = self.step_for_slope(server.ask("slope", {}, expect=SLOPE, copy_of=state), state["x"].size, server)
+        return step * math.sqrt(self.directions)
+
+
+def _crc(x: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(x).data)
