@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,15 @@ def present(path):
 
 def shared(name):
     return present(ROOT.parent / "shared" / "data" / name)
+
+
+def loopback_only():
+    """What to put before a command so that it has no network but loopback, where a namespace can be made."""
+    for unshare in (["unshare", "-n"], ["unshare", "-rn"]):
+        prefix = [*unshare, "sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
+        if shutil.which("unshare") and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+            return prefix
+    return []
 
 
 def blobs(rows=120, classes=3, clients=3, features=4, **options):
@@ -58,3 +69,21 @@ def cli_json(*arguments):
 
 def sha(result):
     return result.summary["model_sha256"]
+
+
+# The runs that must give one model on every backend.
+EVERY_BACKEND = {
+    "fedrzo": "--model mlp:6 --rounds 20 --participation 0.67",
+    "fedrzo-scalar": "--method fedrzo-scalar --model mlp:16 --rounds 30 --participation 0.34 --buffer 5 --period 10",
+    "fedavg with ode": "--method fedavg --rounds 20 --participation 0.67 --buffer 5 --period 10 --selector ode",
+    "bilevel": "--objective tune-l2 --rounds 6",
+}
+SITES_PY = """
+import numpy as np
+import frugalfed as ff
+
+slopes = {"north": 0.5, "south": 1.5}
+upper = {name: lambda x, y, rng, a=a: np.sum((y - 2 * a) ** 2) + rng.normal() for name, a in slopes.items()}
+lower = {name: lambda x, y, rng, a=a: y - a * x + rng.normal(0, 0.1, 2) for name, a in slopes.items()}
+bilevel = ff.Bilevel(upper, lower, np.zeros(2), np.zeros(2), {"north": ff.Box(high=1.5)}, ff.Box(-5, np.inf))
+"""

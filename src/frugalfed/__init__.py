@@ -3,8 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from frugalfed.core.release import RELEASE
+
 if TYPE_CHECKING:
-    from frugalfed.core.errors import Error, EvaluationFailed, InputError, RunFailed, RunWarning
+    from frugalfed.core.errors import Error, EvaluationFailed, InputError, Nonconforming, RunFailed, RunWarning
     from frugalfed.core.messages import Request
     from frugalfed.core.method import Client, Method, Server
     from frugalfed.core.needs import Needs
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from frugalfed.data.named import load_dataset
     from frugalfed.data.streams import Stream
     from frugalfed.data.tables import read_table
+    from frugalfed.fleet.broker import Broker
+    from frugalfed.fleet.remote import RemoteLearning
     from frugalfed.methods.bilevel import FedRZOBilevel
     from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
     from frugalfed.methods.fedrzo import FedRZO
@@ -36,10 +40,13 @@ if TYPE_CHECKING:
     from frugalfed.selection.ode import ODE
     from frugalfed.workflows.comparing import compare
     from frugalfed.workflows.comparison import Comparison
+    from frugalfed.workflows.conformance import check_method, check_selector
+    from frugalfed.workflows.joining import join
     from frugalfed.workflows.running import run
     from frugalfed.workflows.saved import SavedRun, load, resume
+    from frugalfed.workflows.serving import serve
 
-__version__ = "0.1.0"
+__version__ = RELEASE
 __all__ = [
     "FIFO",
     "LFD",
@@ -51,6 +58,7 @@ __all__ = [
     "Bilevel",
     "BlackBox",
     "Box",
+    "Broker",
     "Buffer",
     "Client",
     "Comparison",
@@ -78,7 +86,9 @@ __all__ = [
     "Method",
     "Minimax",
     "Needs",
+    "Nonconforming",
     "ReLUNetwork",
+    "RemoteLearning",
     "Request",
     "Reservoir",
     "Result",
@@ -95,18 +105,22 @@ __all__ = [
     "TorchModel",
     "TuneL2",
     "WorstClass",
+    "check_method",
+    "check_selector",
     "compare",
+    "join",
     "load",
     "load_dataset",
     "read_table",
     "resume",
     "run",
+    "serve",
     "theory_settings",
 ]
 
 # Each public name is imported on first use, so that a device loads only what it needs.
 _HOMES = {
-    "core.errors": "Error EvaluationFailed InputError RunFailed RunWarning",
+    "core.errors": "Error EvaluationFailed InputError Nonconforming RunFailed RunWarning",
     "core.messages": "Request",
     "core.method": "Client Method Server",
     "core.needs": "Needs",
@@ -115,6 +129,8 @@ _HOMES = {
     "data.named": "load_dataset",
     "data.streams": "Stream",
     "data.tables": "read_table",
+    "fleet.broker": "Broker",
+    "fleet.remote": "RemoteLearning",
     "methods.bilevel": "FedRZOBilevel",
     "methods.fedavg": "FedAvg FedMSPP FedProx",
     "methods.fedrzo": "FedRZO",
@@ -138,8 +154,11 @@ _HOMES = {
     "selection.ode": "ODE",
     "workflows.comparing": "compare",
     "workflows.comparison": "Comparison",
+    "workflows.conformance": "check_method check_selector",
+    "workflows.joining": "join",
     "workflows.running": "run",
     "workflows.saved": "SavedRun load resume",
+    "workflows.serving": "serve",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 

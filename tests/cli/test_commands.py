@@ -16,7 +16,7 @@ from support import ROOT, cli, cli_json, shared
 import frugalfed as ff
 from frugalfed.experiments.catalogue import EXPERIMENTS
 
-OWN = ROOT / "examples" / "own_parts.py"
+OWN = ROOT / "examples" / "own"
 
 
 def test_the_demo_reaches_ninety_percent():
@@ -87,7 +87,14 @@ def test_python_files_give_problems_models_methods_and_selectors_that_resume(tmp
         "problem = ff.BlackBox([lambda x, rng: x @ x], [1.0])\n"
         "def network():\n    return torch.nn.Sequential(torch.nn.Linear(64, 10), torch.nn.BatchNorm1d(10))\n"
     )
-    parts = ["--model", f"{tmp_path}/mine.py:network", "--method", f"{OWN}:SignVote", "--selector", f"{OWN}:Typical"]
+    parts = [
+        "--model",
+        f"{tmp_path}/mine.py:network",
+        "--method",
+        f"{OWN}_method.py:SignVote",
+        "--selector",
+        f"{OWN}_selector.py:Typical",
+    ]
     for number, source in enumerate(([f"{tmp_path}/mine.py:problem"], ["digits", "--buffer", 5, *parts])):
         cli_json("train", *source, "--rounds", 3, "--out", tmp_path / str(number))
         resumed = cli_json("resume", tmp_path / str(number), "--rounds", 6)
@@ -183,4 +190,7 @@ def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
     ("name", "option", "own"), [("ode-default", "--selector", "Typical"), ("fedrzo-mnist", "--method", "SignVote")]
 )
 def test_a_users_own_part_joins_an_experiment(name, option, own, tmp_path):
-    assert f"| yours: {own}" in cli("reproduce", name, "--quick", "--out", tmp_path, option, f"{OWN}:{own}").stdout
+    assert (
+        f"| yours: {own}"
+        in cli("reproduce", name, "--quick", "--out", tmp_path, option, f"{OWN}_{option[2:]}.py:{own}").stdout
+    )

@@ -1,13 +1,12 @@
 import gc
 import itertools
-import runpy
 import threading
 import tracemalloc
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from support import ROOT, blobs, sha, shared
+from support import blobs, sha, shared
 
 import frugalfed as ff
 from frugalfed.core.messages import Reply, Request, Usage
@@ -15,8 +14,6 @@ from frugalfed.runtime import wire
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.local import LocalBackend
 from frugalfed.workflows.building import METHODS
-
-OWN = runpy.run_path(ROOT / "examples" / "own_parts.py")
 
 
 @dataclass(frozen=True)
@@ -174,11 +171,11 @@ def test_bytes_are_the_lengths_of_messages_that_decode():
     class Wired(LocalBackend):
         def _serve(self, indices, requests):
             sent = [wire.encode(request) for request in requests]
-            replies = super()._serve(indices, [wire.decode(data) for data in sent])
+            replies = super()._serve(indices, [wire.decode_request(data) for data in sent])
             returned = [wire.encode(reply, requests[0]) for reply in replies]
             totals[0] += sum(map(len, sent))
             totals[1] += sum(map(len, returned))
-            return [wire.decode(data) for data in returned]
+            return [wire.decode_reply(data, requests[0]) for data in returned]
 
     problem = ff.Learning(blobs(), stream=ff.Stream(slots=3, period=5, selector=ff.ODE()))
     wired, direct = ff.run(problem, ff.Scaffnew(), 9, backend=Wired()), ff.run(problem, ff.Scaffnew(), 9)
@@ -218,11 +215,3 @@ def test_memory_follows_the_round_and_stays_flat():
     one_model = 4 * problem.network.size
     assert sizes[-1][1] < 300 * one_model
     assert sizes[-1][0] - sizes[1][0] < 10 * one_model
-
-
-def test_a_users_own_method_and_selector_get_everything(tmp_path):
-    problem = ff.Learning(blobs(), stream=ff.Stream(slots=5, period=10, selector=OWN["Typical"]()))
-    whole = ff.run(problem, OWN["SignVote"](), 30)
-    ff.run(problem, OWN["SignVote"](), 11, out=tmp_path)
-    assert sha(ff.resume(tmp_path, 30, problem=problem, method=OWN["SignVote"]())) == sha(whole)
-    assert whole.summary["accuracy"] > 0.8 and whole.summary["selector"] == "Typical"

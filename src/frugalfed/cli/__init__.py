@@ -1,11 +1,12 @@
 """The command line. Each command imports its work only when it runs, so that help is instant."""
 
+import signal
 from typing import Annotated
 
 import typer
 
 import frugalfed
-from frugalfed.cli import compare, demo, predict, report, reproduce, resume, train
+from frugalfed.cli import compare, demo, join, predict, report, reproduce, resume, serve, train
 from frugalfed.cli.output import speaking
 
 app = typer.Typer(
@@ -19,6 +20,8 @@ for command in (
     predict.predict,
     report.report,
     reproduce.reproduce,
+    serve.serve,
+    join.join,
 ):
     app.command()(speaking(command))
 
@@ -39,4 +42,6 @@ def _frugalfed(
 
 
 def main() -> None:
+    # A service manager stops a process with SIGTERM, and that deserves a checkpoint as much as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     app(prog_name="frugalfed")

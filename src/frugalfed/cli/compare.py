@@ -2,12 +2,12 @@ from typing import Annotated, Any
 
 import typer
 
-from frugalfed.cli.flags import with_training_options
+from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import print_json, working
 from frugalfed.workflows import options
 
 
-@with_training_options
+@with_options(options.TRAINING)
 def compare(
     *,
     seeds: Annotated[int, typer.Option(help="Seeds for each row.", metavar="N")] = 3,

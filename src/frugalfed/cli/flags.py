@@ -1,4 +1,4 @@
-"""Give a command the options that `train` and `compare` share."""
+"""Give a command its options from a table of them."""
 
 import inspect
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from frugalfed.workflows.options import OPTIONS
+from frugalfed.workflows.options import Option
 
+Command = Callable[..., None]
 _SOURCE = "digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder with a file a client, or file.py:name."
 _SET = "Any other setting, as in method.difference=central. May be repeated."
 
@@ -16,11 +17,15 @@ def _parameter(name: str, kind: Any, info: Any, default: Any = None) -> inspect.
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info])
 
 
-def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_options(options: dict[str, Option], source: str = _SOURCE) -> Callable[[Command], Command]:
     """They reach the command's `**flags` as text, and are typed along with a config file's values."""
-    parameters = [_parameter("source", str | None, typer.Argument(help=_SOURCE, metavar="SOURCE", show_default=False))]
+    return lambda command: _with_options(command, options, source)
+
+
+def _with_options(command: Command, options: dict[str, Option], source: str) -> Command:
+    parameters = [_parameter("source", str | None, typer.Argument(help=source, metavar="SOURCE", show_default=False))]
     parameters += [own for own in inspect.signature(command).parameters.values() if own.kind is own.KEYWORD_ONLY]
-    for name, option in OPTIONS.items():
+    for name, option in options.items():
         flag = "--" + name.replace("_", "-")
         info = typer.Option(
             flag, help=option.help, metavar=option.value or None, rich_help_panel=option.group, show_default=False

@@ -1,11 +1,11 @@
 from typing import Any
 
-from frugalfed.cli.flags import with_training_options
+from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import finish, working
 from frugalfed.workflows import options
 
 
-@with_training_options
+@with_options(options.TRAINING)
 def train(**flags: Any) -> None:
     """Train one model, or solve one problem."""
     settings = options.single(options.gather(flags))

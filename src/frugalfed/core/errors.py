@@ -33,6 +33,10 @@ class EvaluationFailed(Error):
     """Raise this in an objective to give up one call, and with it one difference."""
 
 
+class Nonconforming(Error, AssertionError):
+    """A method or selector failed a conformance check."""
+
+
 class RunWarning(UserWarning):
     """Something about a run or its data deserves a look."""
 

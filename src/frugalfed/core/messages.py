@@ -1,8 +1,12 @@
 """What travels between the server and a client."""
 
+from typing import Annotated
+
 import msgspec
 
 from frugalfed.core.types import Payload
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class Request(msgspec.Struct):
@@ -24,9 +28,9 @@ class Request(msgspec.Struct):
 class Usage(msgspec.Struct, array_like=True):
     """Oracle calls made for one request."""
 
-    function_calls: int = 0
-    failed_calls: int = 0
-    gradient_calls: int = 0
+    function_calls: _Count = 0
+    failed_calls: _Count = 0
+    gradient_calls: _Count = 0
 
 
 class Reply(msgspec.Struct):

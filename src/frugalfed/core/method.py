@@ -6,16 +6,13 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
+from frugalfed.core.errors import SettingError
 from frugalfed.core.messages import Request
 from frugalfed.core.needs import Needs
 from frugalfed.core.types import Array, Metrics, Payload, State, Walk
 
 # Stands for a loss that could not be measured, since a reply with NaN or infinity in it is dropped whole.
 UNUSABLE = 1e150
-
-
-def measured(losses: Sequence[float]) -> Array:
-    return np.where(np.isfinite(losses), losses, UNUSABLE)
 
 
 class FusedLoops(Protocol):
@@ -72,6 +69,8 @@ class BilevelClient(Client, Protocol):
         """f(x, y, ξ), or NaN if the call failed."""
 
     def upper_loss(self, x: Array, y: Array, effort: int) -> float: ...
+
+    def reported(self, losses: Sequence[float]) -> Array: ...
 
     def lower(self, x: Array) -> Differentiable:
         """h(x, ·)"""
@@ -172,6 +171,11 @@ class Method(Protocol):
         """The training loss at each point on common draws, for the automatic step."""
         work = {"points": np.stack(points), "effort": effort}
         return list(server.ask("loss", work, expect={"losses": np.zeros(len(points))}).mean("losses"))
+
+
+def must_be_method(method: object) -> None:
+    if Method not in type(method).__mro__:
+        raise SettingError("method", f"must be like ff.FedRZO(), or of a subclass of ff.Method, not {method!r}.")
 
 
 class Replicating(Method):

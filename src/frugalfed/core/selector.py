@@ -115,6 +115,6 @@ class Selector(Protocol):
         return state
 
 
-def check_selector(selector: object) -> None:
+def must_be_selector(selector: object) -> None:
     if Selector not in type(selector).__mro__:
         raise SettingError("selector", f"must be like ff.ODE(), or of a subclass of ff.Selector, not {selector!r}.")

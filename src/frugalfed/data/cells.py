@@ -9,12 +9,10 @@ import polars as pl
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Array
 from frugalfed.data import dates, numerals
+from frugalfed.data.names import MISSING, MISSING_AMONG_NUMBERS, TRAILING_ZEROS, WHOLE_NUMBER, commonest_spellings
 from frugalfed.data.schema import Schema
-from frugalfed.data.table import Table, natural_order
+from frugalfed.data.table import Table
 
-_MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>"]
-# These are words of their own among categories.
-_MISSING_AMONG_NUMBERS = ["none", "-", "--", "–", "—", ".", "missing", "nil"]
 _SAMPLE = 500
 
 
@@ -27,7 +25,7 @@ def clean_text(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
     text = (series.fill_nan(None) if series.dtype.is_float() else series).cast(pl.String)
     if text.str.contains(r"[^!-~]").any():
         text = text.str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
-    return text.set(text.str.to_lowercase().is_in([""] if keep_words else _MISSING), None)
+    return text.set(text.str.to_lowercase().is_in([""] if keep_words else MISSING), None)
 
 
 def _plain_forms(text: pl.Series) -> pl.Series:
@@ -65,7 +63,7 @@ class Cells:
         if plain.null_count() == text.null_count() and self._points_are_decimals(text):
             return self._finite(name, Numbers(plain.to_numpy()))
         text = _plain_forms(text)
-        text = text.set(text.str.to_lowercase().is_in(_MISSING_AMONG_NUMBERS), None)
+        text = text.set(text.str.to_lowercase().is_in(MISSING_AMONG_NUMBERS), None)
         sample = self._sample(text)
         if not len(sample):
             return Numbers(np.full(len(text), np.nan)) if required else None
@@ -181,12 +179,12 @@ class Cells:
 def category_keys(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
     """Cells as what they stand for: `Yes` and `yes.` are one category, as are `3.0` and `3`, but not `A` and `a`."""
     text = _plain_forms(spellings(series, keep_words=keep_words)).str.replace(r"(\p{L})\.$", "$1")
-    text = text.str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1")
+    text = text.str.replace(TRAILING_ZEROS, "$1")
     return text.str.to_lowercase().zip_with((text.str.len_chars() > 1).fill_null(False), text)
 
 
 def spellings(series: pl.Series, *, keep_words: bool = False) -> pl.Series:
-    return clean_text(series, keep_words=keep_words).str.replace(r"^(?:\+|(-))?(\d+)(?:[.,]0{1,2}|[.,]0{4,})?$", "$1$2")
+    return clean_text(series, keep_words=keep_words).str.replace(WHOLE_NUMBER, "$1$2")
 
 
 def named_groups(series: pl.Series, *, keep_words: bool = False) -> tuple[list[str], Array]:
@@ -194,13 +192,9 @@ def named_groups(series: pl.Series, *, keep_words: bool = False) -> tuple[list[s
     cells = pl.DataFrame(
         {"key": category_keys(series, keep_words=keep_words), "name": spellings(series, keep_words=keep_words)}
     )
-    counted = cells.drop_nulls().group_by("key", "name").len().sort("len", "name", descending=[True, False])
-    names = dict(counted.unique("key", keep="first", maintain_order=True).select("key", "name").iter_rows())
-    try:
-        keys = sorted(names, key=lambda key: (float(key), key))
-    except ValueError:
-        keys = sorted(names, key=natural_order)
-    return [names[key] for key in keys], positions(cells["key"], keys)
+    counted = cells.drop_nulls().group_by("key", "name").len().iter_rows()
+    names = commonest_spellings({(key, name): count for key, name, count in counted})
+    return list(names.values()), positions(cells["key"], list(names))
 
 
 def positions(keys: pl.Series, known: list[str]) -> Array:

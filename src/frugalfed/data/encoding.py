@@ -52,11 +52,6 @@ def parse_like(schema: Schema, table: Table) -> Parsed:
     return parsed
 
 
-def scaled(column: Number, values: Array) -> Array:
-    """Scaled in float64, so that a column near 1.7e9 keeps its small changes."""
-    return np.clip(np.nan_to_num((values - column.mean) / column.scale), -1e30, 1e30).astype(np.float32)
-
-
 def encode(schema: Schema, parsed: Parsed, rows: Array) -> Array:
     limits.check_memory(
         8.0 * len(rows) * schema.width,
@@ -69,7 +64,7 @@ def encode(schema: Schema, parsed: Parsed, rows: Array) -> Array:
         cells = parsed[column.name]
         if isinstance(column, Number):
             assert isinstance(cells, Numbers)
-            inputs[start] = scaled(column, cells.values[rows])
+            inputs[start] = column.scaled(cells.values[rows])
             if column.flagged:
                 inputs[start + 1] = np.isnan(cells.values[rows])
         else:

@@ -9,11 +9,9 @@ from frugalfed.core import limits
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Array
 from frugalfed.data.cells import Cells, category_keys, clean_text, named_groups, positions
-from frugalfed.data.encoding import scaled
 from frugalfed.data.schema import Moments, Number, Schema
+from frugalfed.data.summaries import MOST_NUMBERED_CLASSES, are_quantities
 from frugalfed.data.table import Table
-
-_MOST_NUMBERED_CLASSES = 20
 
 
 def labelled_rows(table: Table, label: str) -> Table:
@@ -45,9 +43,8 @@ class Labels:
                 f"{cells.table.frame[name][row]!r}. Leave it blank, or set `task` to classify."
             )
         if numbers is not None:
-            distinct = np.unique(numbers.values)
-            most = max(_MOST_NUMBERED_CLASSES, min(len(numbers.values) // 20, 1000) * cells.table.whole_classes)
-            if task == "regress" or (len(distinct) > 2 and (len(distinct) > most or (distinct % 1).any())):
+            most = max(MOST_NUMBERED_CLASSES, min(len(numbers.values) // 20, 1000) * cells.table.whole_classes)
+            if task == "regress" or are_quantities(np.unique(numbers.values), most):
                 return cls(name, numbers.values, None)
         classes, places = named_groups(cells.table.frame[name])
         if len(classes) > limits.MAX_CLASSES:
@@ -76,6 +73,6 @@ class Labels:
     def targets(self, schema: Schema) -> Array:
         """A class that training never saw is -1."""
         if schema.classes is None:
-            return scaled(schema.label, self.values)
+            return schema.label.scaled(self.values)
         known = category_keys(pl.Series(schema.classes)).to_list()
         return positions(category_keys(pl.Series(self.classes)), known)[self.values].astype(np.float32)

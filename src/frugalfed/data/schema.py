@@ -48,6 +48,11 @@ class Moments:
         return np.sqrt(self.m2 / np.maximum(self.count, 1))
 
 
+def standardised(values: Array, mean: Array | float, scale: Array | float) -> Array:
+    """Scaled in float64, so that a column near 1.7e9 keeps its small changes. A missing value becomes 0."""
+    return np.clip(np.nan_to_num((values - mean) / scale), -1e30, 1e30).astype(np.float32)
+
+
 class Number(msgspec.Struct, frozen=True, tag="number"):
     """Becomes (value − mean) / scale. A missing value becomes 0 and, if `flagged`, sets a second input."""
 
@@ -62,6 +67,9 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
     @property
     def width(self) -> int:
         return 1 + self.flagged
+
+    def scaled(self, values: Array) -> Array:
+        return standardised(values, self.mean, self.scale)
 
 
 class Category(msgspec.Struct, frozen=True, tag="category"):

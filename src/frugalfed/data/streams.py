@@ -6,7 +6,7 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
-from frugalfed.core.selector import Selector, check_selector
+from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset
 from frugalfed.kernels.random import generator
@@ -41,7 +41,7 @@ class Stream:
         elif self.order is not None:
             checks.one_of("order", self.order, _ORDERS)
         if self.selector is not None:
-            check_selector(self.selector)
+            must_be_selector(self.selector)
 
     def check(self, data: Dataset) -> None:
         if self.order == "time" and not data.timed:

@@ -1,7 +1,5 @@
 """Raw cells under their column names, with a way back to each row's place in its file."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,18 +9,7 @@ import polars as pl
 from frugalfed.core import checks, limits
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.types import Array
-
-
-def plain_name(name: object) -> str:
-    """A column's name without what varies between savings: case, spaces, and kinds of separator."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name)).casefold()).strip()
-
-
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """Sorts client2 before client10."""
-    return [
-        int(part) if index % 2 else part.casefold() for index, part in enumerate(re.split(r"([0-9]{1,100})", name))
-    ], name
+from frugalfed.data.names import plain_name
 
 
 def check_size(source: str, rows: int, columns: int) -> None:

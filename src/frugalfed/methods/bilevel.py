@@ -10,7 +10,7 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import Diverged, SettingError
 from frugalfed.core.messages import Request
-from frugalfed.core.method import BilevelClient, Client, Server, measured
+from frugalfed.core.method import BilevelClient, Client, Server
 from frugalfed.core.needs import Needs
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.methods.curvature import Curvature, curvature_reply, estimate_curvature
@@ -127,7 +127,7 @@ class FedRZOBilevel(ZerothOrderMethod):
             case "curvature":
                 return state, curvature_reply(client, client.lower(work["x"]), work["y"])
             case "upper loss":
-                return state, {"losses": measured([client.upper_loss(work["x"], work["y"], work["effort"])])}
+                return state, {"losses": client.reported([client.upper_loss(work["x"], work["y"], work["effort"])])}
             case "slope":
                 difference = float(np.nan_to_num(self._difference(client, work["x"], work, 0)[0]))
                 return state, {"square": work["x"].size * (difference / self.radius) ** 2}

@@ -2,14 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from frugalfed.core.errors import InputError
 from frugalfed.core.messages import Usage
-from frugalfed.core.method import FusedLoops
+from frugalfed.core.method import UNUSABLE, FusedLoops
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.kernels import random
@@ -55,6 +57,10 @@ class BaseClient(ABC):
 
     def loss(self, x: Array, effort: int) -> float:
         return _mean([self.value(x, MEASURING + draw) for draw in range(effort)])
+
+    def reported(self, losses: Sequence[float]) -> Array:
+        """Losses for the automatic step. A failed call counts against its point."""
+        return np.where(np.isfinite(losses), losses, UNUSABLE)
 
     def upper(self, x: Array, y: Array, sample: int) -> float:
         raise InputError("This problem has no lower level.")

@@ -24,6 +24,7 @@ class Bilevel(BlackBox):
     """
 
     trial_rounds = 4
+    per_client = (*BlackBox.per_client, "lower_gradients")
     # The sign that turns the user's gradient into one to descend.
     descent = 1.0
 

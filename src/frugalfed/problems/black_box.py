@@ -1,8 +1,10 @@
 """Problems whose clients offer only values of a function."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +25,9 @@ class BlackBox(Problem):
     no objective is called outside them. `scale` is each parameter's typical size, by default the
     bounds' widths; steps and radii are in those units, and answers in yours.
     """
+
+    # The attributes that have an entry for each client.
+    per_client: tuple[str, ...] = ("objectives", "constraints")
 
     def __init__(
         self,
@@ -51,6 +56,16 @@ class BlackBox(Problem):
         self._inner_bounds = self.bounds and Box(self.bounds.low / self.scale, self.bounds.high / self.scale)
         self.bounded = bounds is not None
         self.offers = Offers(constraints=any(constraint is not None for constraint in self.constraints))
+
+    def only(self, name: str) -> Self:
+        """Just the client of that name, or the only client under that name."""
+        if len(self.names) > 1:
+            checks.one_of("name", name, self.names)
+        own, place = copy.copy(self), self.names.index(name) if len(self.names) > 1 else 0
+        for part in self.per_client:
+            setattr(own, part, [getattr(self, part)[place]])
+        own.names, own.offers = [name], replace(self.offers, constraints=self.constraints[place] is not None)
+        return own
 
     def start(self, seed: int) -> State:
         return {"x": self.x0 / self.scale}

@@ -1,5 +1,6 @@
 """A client of a learning problem: oracles over the weighted rows that it holds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,10 @@ class Learner(BaseClient):
     def loss(self, x: Array, effort: int) -> float:
         self.spend(1)
         return self.network.loss(x, *self.draw(MEASURING, effort), self._noise(MEASURING), False)
+
+    def reported(self, losses: Sequence[float]) -> Array:
+        """NaN stays, and drops the reply: one client's bad rows must not count against every step size."""
+        return np.array(losses)
 
     def fused(self) -> FusedLoops | None:
         return self if type(self.network) is DenseNetwork else None

@@ -27,6 +27,13 @@ from frugalfed.problems.learner import Learner
 CURVE_ROWS = 4096
 
 
+def check_parts(model: object, stream: object) -> None:
+    if model is not None and (isinstance(model, type) or not isinstance(model, Model)):
+        raise SettingError("model", "must be a model, such as ff.MLP(hidden=[32]) or ff.TorchModel(module).")
+    if stream is not None and not isinstance(stream, Stream):
+        raise SettingError("stream", f"must be an ff.Stream, not {stream!r}.")
+
+
 class Learning(Problem):
     """Minimise a model's loss over the clients' rows.
 
@@ -49,10 +56,7 @@ class Learning(Problem):
             raise SettingError(
                 "data", f"must come from ff.read_table or ff.load_dataset, not be a {type(data).__name__}."
             )
-        if model is not None and (isinstance(model, type) or not isinstance(model, Model)):
-            raise SettingError("model", "must be a model, such as ff.MLP(hidden=[32]) or ff.TorchModel(module).")
-        if stream is not None and not isinstance(stream, Stream):
-            raise SettingError("stream", f"must be an ff.Stream, not {stream!r}.")
+        check_parts(model, stream)
         checks.one_of("weighting", weighting, ("rows", "equal"))
         self.data, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
         self.names, self.starts_scarce = data.names, stream is not None
@@ -78,10 +82,10 @@ class Learning(Problem):
 
     def client(self, visit: Visit) -> Learner:
         rows = self.data.rows[visit.index]
-        return Learner(self.network, self.data, visit, rows, self.client_weight(rows))
+        return Learner(self.network, self.data, visit, rows, self.client_weight(len(rows)))
 
-    def client_weight(self, rows: Array) -> float:
-        return float(len(rows)) if self.weighting == "rows" else 1.0
+    def client_weight(self, rows: int) -> float:
+        return float(rows) if self.weighting == "rows" else 1.0
 
     def facts(self) -> Metrics:
         return {
@@ -110,7 +114,7 @@ class Learning(Problem):
     @cached_property
     def _all_rows(self) -> tuple[Array, Array]:
         """Every training row, and its share of the objective."""
-        shares = np.array([self.client_weight(rows) / len(rows) for rows in self.data.rows])
+        shares = np.array([self.client_weight(len(rows)) / len(rows) for rows in self.data.rows])
         return np.concatenate(self.data.rows), shares[owners(self.data.rows)]
 
     @cached_property
@@ -124,10 +128,20 @@ class Learning(Problem):
         network = self.network.with_buffers(buffers)
         losses = network.head.losses(outputs(network, w, self.data.features, rows), self.data.labels[rows])
         penalty = network.l2 / 2 * float(np.square(w, dtype=np.float64).sum())
-        loss = float(np.average(losses, weights=shares)) + penalty
-        return math.inf if math.isnan(loss) else loss
+        # Rows that give NaN are left out here, as their clients' replies are.
+        known = ~np.isnan(losses)
+        return float(np.average(losses[known], weights=shares[known])) + penalty if known.any() else math.inf
+
+    def test_marks(self, w: Array, buffers: State) -> tuple[Array, Array]:
+        found = outputs(self.network.with_buffers(buffers), w, self.data.test_features)
+        return scoring.marked(self.network.head, self.data.schema, found, self.data.test_labels)
 
     def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
-        w = state[self.model_key]
-        scores = scoring.test_scores(self.network.with_buffers(buffers), w, self.data, detailed=final)
-        return {"loss": self.training_loss(w, buffers, final=final), **scores}
+        w, head, data = state[self.model_key], self.network.head, self.data
+        groups, marks = self.test_marks(w, buffers)
+        by_class = scoring.tally(groups, marks, len(scoring.class_groups(head, data.schema)))
+        by_client = (scoring.tally(data.test_clients, marks, len(data.names)), data.names) if final else None
+        return {
+            "loss": self.training_loss(w, buffers, final=final),
+            **scoring.scores(head, data.schema, by_class, by_client),
+        }

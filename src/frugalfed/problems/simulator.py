@@ -8,6 +8,7 @@ import numpy as np
 
 from frugalfed.core.errors import EvaluationFailed, SettingError, Stop
 from frugalfed.core.types import Array
+from frugalfed.data.names import in_order
 from frugalfed.kernels.random import NOISE
 from frugalfed.problems.base import BaseClient, Visit
 
@@ -67,7 +68,7 @@ def client_names(setting: str, functions: Functions) -> list[str]:
     if not isinstance(functions, Sequence | Mapping) or not functions:
         raise SettingError(setting, f"must be a list with one function a client, not {functions!r}.")
     if isinstance(functions, Mapping):
-        return sorted(map(str, functions))
+        return in_order([str(name) for name in functions])
     return [str(index) for index in range(len(functions))]
 
 

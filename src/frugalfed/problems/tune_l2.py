@@ -37,6 +37,8 @@ class TuneL2(Learning):
     lower_iterations = 200
     # In log λ the loss is flat at both ends, so one long jump could strand the run.
     largest_move = 0.5
+    # The entry of x that is its first client's; on a device, the fleet's other clients have the rest.
+    first_seat = 0
 
     def __init__(
         self,
@@ -55,18 +57,21 @@ class TuneL2(Learning):
         checks.share("held_out", held_out)
         if not least <= start <= _MOST:
             raise SettingError("start", f"must be from least ({least:g}) to {_MOST:g}, not {start!r}.")
-        self._given = super().settings() | {"start": start, "least": least, "held_out": held_out}
+        self._given: dict[str, Any] = super().settings() | {"start": start, "least": least, "held_out": held_out}
         fitted, self.held = set_aside(data.names, data.rows, held_out, "tune-l2")
-        if not any(map(len, self.held)):
+        if data.train_rows and not any(map(len, self.held)):
             raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
         self.data = replace(data, rows=fitted)
         self._start, self._limits = math.log(start), (math.log(least), math.log(_MOST))
         # Slopes are steep far from the best weight and slight near it, and a client's own is 1/m of the whole.
         self.least_first_step = 8.0 * len(data.names)
-        self._shares = np.array([self.client_weight(rows) for rows in fitted])
+        self._shares = np.array([self.client_weight(len(rows)) for rows in fitted])
 
     def settings(self) -> dict[str, Any]:
         return self._given
+
+    def facts(self) -> Metrics:
+        return super().facts() | {"train_rows": self._given["data"].train_rows}
 
     def start(self, seed: int) -> State:
         return {"x": np.full(len(self.names), self._start), "y": self.network.initial(seed)}
@@ -97,7 +102,7 @@ class TuneL2(Learning):
 class _Tuner(Learner):
     def __init__(self, problem: TuneL2, visit: Visit) -> None:
         rows = problem.data.rows[visit.index]
-        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(rows))
+        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(len(rows)))
         self._problem = problem
 
     def clip(self, x: Array) -> Array:
@@ -110,7 +115,7 @@ class _Tuner(Learner):
         return twin
 
     def lower(self, x: Array) -> Learner:
-        twin = self._twin(self._problem.network.l2 + math.exp(x[self.visit.index]))
+        twin = self._twin(self._problem.network.l2 + math.exp(x[self._problem.first_seat + self.visit.index]))
         # Running statistics follow the lower level's training.
         self.network = twin.network
         return twin

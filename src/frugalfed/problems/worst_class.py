@@ -44,11 +44,16 @@ class WorstClass(Learning):
         if not data.classes:
             raise InputError("Training for the worst class needs classes, and this is regression.")
         self.evenness = evenness
-        rows, shares = self._all_rows
-        classes = len(self.network.head.class_names(data.schema.classes or []))
-        counts = np.bincount(self.network.head.targets(data.labels[rows]), shares, classes)
-        # Dividing by a class's share turns the clients' mean of its losses into L_c.
-        self.rarity = counts.sum() / np.where(counts > 0, counts, np.inf)
+        counts = [np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) for rows in data.rows]
+        self.rarity = self.rarity_of(np.array(counts))
+
+    def rarity_of(self, counts: Array) -> Array:
+        """From each client's rows by label. Dividing by a class's share turns the mean of its losses into L_c."""
+        head, sizes = self.network.head, counts.sum(axis=1)
+        shares = np.array([self.client_weight(size) for size in sizes]) / np.maximum(sizes, 1)
+        by_label = (counts * shares[:, None]).sum(axis=0)
+        by_class = np.bincount(head.targets(np.arange(len(by_label))), by_label)
+        return by_class.sum() / np.where(by_class > 0, by_class, np.inf)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"evenness": self.evenness}
@@ -69,7 +74,7 @@ class WorstClass(Learning):
 class _FairLearner(Learner):
     def __init__(self, problem: WorstClass, visit: Visit) -> None:
         rows = problem.data.rows[visit.index]
-        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(rows))
+        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(len(rows)))
         self._problem = problem
         self._known: list[tuple[Array, Array]] = []
 

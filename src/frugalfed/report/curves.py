@@ -27,7 +27,7 @@ class Band:
 
 
 def _value(record: Metrics, key: str) -> float | None:
-    return record["bytes_up"] + record["bytes_down"] if key == "bytes" else record.get(key)
+    return record["bytes_up"] + record["bytes_down"] if key == "bytes" and "bytes_up" in record else record.get(key)
 
 
 def band(histories: Sequence[History], metric: str, axis: str = "round") -> Band | None:

@@ -37,6 +37,7 @@ class Attachments:
 
     def __init__(self, buffers: State, selecting: Selecting | None = None) -> None:
         self._buffers, self._selecting = buffers, selecting
+        self.selecting = selecting is not None
         self.empty = not buffers and selecting is None
         self._greeted: set[int] = set()
         self._uploads: dict[int, Payload] = {}

@@ -17,7 +17,7 @@ class Backend(ABC):
         """Held for the length of a run."""
 
     def available(self, clients: int, *, training: bool) -> Sequence[int]:
-        """The clients that can be asked now, for a round's `training` or for a probe."""
+        """The clients that can be asked now. For `training` on streams, one with no new rows may sit out."""
         return range(clients)
 
     @abstractmethod

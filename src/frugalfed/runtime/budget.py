@@ -35,9 +35,12 @@ class Budget:
         """An equal share of the calls that are left, so that no timing decides who gets the last one."""
         return -1 if self.max_calls is None else max(int(self.max_calls * self._share) - self.calls, 0) // clients
 
-    def check(self) -> None:
+    def check_interrupt(self) -> None:
         if self.interrupted:
             raise Stop("interrupted")
+
+    def check(self) -> None:
+        self.check_interrupt()
         if self.max_seconds is not None and working_time() - self.started >= self.max_seconds * self._share:
             raise Stop("max_seconds")
 
@@ -60,21 +63,19 @@ class Budget:
 
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:
-        """Ctrl-C stops the run at a safe point. A second one stops it at once."""
-        if (
-            threading.current_thread() is not threading.main_thread()
-            or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        ):
-            yield
-            return
+        """A signal that would raise KeyboardInterrupt stops the run at a safe point. A second one stops it at once."""
+        ours = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = [number for number in ours if signal.getsignal(number) is signal.default_int_handler]
 
         def note(number: int, frame: Any) -> None:
             if self.interrupted:
                 raise KeyboardInterrupt
             self.interrupted = True
 
-        previous = signal.signal(signal.SIGINT, note)
+        for number in numbers:
+            signal.signal(number, note)
         try:
             yield
         finally:
-            signal.signal(signal.SIGINT, previous)
+            for number in numbers:
+                signal.signal(number, signal.default_int_handler)

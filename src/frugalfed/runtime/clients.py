@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.method import Method, Replicating, measured
+from frugalfed.core.method import Method, Replicating
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.random import key_of
 from frugalfed.problems.base import BaseClient, Problem, Visit
@@ -113,7 +113,9 @@ class Clients:
     def _work(self, client: BaseClient, state: State, request: Request) -> tuple[State, Payload]:
         if request.kind == "loss":
             points = request.payload["points"] if "points" in request.payload else [state["x"]]
-            return state, {"losses": measured([client.loss(point, request.payload["effort"]) for point in points])}
+            return state, {
+                "losses": client.reported([client.loss(point, request.payload["effort"]) for point in points])
+            }
         state, payload = self.method.reply(dict(state), request, client)
         if not isinstance(payload, dict) or not isinstance(state, dict):
             raise TypeError("a method's reply() must return two dictionaries: the state and the payload")

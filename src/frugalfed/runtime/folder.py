@@ -17,6 +17,8 @@ from frugalfed.runtime.result import Result
 
 FORMAT = 1
 RUN, HISTORY, SUMMARY, MODEL, LOCK = "run.json", "history.jsonl", "summary.json", "model.safetensors", ".lock"
+# A served run has this too, written before its description.
+CHARTER = "fleet.msgpack"
 
 
 def to_json(value: Any) -> bytes:
@@ -44,7 +46,7 @@ class RunFolder:
             lock.release()
 
     def check_free(self) -> None:
-        leftovers = (LOCK, f".{RUN}.partial")
+        leftovers = (LOCK, f".{RUN}.partial", CHARTER, f".{CHARTER}.partial")
         if self.path.is_file() or (
             self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
         ):
@@ -54,13 +56,21 @@ class RunFolder:
             )
 
     @contextmanager
-    def creating(self, description: dict[str, Any]) -> Iterator[None]:
-        self.check_free()
+    def claimed(self) -> Iterator[dict[str, Any] | None]:
+        """Hold a new or empty folder, or a run's. Yields that run's description, if there is one."""
+        if not (self.path / RUN).exists():
+            self.check_free()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the folder {self.path}: {error.strerror}.") from error
         with self._locked():
+            yield self.description() if (self.path / RUN).exists() else None
+
+    @contextmanager
+    def creating(self, description: dict[str, Any]) -> Iterator[None]:
+        self.check_free()
+        with self.claimed():
             self.check_free()
             self.save_description(description)
             try:
@@ -110,8 +120,11 @@ class RunFolder:
         return description
 
     def save_description(self, description: dict[str, Any]) -> None:
+        self.write(RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))
+
+    def write(self, name: str, content: bytes) -> None:
         with self._writing():
-            write_atomically(self.path / RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))
+            write_atomically(self.path / name, content)
 
     def append_history(self, record: Metrics) -> None:
         """The record reaches the disk with the next checkpoint, so that the two agree."""

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from frugalfed.core import checks
-from frugalfed.core.errors import Diverged, NoReplies, RunFailed, SettingError, Stop
+from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, RunFailed, SettingError, Stop
+from frugalfed.core.notices import log
 from frugalfed.core.types import Metrics, State
 from frugalfed.kernels.compiling import working_time
-from frugalfed.models.trained import TrainedModel
-from frugalfed.problems.learning import Learning
 from frugalfed.runtime.attachments import Attachments
 from frugalfed.runtime.folder import RunFolder
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.progress import Show, live_progress
-from frugalfed.runtime.result import Result, model_sha256
+from frugalfed.runtime.result import Result, result_of
 from frugalfed.runtime.server import RoundServer
 from frugalfed.runtime.training import Training
 
@@ -56,10 +55,19 @@ class Loop:
         self._began = self._save_at = time.perf_counter()
         self._started = False
 
-    def restore(self, snapshot: State, history: list[Metrics]) -> None:
-        self._training.restore(snapshot)
-        self._history, self._started = history, True
-        self._train_seconds, self._earlier_seconds = snapshot["train_seconds"], snapshot["seconds"]
+    def resume(self) -> None:
+        """Go back to the folder's last sound checkpoint, if it has one."""
+        assert self._folder is not None
+        snapshot = self._folder.last_checkpoint()
+        done = snapshot["server"]["round"] if snapshot else 0
+        if self._plan.rounds is not None and self._plan.rounds < done:
+            raise SettingError("rounds", f"is the total, and {done:,} are done already. Give at least that many.")
+        self._history = self._folder.rewind(snapshot)
+        if snapshot:
+            self._training.restore(snapshot)
+            self._train_seconds, self._earlier_seconds = snapshot["train_seconds"], snapshot["seconds"]
+            self._started = True
+        log.info("Going on from round %s.", f"{done:,}")
 
     def run(self, progress: bool) -> Result:
         training = self._training
@@ -81,14 +89,17 @@ class Loop:
     def _rounds(self, show: Show | None) -> tuple[str, str | None]:
         training, rounds = self._training, self._plan.rounds
         try:
-            if not self._started:
-                training.start()
+            if self._started:
+                # Even a run with no round left needs its devices, to finish and evaluate.
+                training.wait()
+            else:
+                self._with_quorum(training.start)
                 self._started = True
                 if self._problem.costly_evaluation:
                     self._evaluate()
             while rounds is None or training.state.round < rounds:
                 self._budget.check_room(training.state.round_calls)
-                self._one_round()
+                self._with_quorum(self._one_round)
                 if show:
                     show(training.state.round, self._share_done(), self._history[-1] if self._history else {})
                 if self._folder and time.perf_counter() >= self._save_at:
@@ -103,6 +114,13 @@ class Loop:
                 raise
             return "interrupted", None
         return "rounds", None
+
+    def _with_quorum(self, work: Callable[[], None]) -> None:
+        """Work that too few devices answered has left no trace, and is done again when they are back."""
+        while True:
+            self._training.wait()
+            with suppress(BelowQuorum):
+                return work()
 
     def _one_round(self) -> None:
         training = self._training
@@ -180,12 +198,16 @@ class Loop:
         """The method's last word, on a copy, so that the run can still be extended."""
         training, state = self._training, self._training.state
         answer = state.method
-        if reason not in ("diverged", "error") and self._started:
+        if reason not in ("diverged", "error") and self._started and state.started:
             # A budget that has run out must not cost the answer its feasibility.
             self._budget.max_seconds, self._budget.interrupted = None, False
-            with suppress(Stop, NoReplies, Diverged):
-                server = RoundServer(training.link, state.round, training.step_size or 0.0, Attachments(state.buffers))
-                answer = training.method.finish(answer, server)
+            try:
+                with suppress(Stop, NoReplies, Diverged):
+                    step, attachments = training.step_size or 0.0, Attachments(state.buffers)
+                    answer = training.method.finish(answer, RoundServer(training.link, state.round, step, attachments))
+            except BelowQuorum:
+                if self._problem.offers.constraints or self._problem.offers.lower_level:
+                    training.link.warn("Too few devices were there to finish the answer. Resume the run to try again.")
             training.discard()
         return answer
 
@@ -211,12 +233,6 @@ class Loop:
         if history and history[-1]["round"] == state.round:
             record = history.pop() | record
         history.append(record)
-        final = problem.answer(answer)
-        model = None
-        if isinstance(problem, Learning):
-            model = TrainedModel(
-                problem.network.with_buffers(state.buffers), final[problem.model_key], problem.data.schema
-            )
         summary = {
             "status": _STATUS.get(reason, "finished"),
             "stopped_by": reason,
@@ -228,11 +244,10 @@ class Loop:
             **training.facts(),
             **{name: value for name, value in record.items() if name not in ("round", "skipped", "went_back")},
             **figures,
-            "model_sha256": model_sha256(model.parameters if model else final["x"], state.buffers),
             "warnings": list(training.link.warnings.values()),
             "seconds": self._seconds(),
         }
-        result = Result(x=final["x"], y=final.get("y"), summary=summary, history=history, model=model)
+        result = result_of(problem, answer, state.buffers, summary, history)
         if self._folder:
             self._folder.save_result(result)
         return result

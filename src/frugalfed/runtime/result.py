@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.models.trained import TrainedModel
+from frugalfed.problems.base import Problem
+from frugalfed.problems.learning import Learning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,16 @@ class Result:
     model: TrainedModel | None = field(default=None, repr=False)
 
 
-def model_sha256(parameters: Array, buffers: State) -> str:
+def result_of(problem: Problem, state: State, buffers: State, summary: Metrics, history: list[Metrics]) -> Result:
+    """The answer in a method's state, in the user's units."""
+    answer, model = problem.answer(state), None
+    if isinstance(problem, Learning):
+        model = TrainedModel(problem.network.with_buffers(buffers), answer[problem.model_key], problem.data.schema)
+    summary = summary | {"model_sha256": _sha256(model.parameters if model else answer["x"], buffers)}
+    return Result(x=answer["x"], y=answer.get("y"), summary=summary, history=history, model=model)
+
+
+def _sha256(parameters: Array, buffers: State) -> str:
     digest = hashlib.sha256()
     for array in (parameters, *(buffers[name] for name in sorted(buffers))):
         digest.update(array.astype(array.dtype.newbyteorder("<")).tobytes())

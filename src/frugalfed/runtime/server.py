@@ -74,7 +74,7 @@ class RoundServer:
         self._link, self._attachments, self._probe = link, attachments, probe
         self.problem, self.clients = link.problem, len(link.problem.names)
         self.round, self.step_size, self.diagnosing = round, step_size, diagnosing
-        self._everyone = link.backend.available(self.clients, training=not probe)
+        self._everyone = link.backend.available(self.clients, training=attachments.selecting)
         self._cohort = link.cohort(self._everyone, at_least, round, probe)
         self.metrics: Metrics = {}
         # Clients whose reply was left out, and those from whom none came.

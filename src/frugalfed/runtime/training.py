@@ -42,6 +42,8 @@ class ServerState:
     first_loss: float | None = None
     skipped: int = 0
     round_calls: int = 0
+    # False while the method's own start waits for a stream's first rows.
+    started: bool = True
 
 
 def check_parts(method: Method, selector: Selector | None, offers: Offers, *, simulated: bool) -> None:
@@ -79,7 +81,7 @@ class Training(ABC):
     def diagnose(self, state: State) -> Metrics:
         figures = {}
         with suppress(Stop, NoReplies, BelowQuorum, Diverged):
-            figures = self.method.diagnose(state, self.probe(1, self.step_size or 0.0))
+            figures = self.method.diagnose(state, self.probe(1, self.step_size or 0.0)) if self.state.started else {}
         self.discard()
         return figures
 
@@ -97,10 +99,13 @@ class Training(ABC):
     def start(self) -> None:
         state = self.state
         state.buffers = self.problem.network.buffers if isinstance(self.problem, Learning) else {}
-        # Set twice, so that there is a model to hand back if the method's own start is cut short.
-        state.method = self.problem.start(self.seed)
+        state.method, state.started = self.problem.start(self.seed), False
+        with suppress(NoReplies):
+            self._start_method()
+
+    def _start_method(self) -> None:
         try:
-            state.method = self.method.start(state.method, self.probe(1, 0.0))
+            self.state.method, self.state.started = self.method.start(self.state.method, self.probe(1, 0.0)), True
         finally:
             self.discard()
 
@@ -121,6 +126,8 @@ class Training(ABC):
         """One round. If it raises, the state is as it was, or back at the last sound model."""
         state = self.state
         try:
+            if not state.started:
+                self._start_method()
             if self.auto:
                 self._tune(self.auto)
             self._round(diagnosing)

@@ -1,4 +1,4 @@
-"""The wire format, by which bytes are counted.
+"""The wire format of requests and replies, by which bytes are counted.
 
 A message is a four-byte length, a MessagePack header of that length, and the arrays' raw bytes.
 In the header a number stands as itself, and an array as [dtype, shape, its place among the arrays].
@@ -6,7 +6,7 @@ An array that is in a message twice is sent once.
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -16,6 +16,10 @@ from frugalfed.core.types import Array, Payload
 
 VERSION = 1
 _pack = msgspec.msgpack.Encoder().encode
+_Dtype = Literal["<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "<u8", "<u4", "<u2", "|u1", "|b1", "<f2"]
+_Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+_Field = bool | int | float | tuple[_Dtype, tuple[_Size, ...], _Size]
+_Weight = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
 
 
 def _described(payload: Payload, arrays: dict[int, tuple[int, Array]]) -> dict[str, Any]:
@@ -66,21 +70,41 @@ def encode(message: Request | Reply, answering: Request | None = None) -> bytes:
     return b"".join([len(header).to_bytes(4, "little"), header, *(array.tobytes() for array in arrays)])
 
 
-def decode(data: bytes) -> Request | Reply:
+_Body = tuple[dict[str, _Field], dict[str, _Field]]
+_REQUEST = msgspec.msgpack.Decoder(tuple[Literal[1], tuple[str, int, int, str, int, int], _Body])
+_REPLY = msgspec.msgpack.Decoder(tuple[Literal[1], tuple[str, int, int, _Weight, Usage], _Body])
+
+
+def _decoded(data: bytes, decoder: Any) -> tuple[Any, Payload, Payload]:
+    """Raises ValueError for anything but a whole, well-formed message."""
     offset = 4 + int.from_bytes(data[:4], "little")
-    version, head, body = msgspec.msgpack.decode(data[4:offset])
-    if version != VERSION:
-        raise ValueError(f"the message is in wire format {version}, and this is {VERSION}")
+    try:
+        _, head, body = decoder.decode(data[4:offset])
+    except msgspec.DecodeError as error:
+        raise ValueError(f"its header is not right: {error}") from None
     arrays: list[Array] = []
     for fields in body:
         for name, value in fields.items():
-            if isinstance(value, list):
+            if isinstance(value, tuple):
                 dtype, shape, place = value
-                if place == len(arrays):
+                if place == len(arrays) and math.prod(shape) * int(dtype[2]) <= len(data) - offset:
                     arrays.append(np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape).copy())
                     offset += arrays[-1].nbytes
+                if place >= len(arrays):
+                    raise ValueError(f"it ends before its array {name!r}")
                 fields[name] = arrays[place]
-    payload, extras = body
-    if isinstance(head[3], str):
-        return Request(head[0], head[1], head[2], head[3], payload, extras, head[4], head[5])
-    return Reply(payload, extras, head[3], Usage(*head[4]))
+    if offset != len(data):
+        raise ValueError("its length is not that of its arrays")
+    return head, body[0], body[1]
+
+
+def decode_request(data: bytes) -> Request:
+    (run, round, exchange, kind, allowance, probe), payload, extras = _decoded(data, _REQUEST)
+    return Request(run, round, exchange, kind, payload, extras, allowance, probe)
+
+
+def decode_reply(data: bytes, answering: Request) -> Reply:
+    (*head, weight, usage), payload, extras = _decoded(data, _REPLY)
+    if head != [answering.run, answering.round, answering.exchange]:
+        raise ValueError("it answers another request")
+    return Reply(payload, extras, weight, usage)

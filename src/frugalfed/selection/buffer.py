@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.selector import Selector, check_selector
+from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.schema import Number, Schema
 from frugalfed.kernels.random import key_of
@@ -41,7 +41,7 @@ class Buffer:
         ):
             checks.whole(setting, value, least)
         selector = selector or DEFAULT_SELECTOR
-        check_selector(selector)
+        must_be_selector(selector)
         if selector.needs.simulation:
             raise InputError(f"{selector.name} is an oracle, and runs only in simulation.")
         schema = Schema(

@@ -5,7 +5,7 @@ it takes part in nothing else reaches it, so it keeps just what it would have ke
 """
 
 from collections.abc import Collection, Iterable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -82,12 +82,17 @@ class Feed:
         learner.hold(store.state["handles"], *store.weights())
         return upload
 
+    @cached_property
+    def _sound_rows(self) -> Array:
+        rows = np.concatenate(self._data.rows)
+        return rows[np.isfinite(self._data.features.sum(axis=1))[rows]]
+
     def begin_round(self, round: int, model: Array) -> None:
         """Under ODE-Exact, value everything that anyone holds or sees with the true gradient."""
         if not (isinstance(self.selector, ODE) and self.selector.exact):
             return
         data = self._data
-        rows = np.concatenate(data.rows)
+        rows = self._sound_rows
         if len(rows) > self.selector.exact_sample:
             rows = rows[generator(self._seed, "exact", round).integers(len(rows), size=self.selector.exact_sample)]
         gradient = self._gradient(model, rows)
@@ -125,30 +130,30 @@ class Feed:
             total += len(piece) / len(rows) * self._network.gradient(model, features[piece], labels[piece], share, 0)[1]
         return total
 
-    def _holdings(self, rounds: int) -> Iterable[tuple[int, Array, Array | None]]:
-        """What each client holds now. Looking changes nothing."""
-        for client, rows in enumerate(self._data.rows):
-            if isinstance(self.selector, FullData):
-                yield client, rows, None
-                continue
-            store = self._caught_up(client, rounds - 1)
-            self.settle(keep=False)
-            if len(store.state["handles"]):
-                yield client, store.state["handles"], store.weights()[0]
+    def stored(self, client: int, rounds: int) -> tuple[Array, Array | None]:
+        """The rows that a client holds after so many rounds, and their weights. Looking changes nothing."""
+        if isinstance(self.selector, FullData):
+            return self._data.rows[client], None
+        store = self._caught_up(client, rounds - 1)
+        self.settle(keep=False)
+        return store.state["handles"], store.weights()[0]
+
+    def _holdings(self, rounds: int) -> Iterable[tuple[Array, Array | None]]:
+        every = (self.stored(client, rounds) for client in range(len(self._data.names)))
+        return (held for held in every if len(held[0]))
 
     def divergence(self, model: Array, rounds: int) -> Metrics:
         """The mean over clients of G_c = ‖∇F̃_c − ∇F‖, with F̃_c the weighted loss of a client's store."""
-        overall = self._gradient(model, np.concatenate(self._data.rows))
+        overall = self._gradient(model, self._sound_rows)
         gaps = [
-            np.linalg.norm(self._gradient(model, rows, weights) - overall)
-            for _, rows, weights in self._holdings(rounds)
+            np.linalg.norm(self._gradient(model, rows, weights) - overall) for rows, weights in self._holdings(rounds)
         ]
         return {"gradient_divergence": float(np.mean(gaps))} if gaps else {}
 
     def summary(self, rounds: int) -> Metrics:
         data, most = self._data, 0
         stored = np.zeros(max(data.classes, 1), np.int64)
-        for _, rows, _ in self._holdings(rounds):
+        for rows, _ in self._holdings(rounds):
             most = max(most, len(rows))
             stored += (
                 np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) if data.classes else len(rows)

@@ -9,6 +9,7 @@ from typing import Any
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
+from frugalfed.core.needs import Offers
 from frugalfed.core.selector import Selector
 from frugalfed.data.dataset import Dataset
 from frugalfed.data.named import NAMES, load_dataset
@@ -22,9 +23,7 @@ from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
 from frugalfed.models.pytorch import LeNet
 from frugalfed.problems.base import Problem
-from frugalfed.problems.learning import Learning
-from frugalfed.problems.tune_l2 import TuneL2
-from frugalfed.problems.worst_class import WorstClass
+from frugalfed.problems.objectives import OBJECTIVES
 from frugalfed.selection.balanced import Balanced
 from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
 from frugalfed.selection.default import DEFAULT_SELECTOR
@@ -51,69 +50,66 @@ SELECTORS: dict[str, Selector] = {
     )
 }
 _LOWER_SOLVERS = {"local-sgd": LocalSGD(), "localsgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
-_OBJECTIVES = {"plain": Learning, "tune-l2": TuneL2, "worst-class": WorstClass}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
 DATA_OPTIONS = ("label", "client", "time", "drop", "test", "task", "data_dir", "clients", "partition")
-_STREAM_OPTIONS = ("buffer", "period", "order", "selector")
+STREAM_OPTIONS = ("buffer", "period", "order", "selector")
 _RUN_OPTIONS = ("rounds", "seed", "out", "threads", "backend", "max_calls", "max_seconds", "eval_every", "diagnostics")
 
 
-def _picked(settings: Settings, names: Collection[str]) -> Settings:
+def picked(settings: Settings, names: Collection[str]) -> Settings:
     return {name: settings[name] for name in names if name in settings}
 
 
-def _section(settings: Settings, section: str) -> Settings:
+def section_of(settings: Settings, section: str) -> Settings:
     return {name.partition(".")[2]: value for name, value in settings["set"].items() if name.startswith(f"{section}.")}
 
 
-def _known(section: str, given: Settings, known: Collection[str]) -> Settings:
+def known(section: str, given: Settings, names: Collection[str]) -> Settings:
     for name in given:
-        if name not in known:
-            options = checks.suggestion(name, known) if known else "It has no settings."
+        if name not in names:
+            options = checks.suggestion(name, names) if names else "It has no settings."
             raise SettingError("set", f"cannot set {section}.{name}: there is no such setting. {options}")
     return given
 
 
-def _accepted(section: str, settings: Settings, function: Callable[..., Any], *hidden: str) -> Settings:
-    return _known(
+def accepted(section: str, settings: Settings, function: Callable[..., Any], *hidden: str) -> Settings:
+    return known(
         section,
-        _section(settings, section),
+        section_of(settings, section),
         [name for name in inspect.signature(function).parameters if name not in hidden],
     )
 
 
 def _changed(section: str, part: Any, changes: Settings) -> Any:
-    return dataclasses.replace(part, **changes) if _known(section, changes, fields_of(part)) else part
+    return dataclasses.replace(part, **changes) if known(section, changes, fields_of(part)) else part
 
 
-def _refuse(settings: Settings, names: Collection[str], sections: Collection[str], why: str) -> None:
-    for name in _picked(settings, names):
+def refuse(settings: Settings, names: Collection[str], sections: Collection[str], why: str) -> None:
+    for name in picked(settings, names):
         raise SettingError(name, f"does not apply: {why}")
     for section in sections:
-        for name in _section(settings, section):
+        for name in section_of(settings, section):
             raise SettingError("set", f"cannot set {section}.{name}: {why}")
 
 
-def named(setting: str, name: str, known: dict[str, Any], kind: type) -> Any:
+def named(setting: str, name: str, parts: dict[str, Any], kind: type) -> Any:
     if is_reference(name):
         return load_reference(name, kind)
-    checks.one_of(setting, name, known)
-    return known[name]
+    checks.one_of(setting, name, parts)
+    return parts[name]
 
 
 def build_data(settings: Settings) -> Dataset:
-    source, given = settings["source"], _picked(settings, (*DATA_OPTIONS, "seed"))
+    source, given = settings["source"], picked(settings, (*DATA_OPTIONS, "seed"))
     if source in NAMES:
-        _refuse(
-            settings, ("label", "client", "time", "drop", "task"), (), f"{source} is a named data set, not a table."
-        )
-        return load_dataset(source, **given | _accepted("data", settings, load_dataset, "name"))
+        refuse(settings, ("label", "client", "time", "drop", "task"), (), f"{source} is a named data set, not a table.")
+        return load_dataset(source, **given | accepted("data", settings, load_dataset, "name"))
     if not Path(source).exists():
         raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")
     from frugalfed.data.tables import read_table
 
-    _refuse(settings, ["data_dir"], (), "it is for named data sets.")
-    return read_table(source, **given | _accepted("data", settings, read_table, "source"))
+    refuse(settings, ["data_dir"], (), "it is for named data sets.")
+    return read_table(source, **given | accepted("data", settings, read_table, "source"))
 
 
 def build_model(settings: Settings) -> Model:
@@ -124,8 +120,8 @@ def build_model(settings: Settings) -> Model:
     if is_reference(text):
         model = load_torch_model(text)
     elif kind not in ("linear", "mlp", "relu", "lenet"):
-        known = ["linear", "mlp:64,32", "relu:4", "lenet", "file.py:name"]
-        raise SettingError("model", f"cannot be {text!r}. {checks.suggestion(text, known)}")
+        kinds = ["linear", "mlp:64,32", "relu:4", "lenet", "file.py:name"]
+        raise SettingError("model", f"cannot be {text!r}. {checks.suggestion(text, kinds)}")
     elif not all(widths) or len(widths) > {"mlp": len(widths), "relu": 1}.get(kind, 0):
         raise SettingError("model", f"cannot be {text!r}. Widths are whole numbers above 0, as in mlp:64,32 or relu:4.")
     elif kind == "mlp":
@@ -134,47 +130,49 @@ def build_model(settings: Settings) -> Model:
         model = ReLUNetwork(neurons=widths[0] if widths else 4)
     else:
         model = Linear() if kind == "linear" else LeNet()
-    return _changed("model", model, _section(settings, "model"))
+    return _changed("model", model, section_of(settings, "model"))
 
 
 def build_stream(settings: Settings) -> Stream | None:
     if "buffer" not in settings and settings.get("selector") != "full":
-        _refuse(settings, _STREAM_OPTIONS, ("stream", "selector"), "there is no stream without --buffer SLOTS.")
+        refuse(settings, STREAM_OPTIONS, ("stream", "selector"), "there is no stream without --buffer SLOTS.")
         return None
     selector = named("selector", settings.get("selector", DEFAULT_SELECTOR.name), SELECTORS, Selector)
-    given = _picked(settings, ("period", "order")) | {"slots": settings.get("buffer", 1)}
-    stream = Stream(selector=_changed("selector", selector, _section(settings, "selector")), **given)
-    return _changed("stream", stream, _section(settings, "stream"))
+    given = picked(settings, ("period", "order")) | {"slots": settings.get("buffer", 1)}
+    stream = Stream(selector=_changed("selector", selector, section_of(settings, "selector")), **given)
+    return _changed("stream", stream, section_of(settings, "stream"))
 
 
 def build_problem(settings: Settings, data: Callable[[Settings], Dataset] = build_data) -> Problem:
+    if not settings.get("source"):
+        raise InputError(f"Name the data: {', '.join(NAMES)}, a file, a folder or file.py:name.")
     if is_reference(settings["source"]):
-        names = (*DATA_OPTIONS, *_STREAM_OPTIONS, "model", "objective")
-        _refuse(
+        names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "objective")
+        refuse(
             settings,
             names,
             ("data", "model", "problem", "stream", "selector"),
             "the Python file makes the whole problem.",
         )
         return load_problem(settings["source"])
-    checks.one_of("objective", settings.get("objective", "plain"), _OBJECTIVES)
-    kind = _OBJECTIVES[settings.get("objective", "plain")]
+    checks.one_of("objective", settings.get("objective", "plain"), OBJECTIVES)
+    kind = OBJECTIVES[settings.get("objective", "plain")]
     model, stream, extra = (
         build_model(settings),
         build_stream(settings),
-        _accepted("problem", settings, kind, "data", "model", "stream"),
+        accepted("problem", settings, kind, "data", "model", "stream"),
     )
     return kind(data(settings), model, stream=stream, **extra)
 
 
-def plain_method(settings: Settings, problem: Problem) -> Method:
-    return named("method", settings["method"], METHODS, Method) if "method" in settings else default_method(problem)
+def plain_method(settings: Settings, offers: Offers) -> Method:
+    return named("method", settings["method"], METHODS, Method) if "method" in settings else default_method(offers)
 
 
-def build_method(settings: Settings, problem: Problem) -> Method:
-    method, changes = plain_method(settings, problem), _section(settings, "method")
+def build_method(settings: Settings, offers: Offers) -> Method:
+    method, changes = plain_method(settings, offers), section_of(settings, "method")
     foreign = [name for name in METHOD_OPTIONS if name not in fields_of(method)]
-    _refuse(settings, foreign, (), f"{type(method).__name__} has no such setting.")
+    refuse(settings, foreign, (), f"{type(method).__name__} has no such setting.")
     if isinstance(method, FedRZOBilevel):
         lower = method.lower
         if "lower" in changes:
@@ -182,8 +180,8 @@ def build_method(settings: Settings, problem: Problem) -> Method:
             lower = _LOWER_SOLVERS[changes["lower"]]
         inner = {name.removeprefix("lower."): changes.pop(name) for name in list(changes) if name.startswith("lower.")}
         changes["lower"] = _changed("method.lower", lower, inner)
-    return _changed("method", method, _picked(settings, METHOD_OPTIONS) | changes)
+    return _changed("method", method, picked(settings, METHOD_OPTIONS) | changes)
 
 
 def run_arguments(settings: Settings) -> Settings:
-    return _picked(settings, _RUN_OPTIONS) | _accepted("run", settings, run, "problem", "method", "callback")
+    return picked(settings, _RUN_OPTIONS) | accepted("run", settings, run, "problem", "method", "callback")

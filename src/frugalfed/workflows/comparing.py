@@ -109,7 +109,7 @@ def _pair(problem: Problem, entry: Any, method: Method | None) -> tuple[Problem,
         if not isinstance(problem, Learning) or problem.stream is None:
             raise InputError("Comparing selectors needs a learning problem with a stream.")
         first = problem.but(stream=dataclasses.replace(problem.stream, selector=first))
-    return first, default_method(first) if method is None else method
+    return first, default_method(first.offers) if method is None else method
 
 
 def _candidates(method: Method, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:

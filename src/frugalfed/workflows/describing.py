@@ -1,6 +1,7 @@
 """Write a run's parts down as JSON, and make them again from it."""
 
 import dataclasses
+import json
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.data.dataset import Dataset
 from frugalfed.data.named import load_dataset
 from frugalfed.data.streams import Stream
+from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
@@ -27,11 +29,11 @@ from frugalfed.selection.default import Fresh, selector_of
 from frugalfed.selection.ode import ODE
 from frugalfed.workflows.references import load_reference, reference_to, whole_reference
 
-_BUILT_IN: dict[str, Any] = {
+BUILT_IN: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(FedRZO, FedRZOScalar, FedRZOBilevel, FedAvg, FedProx, FedMSPP, Scaffnew, LocalSGD, FedAc, LFD),
-        *(Linear, MLP, ReLUNetwork, LeNet, Stream, Learning, TuneL2, WorstClass),
+        *(Linear, MLP, ReLUNetwork, LeNet, Stream, Learning, TuneL2, WorstClass, RemoteLearning),
         *(FIFO, Reservoir, HighLoss, GradientNorm, FedBalancer, SLD, FullData, Balanced, Fresh, ODE),
     )
 }
@@ -70,7 +72,7 @@ def describe(value: Any) -> Any:
         # A later version may have another default, and must go on with this one.
         settings["selector"] = selector_of(value)
     described = {name: describe(setting) for name, setting in settings.items()}
-    if _BUILT_IN.get(kind.__name__) is kind:
+    if BUILT_IN.get(kind.__name__) is kind:
         return {"type": kind.__name__, **described}
     if dataclasses.is_dataclass(value) and (reference := reference_to(kind)):
         return {"type": "class", "reference": reference, "settings": described}
@@ -98,11 +100,37 @@ def rebuild(described: Any) -> Any:
             return dataclasses.replace(load_torch_model(arguments["reference"]), **arguments)
         case "class":
             kind, arguments = load_reference(arguments["reference"]), arguments["settings"]
-        case name if name in _BUILT_IN:
-            kind = _BUILT_IN[name]
+        case name if name in BUILT_IN:
+            kind = BUILT_IN[name]
         case name:
             raise InputError(f"The run uses {name!r}, which this version does not have. Upgrade frugalfed.")
     return kind(**{name: rebuild(value) for name, value in arguments.items()})
+
+
+def rebuilt(name: str, given: Any, description: dict[str, Any]) -> Any:
+    """The part that was `given`, or else the one in a run's description."""
+    try:
+        return rebuild(description[name]) if given is None else given
+    except NotRebuildable as part:
+        raise InputError(
+            f"The run's {name} was made in Python ({part}), so its folder cannot make it again. Pass it in Python as "
+            f"{name}=."
+        ) from None
+
+
+def check_same(name: str, given: Any, saved: Any) -> None:
+    if given is not None and (difference := _difference(json.loads(json.dumps(describe(given))), saved, name)):
+        raise InputError(f"A run goes on only with the settings that it began with, but {difference}.")
+
+
+def _difference(now: Any, then: Any, path: str) -> str | None:
+    if not (isinstance(now, dict) and isinstance(then, dict)):
+        return None if now == then else f"{path} is {now!r} and was {then!r}"
+    # The fingerprint speaks for data, wherever it now comes from; and the same part may be reached another way.
+    if path.endswith(".data") or ("reference" in now) != ("reference" in then):
+        return None
+    found = (_difference(now[key], then[key], f"{path}.{key}") for key in now if key in then and key != "reference")
+    return next(filter(None, found), None)
 
 
 def load_problem(reference: str) -> Problem:

@@ -1,10 +1,10 @@
-"""The options of `train`, from flags and from a TOML file, as typed values."""
+"""The commands' options, from flags and from a TOML file, as typed values."""
 
 import itertools
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,7 @@ class Option:
         return self.parse is _switch
 
 
-OPTIONS = {
+TRAINING = {
     "label": Option("Data", "COL", _text, "The column to predict."),
     "client": Option("Data", "COL", _text, "The column that says whose row it is."),
     "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
@@ -122,6 +122,47 @@ OPTIONS = {
     "eval_every": Option("Run", "N", _whole, "Rounds between evaluations (it grows as the run goes on)."),
     "diagnostics": Option("Run", "", _switch, "Record the analyses' diagnostics at each evaluation."),
 }
+_BROKER = {
+    "broker": Option("Broker", "URL", _text, "mqtts://HOST:PORT, or mqtt://localhost:PORT in plain text."),
+    "fleet": Option("Broker", "NAME", _text, "Keeps runs on one broker apart (default)."),
+    "password_file": Option("Broker", "FILE", _text, "Holds the password; or set FRUGALFED_PASSWORD."),
+    "ca_file": Option("Broker", "FILE", _text, "The authority that signed the broker's certificate."),
+    "cert_file": Option("Broker", "FILE", _text, "A certificate to log in with, in place of a password."),
+    "key_file": Option("Broker", "FILE", _text, "That certificate's key."),
+    "insecure": Option("Broker", "", _switch, "Allow plain text to another machine."),
+}
+_SIMULATION_ONLY = ("data_dir", "clients", "partition", "threads", "backend")
+SERVING = {
+    **_BROKER,
+    "clients": Option("Fleet", "N", _whole, "Devices to wait for before the first round; more may join later."),
+    "deadline": Option("Fleet", "SECONDS", _number, "How long to wait for replies (60)."),
+    "quorum": Option("Fleet", "N|SHARE|all", _number_or_text, "The devices that a round needs (0.5)."),
+    "round_interval": Option("Fleet", "SECONDS", _number, "Run until stopped, with the devices that have new rows."),
+    "labels": Option("Fleet", "A,B", _names, "The classes, if the first devices may not have seen them all."),
+    "warm_up": Option("Fleet", "ROWS", _whole, "A live device's first rows, which set the scaling (100)."),
+    **{name: option for name, option in TRAINING.items() if name not in _SIMULATION_ONLY},
+    "client": Option("Data", "COL", _text, "Each device uses only the rows with its name in this column."),
+    "test": Option("Data", "FRACTION", _number_or_text, "The share that a device with a file sets aside (0.2)."),
+    "out": Option("Run", "DIR", _text, "A folder to keep the run in. If the run is there, it goes on."),
+}
+JOINING = {
+    "name": Option("Device", "NAME", _text, "This device's name, and its login at the broker (the file's name)."),
+    "out": Option("Device", "DIR", _text, "A folder for the latest model, and the state to come back with."),
+    "json": Option("Device", "", _switch, "Print the last model's figures here as one JSON object."),
+    **_BROKER,
+    **{
+        name: replace(SERVING[name], group="Data, where it differs from the server's")
+        for name in ("label", "client", "time", "drop")
+    },
+    "test": replace(TRAINING["test"], group="Data, where it differs from the server's"),
+    **{
+        name: Option(
+            "Parts that are not built in", "file.py:name", _text, f"This device's copy of the server's {name}."
+        )
+        for name in ("method", "selector", "model")
+    },
+}
+OPTIONS = JOINING | SERVING | TRAINING
 _COLUMN_LISTS = ("data.keep", "data.categorical", "data.drop")
 SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "run")
 
@@ -149,7 +190,7 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
         yield from _dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
-def _read_config(path: Path) -> Settings:
+def _read_config(path: Path, names: Iterable[str]) -> Settings:
     from frugalfed.data.readers.files import encoding_of
 
     try:
@@ -159,7 +200,7 @@ def _read_config(path: Path) -> Settings:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    known = [name.replace("_", "-") for name in ("source", "set", *OPTIONS)]
+    known = [name.replace("_", "-") for name in ("source", *names)]
     for key in table:
         if key.replace("_", "-") not in known:
             raise InputError(f"{path} has an unknown key, {key!r}. {checks.suggestion(key, known)}")
@@ -168,7 +209,11 @@ def _read_config(path: Path) -> Settings:
 
 def gather(flags: Mapping[str, Any]) -> Settings:
     """A config file's values with the flags over them. `set` becomes a dictionary by dotted name."""
-    config = _read_config(Path(flags["config"])) if flags.get("config") else {}
+    config = (
+        _read_config(Path(flags["config"]), [name for name in flags if name not in ("source", "config")])
+        if flags.get("config")
+        else {}
+    )
     written = config.get("set", {})
     extra = dict(
         _dotted(written)
@@ -187,14 +232,8 @@ def gather(flags: Mapping[str, Any]) -> Settings:
     given = config | {
         name: value for name, value in flags.items() if value is not None and value is not False and name != "config"
     }
-    if not given.get("source"):
-        raise InputError(
-            "Name the data: digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder or file.py:name."
-        )
-    return given | {
-        "source": str(given["source"]),
-        "set": {name.replace("-", "_"): value for name, value in extra.items()},
-    }
+    given |= {"source": str(given["source"])} if "source" in given else {}
+    return given | {"set": {name.replace("-", "_"): value for name, value in extra.items()}}
 
 
 def single(given: Settings) -> Settings:

@@ -12,7 +12,8 @@ import msgspec
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
-from frugalfed.core.method import Method
+from frugalfed.core.method import Method, must_be_method
+from frugalfed.core.needs import Offers
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.problems.base import Problem
@@ -69,12 +70,20 @@ def run(
     training = prepare(problem, method, seed, plan, backend, threads)
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)
-    with folder.creating(_description(training, plan, name)) if folder else nullcontext():
+    with (
+        folder.creating(description_of(problem, training.method, training.seed, plan, name))
+        if folder
+        else nullcontext()
+    ):
         return loop.run(progress)
 
 
-def default_method(problem: Problem) -> Method:
-    return FedRZOBilevel() if problem.offers.lower_level else FedRZO()
+def default_method(offers: Offers) -> Method:
+    return FedRZOBilevel() if offers.lower_level else FedRZO()
+
+
+def budget_for(plan: Plan, method: Method) -> Budget:
+    return Budget(plan.max_calls, plan.max_seconds, gradients=method.needs.gradients)
 
 
 def prepare(
@@ -84,15 +93,13 @@ def prepare(
         raise SettingError(
             "problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}."
         )
-    method = default_method(problem) if method is None else method
-    if Method not in type(method).__mro__:
-        raise SettingError("method", f"must be like ff.FedRZO(), or of a subclass of ff.Method, not {method!r}.")
+    method = default_method(problem.offers) if method is None else method
+    must_be_method(method)
     checks.whole("seed", seed, 0)
     if not isinstance(backend, Simulation):
         checks.one_of("backend", backend, _BACKENDS)
         backend = _BACKENDS[backend](threads)
-    budget = Budget(plan.max_calls, plan.max_seconds, gradients=method.needs.gradients)
-    return SimulatedTraining(problem, method, int(seed), backend, budget)
+    return SimulatedTraining(problem, method, int(seed), backend, budget_for(plan, method))
 
 
 def versions() -> dict[str, str]:
@@ -103,13 +110,12 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _description(training: Training, plan: Plan, name: str | None) -> dict[str, Any]:
-    problem = training.problem
+def description_of(problem: Problem, method: Method, seed: int, plan: Plan, name: str | None) -> dict[str, Any]:
     description = {
         "name": name,
         "problem": describe(problem),
-        "method": describe(training.method),
-        "seed": training.seed,
+        "method": describe(method),
+        "seed": seed,
         "plan": asdict(plan),
         "versions": versions(),
         "fingerprint": problem.fingerprint(),

@@ -10,7 +10,8 @@ import polars as pl
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Array
-from frugalfed.data.table import Table, check_size, plain_name
+from frugalfed.data.names import plain_name
+from frugalfed.data.table import Table, check_size
 
 HEAD_ROWS = 100
 _NOT_A_NAME = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?|\?|NA|")

@@ -14,9 +14,10 @@ import polars as pl
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import some_of
+from frugalfed.data.names import natural_order
 from frugalfed.data.readers import arrays, benchmarks, files
 from frugalfed.data.readers.delimited import read_delimited
-from frugalfed.data.table import Table, check_size, natural_order
+from frugalfed.data.table import Table, check_size
 
 _DATA_SUFFIXES = {
     *(".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods"),

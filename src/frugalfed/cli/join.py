@@ -1,0 +1,26 @@
+from typing import Any
+
+import typer
+
+from frugalfed.cli.flags import with_options
+from frugalfed.cli.output import FAILED, print_json, say, working
+from frugalfed.workflows import options
+
+
+@with_options(options.JOINING, "A file of rows, file.py:name for a black box, or - for rows on standard input.")
+def join(**flags: Any) -> None:
+    """Be one device of a fleet, until its run ends."""
+    settings = options.single(options.gather(flags))
+    from frugalfed.workflows import deploying
+
+    with working():
+        result = deploying.join_with(settings)
+    summary = result.summary if result else {"status": "finished"}
+    if settings.get("json"):
+        print_json(summary)
+    if summary["status"] == "interrupted":
+        raise KeyboardInterrupt
+    kept = f" The model is in {settings['out']}." if result and "out" in settings else ""
+    say(f"The run has {summary['status']}.{kept}")
+    if summary["status"] != "finished":
+        raise typer.Exit(FAILED)

@@ -1,0 +1,3 @@
+"""The version of this package."""
+
+RELEASE = "0.1.0"

@@ -1,0 +1,45 @@
+"""The settings for reading a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.data.dataset import DEFAULT_TEST_SHARE, check_test_share
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reading:
+    """As in `read_table`."""
+
+    label: Any = None
+    client: Any = None
+    time: str | None = None
+    test: Any = DEFAULT_TEST_SHARE
+    task: str | None = None
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    decimal: str | None = None
+    dates: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
+        for setting, known in choices.items():
+            if getattr(self, setting) is not None:
+                checks.one_of(setting, getattr(self, setting), known)
+        for setting in ("drop", "keep", "categorical"):
+            names = getattr(self, setting)
+            listed = [] if names is None else [names] if np.isscalar(names) else names
+            object.__setattr__(self, setting, [str(name) for name in listed])
+        if self.test is None:
+            object.__setattr__(self, "test", DEFAULT_TEST_SHARE)
+        check_test_share(self.test_share)
+
+    @property
+    def test_share(self) -> float | None:
+        """None where the test rows are a second table."""
+        return float(self.test) if isinstance(self.test, int | float | np.number) else None

@@ -1,0 +1,120 @@
+"""Where the broker is, how to prove who we are, and the topics that a fleet uses."""
+
+import ipaddress
+import os
+import re
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+
+SERVER = "server"
+PASSWORD_VARIABLE = "FRUGALFED_PASSWORD"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_FILES = ("password_file", "ca_file", "cert_file", "key_file")
+File = str | os.PathLike[str] | None
+
+
+def is_name(name: object) -> bool:
+    """Whether it can be one level of a topic, with no separator or wildcard in it."""
+    return isinstance(name, str) and bool(_NAME.fullmatch(name))
+
+
+def check_name(setting: str, name: object) -> None:
+    if not is_name(name):
+        raise SettingError(
+            setting,
+            f"must be 1 to 64 letters, digits, dots, dashes and underscores, from a letter or digit, not {name!r}.",
+        )
+
+
+@dataclass(frozen=True)
+class Broker:
+    """An MQTT 5 broker at `mqtts://HOST:PORT`, with TLS, or at `mqtt://HOST:PORT`, in plain text.
+
+    Plain text is only for loopback, unless `insecure`. The broker's certificate is checked against
+    `ca_file`, or else the system's authorities. A party logs in under its own name, with the password
+    in `password_file` or FRUGALFED_PASSWORD, or with `cert_file` and `key_file`. Runs that share a
+    broker each need their own `fleet`.
+    """
+
+    address: str
+    fleet: str = field(default="default", kw_only=True)
+    password_file: File = field(default=None, kw_only=True)
+    ca_file: File = field(default=None, kw_only=True)
+    cert_file: File = field(default=None, kw_only=True)
+    key_file: File = field(default=None, kw_only=True)
+    insecure: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_name("fleet", self.fleet)
+        checks.flag("insecure", self.insecure)
+        for setting in _FILES:
+            if (file := getattr(self, setting)) is not None:
+                if not Path(file).is_file():
+                    # What was given is not shown, since it may be the password itself.
+                    shown = "no file" if setting == "password_file" else f"{str(file)!r}, which is not a file"
+                    raise SettingError(setting, f"names {shown}.")
+                object.__setattr__(self, setting, str(Path(file).absolute()))
+        if self.key_file and not self.cert_file:
+            raise SettingError("key_file", "needs its certificate too, in `cert_file`.")
+        host, _, tls = self.location
+        if not tls and (self.ca_file or self.cert_file):
+            raise SettingError("broker", "must start with mqtts:// for certificates to be used.")
+        if not (tls or self.insecure or _is_loopback(host)):
+            raise SettingError(
+                "broker",
+                f"would be reached in plain text, and {host} is not this machine. Use mqtts://, or give `insecure` on "
+                "a network that you trust.",
+            )
+
+    @property
+    def location(self) -> tuple[str, int, bool]:
+        """The host, the port, and whether to use TLS. Without a scheme, a certificate or port 8883 means TLS."""
+        address = str(self.address)
+        if "@" in address:
+            raise SettingError("broker", f"must hold no name or password. Use `password_file` or {PASSWORD_VARIABLE}.")
+        try:
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            if parts.scheme not in ("", "mqtt", "mqtts") or not parts.hostname or parts.path.strip("/") or parts.query:
+                raise ValueError
+            tls = (
+                parts.scheme == "mqtts" if parts.scheme else bool(self.ca_file or self.cert_file or parts.port == 8883)
+            )
+            return parts.hostname, parts.port or (8883 if tls else 1883), tls
+        except ValueError:
+            raise SettingError(
+                "broker", f"must be like mqtts://HOST:8883 or mqtt://localhost:1883, not {address!r}."
+            ) from None
+
+    def password(self) -> bytes | None:
+        if self.password_file:
+            return Path(self.password_file).read_bytes().removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
+        return os.environ.get(PASSWORD_VARIABLE, "").encode() or None
+
+    def tls_context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                # An empty passphrase fails at once, where none would wait at a prompt.
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            raise InputError(
+                f"The certificates cannot be used ({error.strerror}). `ca_file`, `cert_file` and `key_file` must be in "
+                "PEM form, and the key must be the certificate's, with no passphrase."
+            ) from error
+        return context
+
+    def topic(self, *levels: str) -> str:
+        """`all` and `to/NAME` are written by the server, and `from/NAME` by that device."""
+        return "/".join(["frugalfed", self.fleet, *levels])
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

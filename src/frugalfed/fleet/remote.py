@@ -1,0 +1,88 @@
+"""A learning problem whose rows are on devices."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
+from frugalfed.core.needs import Offers
+from frugalfed.data.dataset import Dataset
+from frugalfed.data.reading import Reading
+from frugalfed.data.schema import Schema
+from frugalfed.data.streams import Stream
+from frugalfed.models.builtin import Model
+from frugalfed.problems.learning import Learning, check_parts
+from frugalfed.problems.objectives import OBJECTIVES
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RemoteLearning(Reading):
+    """`Learning` for `serve`. The settings of `read_table` tell devices how to read their rows.
+
+    `labels` declares the classes, which are otherwise those that the first devices have seen. A live
+    device summarises its first `warm_up` rows. `objective` is `plain`, `tune-l2` or `worst-class`, and
+    `settings` are that problem's own, such as `weighting`.
+    """
+
+    model: Model | None = None
+    stream: Stream | None = None
+    labels: Sequence[Any] = ()
+    warm_up: int = 100
+    objective: str = "plain"
+    settings: Mapping[str, Any] | Sequence[tuple[str, Any]] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_parts(self.model, self.stream)
+        if self.test_share is None:
+            raise SettingError("test", "must be a share on the server, which holds no rows. Give a file to a device.")
+        for name in ("label", "client"):
+            if not isinstance(getattr(self, name), str | None):
+                raise SettingError(name, "must be a column's name on the server.")
+        if isinstance(self.labels, str) or (len(self.labels) and self.task == "regress"):
+            raise SettingError("labels", "must be a list of the classes, and cannot go with regression.")
+        if len(self.labels) == 1:
+            raise SettingError("labels", f"must name at least two classes, not only {self.labels[0]!r}.")
+        checks.whole("warm_up", self.warm_up, 2, 10**6)
+        checks.one_of("objective", self.objective, OBJECTIVES)
+        known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - {"data", "model", "stream"}
+        for name in dict(self.settings):
+            checks.one_of("settings", name, sorted(known))
+        labels = [str(label).lower() if isinstance(label, bool | np.bool_) else str(label) for label in self.labels]
+        object.__setattr__(self, "labels", labels)
+        object.__setattr__(self, "settings", sorted(dict(self.settings).items()))
+
+    @property
+    def offers(self) -> Offers:
+        return OBJECTIVES[self.objective].offers
+
+    def reading(self, **own: Any) -> Reading:
+        """With a device's `own` settings over the server's."""
+        shared = {field.name: getattr(self, field.name) for field in fields(Reading)}
+        shared |= (
+            {"task": "classify" if self.labels else self.task} | own | {"drop": [*self.drop, *Reading(**own).drop]}
+        )
+        return Reading(**shared)
+
+    def problem(self, data: Dataset) -> Learning:
+        return OBJECTIVES[self.objective](data, self.model, stream=self.stream, **dict(self.settings))
+
+    def without_rows(self, schema: Schema, names: list[str]) -> Learning:
+        features, labels, rows = np.empty((0, schema.width), np.float32), np.empty(0, np.float32), np.empty(0, np.int64)
+        return self.problem(
+            Dataset(
+                features=features,
+                labels=labels,
+                names=names,
+                rows=[rows] * len(names),
+                test_features=features,
+                test_labels=labels,
+                test_clients=rows,
+                schema=schema,
+                timed=True,
+            )
+        )

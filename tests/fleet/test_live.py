@@ -1,0 +1,194 @@
+"""Devices on live streams."""
+
+import io
+import queue
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import polars as pl
+import pytest
+from fleets import PATIENCE, started, until
+from support import cli
+
+import frugalfed as ff
+from frugalfed.data.agreement import agree
+from frugalfed.data.cells import category_keys
+from frugalfed.data.lines import lines_of, rows_of
+from frugalfed.data.live_rows import Malformed, RowEncoder, summarise_rows
+from frugalfed.data.names import category_key
+from frugalfed.data.reading import Reading
+
+
+def rows(count, labels=("low", "high"), seed=0):
+    rng = np.random.default_rng(seed)
+    for label in rng.choice(labels, count):
+        yield {"u": rng.normal(4 * (label == "high")), "v": rng.normal(4 * (label == "odd")), "y": str(label)}
+
+
+def text(count, **options):
+    return "".join(f"{row['u']},{row['v']},{row['y']}\n" for row in rows(count, **options)).encode()
+
+
+class Tap:
+    def __init__(self):
+        self._rows = queue.SimpleQueue()
+        self.rows = iter(self._rows.get, None)
+
+    def pour(self, rows):
+        for row in rows:
+            self._rows.put(row)
+
+
+def summary_in(folder):
+    try:
+        return ff.load(folder).summary
+    except ff.InputError:
+        return {}
+
+
+def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_path):
+    options = "--label y --labels low,high,odd --buffer 6 --warm-up 20 --round-interval 0.02 --method fedavg"
+    server = command("serve", *options.split(), "--clients", 1, "--json", "--out", "server")
+
+    def feed(device, content, arrivals):
+        device.process.stdin.write(content)
+        device.process.stdin.flush()
+        until(lambda: summary_in(tmp_path / "pump").get("arrivals") == arrivals)
+
+    device = command("join", "-", "--name", "pump", "--out", "pump", stdin=subprocess.PIPE)
+    feed(device, b"u,v,y\n" + text(20), 20)
+    frozen = ff.load(tmp_path / "pump").model.schema
+    feed(device, b'1,2\n1,x,low\n"1,2,low\n\xff\xfe\n1,inf,low\n1,2,\n\nu,v,y\n1,2,purple\n' + text(1), 21)
+    for number in range(1, 41):
+        feed(device, text(10, labels=("low", "high", "odd"), seed=number), 21 + 10 * number)
+    before = summary_in(tmp_path / "pump")
+    device.kill()
+
+    device = command("join", "-", "--name", "pump", "--out", "pump", stdin=subprocess.PIPE)
+    feed(device, b'{"Y": "odd", "v": 4, "u": 0}\n', 422)
+    assert summary_in(tmp_path / "pump")["max_stored_samples"] == before["max_stored_samples"] == 6
+    (tmp_path / "new.csv").write_text("v,u\n0,0\n0,4\n4,0\n")
+    predicted = cli("predict", tmp_path / "pump", tmp_path / "new.csv").stdout.splitlines()[1:]
+    assert [line.partition(",")[0] for line in predicted] == ["low", "high", "odd"]
+    assert ff.load(tmp_path / "pump").model.schema == frozen
+
+    server.process.send_signal(signal.SIGINT)
+    summary = server.ends(130)
+    assert (summary["arrivals"], summary["malformed_rows"], summary["unknown_labels"]) == (422, 6, 1)
+    assert summary["accuracy"] > 0.85 and summary["test_rows"] == 200
+    device.process.send_signal(signal.SIGINT)
+    device.ends(130)
+
+
+@pytest.mark.parametrize(
+    ("method", "selector"), [(ff.FedAvg(step_size=0.1), ff.ODE()), (ff.FedRZOScalar(step_size=0.01), None)]
+)
+def test_only_devices_with_new_rows_take_part_and_no_rows_mean_no_rounds(broker, method, selector):
+    taps, records = {"a": Tap(), "b": Tap()}, []
+    for number, (name, tap) in enumerate(taps.items()):
+        tap.pour(rows(10, seed=number))
+        started(ff.join, tap.rows, name=name, broker=broker.address)
+    server = started(
+        ff.serve,
+        ff.RemoteLearning(label="y", stream=ff.Stream(slots=4, selector=selector), warm_up=10),
+        method,
+        3,
+        broker=broker.address,
+        clients=2,
+        round_interval=0.01,
+        callback=records.append,
+    )
+    for round, name in ((1, "a"), (2, "b")):
+        until(lambda round=round: len(records) > round or server.done())
+        time.sleep(0.3)
+        assert records[-1]["round"] == round
+        taps[name].pour(rows(1))
+    history = server.result(PATIENCE).history
+    calls = np.diff([record["function_calls"] + record["gradient_calls"] for record in history])
+    assert calls[0] == 2 * calls[1] == 2 * calls[2] > 0
+
+
+def test_arrivals_are_scored_before_they_are_trained_on(broker):
+    tap, records = Tap(), []
+    tap.pour(rows(10))
+    started(ff.join, tap.rows, name="a", broker=broker.address)
+    remote = ff.RemoteLearning(label="y", stream=ff.Stream(slots=10, selector=ff.FIFO()), warm_up=10)
+    options = {"broker": broker.address, "clients": 1, "round_interval": 0.01, "callback": records.append}
+    server = started(ff.serve, remote, ff.FedAvg(step_size=0.3, local_steps=50), 2, **options)
+    until(lambda: len(records) == 2)
+    tap.pour([{"u": 9, "v": 0, "y": "low"}])
+    summary = server.result(PATIENCE).summary
+    assert "accuracy" not in records[1] and (summary["accuracy"], summary["test_rows"]) == (0, 1)
+
+
+def test_one_label_in_the_warm_up_asks_for_declared_labels(broker):
+    device = started(ff.join, rows(30, labels=["low"]), name="a", broker=broker.address)
+    with pytest.raises(ff.InputError, match="Declare them all"):
+        ff.serve(ff.RemoteLearning(label="y", stream=ff.Stream()), broker=broker.address, clients=1)
+    assert "Declare them all" in str(device.exception(PATIENCE))
+
+
+def test_a_device_on_a_stream_loads_no_table_or_plotting_library(broker):
+    code = f"""
+import sys, frugalfed as ff
+ff.join(iter(["u,y", "1,a", "2,b", "3,a"]), name="a", broker={broker.address!r})
+print(*{{"polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))"""
+    device = started(subprocess.run, [sys.executable, "-c", code], capture_output=True, check=True)
+    ff.serve(ff.RemoteLearning(label="y", stream=ff.Stream()), rounds=2, broker=broker.address, clients=1)
+    assert device.result(PATIENCE).stdout.strip() == b""
+
+
+@pytest.mark.parametrize("label", ["ill", "dose"])
+def test_a_stream_is_encoded_as_its_file_would_be(sites, label):
+    lines = sites["a"].read_text().splitlines()
+    lines = [
+        f"{lines[0]},day",
+        *(f"{line},2024-03-{number % 28 + 1:02} 10:00" for number, line in enumerate(lines[1:])),
+    ]
+    sites["a"].write_text("\n".join(lines))
+    data, live, reading = (
+        ff.read_table(sites["a"], label, clients=1, test=0.0),
+        list(rows_of(lines)),
+        Reading(label=label),
+    )
+    schema = agree({"a": summarise_rows(live, reading)}, reading, ())[0]
+    features, labels = zip(*map(RowEncoder(schema, reading), live), strict=True)
+    assert np.array(features) == pytest.approx(data.features, abs=1e-6) and labels == pytest.approx(data.labels)
+    assert schema.classes == data.schema.classes
+
+
+def test_one_cell_gets_the_key_that_a_column_gives_it():
+    rng, parts = np.random.default_rng(0), [*"aAÉß0013.,-+ \t\u00a0ﬁ３?", "NA", "e\u0301", "null"]
+    cells = ["".join(rng.choice(parts, rng.integers(1, 6))) for _ in range(5000)]
+    assert [category_key(cell) for cell in cells] == category_keys(pl.Series(cells)).to_list()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbfU ; y\r\n1.5;caf\xc3\xa9\r\n",
+        b'u\ty\n\n"1.5"\tcaf\xe9',
+        b'{"u": 1.5, "y": "Caf\\u00e9", "more": [1]}',
+    ],
+)
+def test_ways_to_write_a_stream(content):
+    reading = Reading(label="y")
+    schema = agree({"a": summarise_rows([{"u": 0, "y": "café"}, {"u": 2, "y": "tea"}], reading)}, reading, ())[0]
+    (row,) = rows_of(lines_of(io.BytesIO(content)))
+    assert RowEncoder(schema, reading)(row) == (0.5, 0)
+
+
+def test_decimal_commas_must_be_declared_and_an_endless_line_is_one_malformed_row():
+    live = list(rows_of(["u;y", "1,5;a", "2,5;b"]))
+    with pytest.raises(ff.InputError, match="decimal commas"):
+        summarise_rows(live, Reading(label="y"))
+    reading = Reading(label="y", decimal=",")
+    encode = RowEncoder(agree({"a": summarise_rows(live, reading)}, reading, ())[0], reading)
+    assert encode(live[1]) == (1, 1)
+    with pytest.raises(Malformed):
+        encode({"u": "1.500", "y": "a"})
+    endless = io.BytesIO(b"u,y\n" + b"1" * 10**7 + b",a\n2,b\n")
+    assert list(rows_of(lines_of(endless))) == [None, {"u": "2", "y": "b"}]

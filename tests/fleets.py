@@ -1,0 +1,136 @@
+"""A real broker on loopback, and the servers and devices of a test, as threads or as processes."""
+
+import getpass
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import numpy as np
+from support import present
+
+import frugalfed as ff
+
+PATIENCE = 120
+
+
+def until(condition):
+    give_up = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < give_up, "waited in vain"
+        time.sleep(0.01)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Mosquitto:
+    def __init__(self, folder, configuration="listener 8883 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"):
+        self.folder, self.port = folder, free_port()
+        self.address = f"mqtt://127.0.0.1:{self.port}"
+        own = configuration.replace("listener 8883", f"listener {self.port}")
+        (folder / "mosquitto.conf").write_text(f"{own}user {getpass.getuser()}\n")
+        self.start()
+
+    def start(self):
+        program = present(Path(shutil.which("mosquitto") or "/usr/sbin/mosquitto"))
+        self.process = subprocess.Popen([program, "-c", "mosquitto.conf"], cwd=self.folder, stderr=subprocess.DEVNULL)
+        until(self._listens)
+
+    def _listens(self):
+        assert self.process.poll() is None, "the broker did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Command:
+    """`frugalfed ...` in a process of its own."""
+
+    def __init__(self, folder, *arguments, stdin=subprocess.DEVNULL, env=None):
+        self.arguments, self._log = arguments, folder / f"log-{time.monotonic_ns()}"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "frugalfed", *map(str, arguments)],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=folder,
+                env=os.environ | (env or {}),
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def says(self, words):
+        until(lambda: words in self.log or self.process.poll() is not None)
+        assert words in self.log
+
+    def ends(self, status=0):
+        self.process.wait(PATIENCE)
+        assert self.process.returncode == status and "Traceback" not in self.log, self.log
+        return json.loads(self.process.stdout.read() or "null")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def started(function, *arguments, **options):
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*arguments, **options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def served(broker, sources, *arguments, joining=None, **options):
+    """The result of a server, with a thread for each device."""
+    devices = [
+        started(ff.join, own, name=name, broker=broker.address, **joining or {}) for name, own in sources.items()
+    ]
+    options = {"broker": broker.address, "clients": len(sources)} | options
+    server = started(ff.serve, *arguments, **options)
+    until(lambda: server.done() or any(device.done() and device.exception() for device in devices))
+    for party in sorted([server, *devices], key=Future.done, reverse=True):
+        party.result(PATIENCE)
+    return server.result()
+
+
+def write_sites(folder, names=("a", "b2", "b10"), rows=60):
+    """A file a site, with gaps, categories, an identifier and a huge column. Returns the paths by name."""
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    for number, name in enumerate(names):
+        lines = ["patient_id,dose,stamp,ward,age,ill"]
+        for row in range(rows + 7 * number):
+            label = (row // 4 + number) % 3
+            age = "" if row % 11 == number else f"{rng.normal(40 + 15 * label, 5):.1f}"
+            cells = [
+                1000 * number + 3 * row,
+                f"{rng.normal(-2 * (label == 1), 0.5):.4f}",
+                1_700_000_000 + rng.integers(50),
+            ]
+            cells += [rng.choice(["icu", "Cardio", f"own {name}"]), age, ["no", "mild", "bad"][label]]
+            lines.append(",".join(map(str, cells)))
+        (folder / f"{name}.csv").write_text("\n".join(lines) + "\n")
+    return {name: folder / f"{name}.csv" for name in names}
