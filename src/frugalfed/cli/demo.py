@@ -2,14 +2,33 @@ from typing import Annotated
 
 import typer
 
-from frugalfed.cli.output import say
-from frugalfed.cli.train import train
+from frugalfed.cli.output import finish, print_json, say, working
+from frugalfed.workflows import options
+
+_FIRST = {"rounds": 500}
+_SECOND = {"method": "fedrzo-scalar", "model": "mlp:32", "buffer": 5, "rounds": 500}
 
 
 def demo(
-    json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
-    out: Annotated[str | None, typer.Option(help="A new folder to keep the run in.", metavar="DIR")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the results as one JSON object.")] = False,
+    out: Annotated[str | None, typer.Option(help="A new folder to keep the first run in.", metavar="DIR")] = None,
 ) -> None:
-    """Learn to read digits with no gradients, offline, in a few seconds."""
-    say("Ten clients learn to read digits from loss values alone: frugalfed train digits --rounds 500")
-    train(source="digits", rounds=500, json=json, out=out)
+    """Learn to read digits with no gradients, then with five samples and a few hundred bytes too. Offline."""
+    from frugalfed.workflows import commands
+
+    results = []
+    for story, flags, folder in (
+        ("Ten clients learn to read digits from loss values alone", _FIRST, out),
+        ("\nNow each also keeps only five samples, and sends only scalars", _SECOND, None),
+    ):
+        say(f"{story}:\n$ frugalfed train digits " + " ".join(f"--{name} {value}" for name, value in flags.items()))
+        with working():
+            results.append(commands.train(options.single(options.gather({"source": "digits", "out": folder} | flags))))
+        if not json or results[-1].summary["status"] != "finished":
+            finish(results[-1], json, folder)
+    first, second = (result.summary for result in results)
+    if json:
+        print_json(first | {"second_act": second})
+    else:
+        each = second["bytes_up"] / (second["rounds"] * second["clients"])
+        print(f"A client sent {each:.0f} bytes a round. The model is {4 * second['parameters']:,} bytes.")

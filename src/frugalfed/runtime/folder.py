@@ -1,4 +1,4 @@
-"""A run's folder: its settings, history, checkpoints and result. docs/run-folders.md gives the format."""
+"""A run's folder: its settings, history, checkpoints and result. docs/formats.md gives the format."""
 
 import os
 from collections.abc import Iterator

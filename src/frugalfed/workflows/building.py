@@ -49,7 +49,7 @@ SELECTORS: dict[str, Selector] = {
         *(ODE(), ODE(exact=True), ODE(last_layer=True), FullData()),
     )
 }
-_LOWER_SOLVERS = {"local-sgd": LocalSGD(), "localsgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
+_LOWER_SOLVERS = {"local-sgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
 DATA_OPTIONS = ("label", "client", "time", "drop", "test", "task", "data_dir", "clients", "partition")
 STREAM_OPTIONS = ("buffer", "period", "order", "selector")

@@ -1,0 +1,57 @@
+# The public names. Each is imported on first use, so that a device loads only what it needs.
+from .core.errors import (
+    Error as Error,
+    EvaluationFailed as EvaluationFailed,
+    InputError as InputError,
+    Nonconforming as Nonconforming,
+    RunFailed as RunFailed,
+    RunWarning as RunWarning,
+)
+from .core.messages import Request as Request
+from .core.method import Client as Client, Method as Method, Server as Server
+from .core.needs import Needs as Needs
+from .core.selector import Samples as Samples, Selector as Selector, Store as Store
+from .data.dataset import Dataset as Dataset
+from .data.named import load_dataset as load_dataset
+from .data.streams import Stream as Stream
+from .data.tables import read_table as read_table
+from .fleet.broker import Broker as Broker
+from .fleet.remote import RemoteLearning as RemoteLearning
+from .methods.bilevel import FedRZOBilevel as FedRZOBilevel
+from .methods.fedavg import FedAvg as FedAvg, FedMSPP as FedMSPP, FedProx as FedProx
+from .methods.fedrzo import FedRZO as FedRZO
+from .methods.lower import LFD as LFD, FedAc as FedAc, LocalSGD as LocalSGD
+from .methods.scaffnew import Scaffnew as Scaffnew
+from .methods.scalar import FedRZOScalar as FedRZOScalar
+from .methods.theory import theory_settings as theory_settings
+from .models.builtin import MLP as MLP, Linear as Linear, ReLUNetwork as ReLUNetwork
+from .models.pytorch import LeNet as LeNet, TorchModel as TorchModel
+from .problems.bilevel import Bilevel as Bilevel, Minimax as Minimax
+from .problems.black_box import BlackBox as BlackBox
+from .problems.constraints import Ball as Ball, Box as Box, HalfSpace as HalfSpace, Simplex as Simplex
+from .problems.learning import Learning as Learning
+from .problems.tune_l2 import TuneL2 as TuneL2
+from .problems.worst_class import WorstClass as WorstClass
+from .runtime.result import Result as Result
+from .selection.balanced import Balanced as Balanced
+from .selection.baselines import (
+    FIFO as FIFO,
+    SLD as SLD,
+    FedBalancer as FedBalancer,
+    FullData as FullData,
+    GradientNorm as GradientNorm,
+    HighLoss as HighLoss,
+    Reservoir as Reservoir,
+)
+from .selection.buffer import Buffer as Buffer
+from .selection.default import Fresh as Fresh
+from .selection.ode import ODE as ODE
+from .workflows.comparing import compare as compare
+from .workflows.comparison import Comparison as Comparison
+from .workflows.conformance import check_method as check_method, check_selector as check_selector
+from .workflows.joining import join as join
+from .workflows.running import run as run
+from .workflows.saved import SavedRun as SavedRun, load as load, resume as resume
+from .workflows.serving import serve as serve
+
+__version__: str
