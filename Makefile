@@ -1,7 +1,10 @@
 # Each target makes its own virtual environment, so Python and make are all that a machine needs.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+# Timings must not run beside each other.
+.NOTPARALLEL:
+
+.PHONY: demo test lint bench bench-speed bench-devices bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
@@ -15,9 +18,19 @@ lint: .venv/.installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+bench: bench-speed bench-devices bench-rest
+
 # CASES picks some of: small many wide fedavg values
-bench: .venv-demo/.installed .venv-bench/.installed
+bench-speed: .venv-demo/.installed .venv-bench/.installed
 	.venv-demo/bin/python benchmarks/speed.py .venv-bench/bin/python $(CASES)
+	.venv-demo/bin/python benchmarks/limits.py
+
+# Needs mosquitto.
+bench-devices: .venv-demo/.installed .venv-flower/.installed
+	.venv-demo/bin/pip install -q -e ".[mqtt]"
+	.venv-demo/bin/python benchmarks/devices.py .venv-flower/bin/python
+
+bench-rest: .venv-demo/.installed
 	.venv-demo/bin/python benchmarks/selector_costs.py
 	.venv-demo/bin/python benchmarks/scaling.py
 	.venv-demo/bin/python benchmarks/auto_step.py
@@ -33,6 +46,11 @@ bench: .venv-demo/.installed .venv-bench/.installed
 	touch $@
 
 .venv-bench/.installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	touch $@
+
+.venv-flower/.installed: benchmarks/requirements-flower.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -r $<
 	touch $@

@@ -25,6 +25,9 @@ def test_the_demo_reaches_ninety_percent():
     sizes = "status rounds clients train_rows test_rows features parameters step_size loss balanced_accuracy exchanges"
     costs = "bytes_up bytes_down function_calls failed_calls model_sha256 train_seconds seconds"
     assert set(f"{sizes} {costs}".split()) <= set(summary)
+    second = summary["second_act"]
+    assert second["accuracy"] >= 0.9 and (second["gradient_calls"], second["max_stored_samples"]) == (0, 5)
+    assert second["bytes_up"] / (second["rounds"] * second["clients"]) < 400
 
 
 @pytest.mark.parametrize(
@@ -181,7 +184,9 @@ def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
     monkeypatch.setattr("frugalfed.data.named.read_images", None)
     result = cli("reproduce", name, "--quick", "--out", tmp_path)
     assert result.exit_code == 0, result.stderr
-    assert re.search(r"\*\*(Held|Did not hold)\.\*\*", result.stdout) and "| ---" in result.stdout
+    assert (
+        "shows nothing about the claims" in result.stdout and "Held." not in result.stdout and "| ---" in result.stdout
+    )
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert name in cli("reproduce", "--list").stdout
 

@@ -1,6 +1,7 @@
 """Processes die, and messages come late, twice, broken or not at all."""
 
 import signal
+import socket
 import threading
 import time
 
@@ -16,6 +17,8 @@ from frugalfed.fleet.device import Device
 from frugalfed.fleet.protocol import Answer, Hello, Work
 from frugalfed.runtime import wire
 from frugalfed.runtime.local import LocalBackend
+
+pytestmark = pytest.mark.filterwarnings("ignore:Device .* missed the deadline")
 
 STATEFUL = [
     "--label",
@@ -171,7 +174,7 @@ def test_scaffnew_still_reaches_the_exact_optimum_after_lost_replies(broker, sit
     assert fleet.x == pytest.approx(np.linalg.lstsq(design, data.labels)[0], abs=1e-4)
 
 
-def test_a_round_below_quorum_is_done_again(broker, sites, monkeypatch):
+def test_a_lost_reply_that_the_quorum_needs_is_asked_for_again(broker, sites, monkeypatch):
     lost = []
 
     def lose_one(answer, request):
@@ -179,8 +182,33 @@ def test_a_round_below_quorum_is_done_again(broker, sites, monkeypatch):
 
     meddling(monkeypatch, "a", lose_one)
     remote, method = ff.RemoteLearning(label="ill", stream=STREAM), ff.Scaffnew(step_size=0.05)
-    assert sha(served(broker, sites, remote, method, 9, deadline=2, quorum=3)) == sha(local_run(sites, method, 9))
-    assert lost
+    fleet, local = served(broker, sites, remote, method, 9, deadline=1, quorum=3), local_run(sites, method, 9)
+    assert lost and sha(fleet) == sha(local) and fleet.summary["gradient_calls"] == local.summary["gradient_calls"]
+
+
+def test_a_black_box_waits_for_its_slow_site_and_wastes_no_call(broker):
+    calls = []
+    sites = {"slow": lambda x, rng: calls.append(time.sleep(0.3)) or x[0], "quick": lambda x, rng: 3 * x[0]}
+    result = served(broker, sites, ff.BlackBox(sites, [0.0]), ff.FedRZO(step_size=1, local_steps=1), 2, deadline=0.5)
+    assert result.summary["x"] == pytest.approx([-4]) and len(calls) == 4
+
+
+@pytest.mark.parametrize("fault", ["the broker is stopped in good order", "a connection drops"])
+def test_a_device_that_was_taken_for_dead_gets_its_seat_back(broker, sites, monkeypatch, fault):
+    devices, work = {}, Device._work
+    monkeypatch.setattr(Device, "_work", lambda self, own: work(devices.setdefault(self._name, self), own))
+
+    def upset(record):
+        if record["round"] == 4 and "broker" in fault:
+            broker.kill(signal.SIGTERM)
+            broker.start()
+        elif record["round"] == 4:
+            devices["a"]._connection._client.socket().shutdown(socket.SHUT_RDWR)
+
+    remote, method = ff.RemoteLearning(label="ill", stream=STREAM), ff.Scaffnew(step_size=0.05)
+    assert sha(served(broker, sites, remote, method, 9, quorum="all", callback=upset)) == sha(
+        local_run(sites, method, 9)
+    )
 
 
 def test_a_hung_device_costs_one_deadline_and_its_late_reply_is_harmless(broker):
@@ -201,7 +229,7 @@ def test_a_hung_device_costs_one_deadline_and_its_late_reply_is_harmless(broker)
 
     sites = {"a": slow, "b": lambda x, rng: x[0]}
     method = ff.FedRZO(step_size=1, local_steps=1)
-    result = served(broker, sites, ff.BlackBox(sites, [0.0]), method, 10**4, deadline=2, callback=watch)
+    result = served(broker, sites, ff.BlackBox(sites, [0.0]), method, 10**4, deadline=2, quorum=1, callback=watch)
     assert result.summary["stopped_by"] == "callback" and result.x == pytest.approx(-result.summary["rounds"])
 
 
@@ -249,10 +277,20 @@ def test_a_bad_reply_is_dropped_and_named(broker, sites, monkeypatch, name):
     assert sha(fleet) == sha(local_run(sites, method, 4, absent_in=range(4)))
 
 
+@pytest.mark.parametrize("name", ["NaN", "cut short"])
+def test_a_bad_device_that_is_alone_in_a_round_costs_only_that_round(broker, sites, monkeypatch, name):
+    change, words = BAD_REPLIES[name]
+    meddling(monkeypatch, "a", lambda answer, request: [change(answer, request) if request.kind == "train" else answer])
+    with pytest.warns(ff.RunWarning, match=f"'a'.*{words}"):
+        method = ff.FedAvg(step_size=0.05, participation=0.3)
+        summary = served(broker, sites, ff.RemoteLearning(label="ill"), method, 20).summary
+    assert summary["status"] == "finished" and 0 < summary["skipped_rounds"] < 15 and summary["accuracy"] > 0.8
+
+
 def test_noise_on_a_topic_and_bad_counts_are_dropped_and_named(broker, sites, monkeypatch):
     def noisy(answer, request):
         own = changed({"by_class": np.zeros(7)})(answer, request) if request.kind == "evaluate" else answer
-        return [b"", b"F\x01\xc1", b"F\x01\x91\x02", own]
+        return [b"", b"F\x01\xc1", b"F\x01\x91\x02", b"F\x01\x94\x03\x01\xa0" + b"\x91" * 5000, own]
 
     meddling(monkeypatch, "a", noisy)
     with pytest.warns(ff.RunWarning) as caught:
@@ -265,6 +303,7 @@ def test_noise_on_a_topic_and_bad_counts_are_dropped_and_named(broker, sites, mo
     assert [entry["name"] for entry in fleet.summary["by_client"]] == ["b2", "b10"]
 
 
+@pytest.mark.filterwarnings("ignore:The answer may ignore")
 def test_an_error_stops_its_device_alone_and_its_text_stays_there(broker):
     def broken(x, rng):
         raise KeyError("patient 1234")
@@ -272,7 +311,7 @@ def test_an_error_stops_its_device_alone_and_its_text_stays_there(broker):
     failing = started(ff.join, broken, name="a", broker=broker.address)
     sound = {"b": lambda x, rng: (x[0] - 1) ** 2}
     with pytest.warns(ff.RunWarning, match="'a' stopped with an error .'KeyError'"):
-        result = served(broker, sound, ff.BlackBox([broken], [0.0]), rounds=60, clients=2)
+        result = served(broker, sound, ff.BlackBox([broken], [0.0]), rounds=60, clients=2, quorum=1)
     assert result.x == pytest.approx(1, abs=0.05) and "1234" not in str(result.summary)
     with pytest.raises(ff.RunFailed, match="'a' failed in round 1: KeyError: 'patient 1234'"):
         failing.result(PATIENCE)
@@ -282,7 +321,7 @@ def test_an_error_stops_its_device_alone_and_its_text_stays_there(broker):
 def running(broker, sites):
     """A run that goes on until the test ends, and must then finish well."""
     begun, stop = threading.Event(), threading.Event()
-    remote, options = ff.RemoteLearning(label="ill"), {"round_interval": 0.05}
+    remote, options = ff.RemoteLearning(label="ill", stream=ff.Stream()), {"round_interval": 0.05}
     run = started(served, broker, sites, remote, callback=lambda _: begun.set() or stop.is_set(), **options)
     assert begun.wait(PATIENCE)
     yield
@@ -326,6 +365,7 @@ class TestRefusals:
                 "'dose' holds text",
             ),
             ({"dose": [1, 2], "stamp": [1, 2], "ward": [1, 2], "age": [1, 2], "ill": ["a", "b"]}, "none of its labels"),
+            (iter(["dose,ill", "1,no"]), "lack the column 'stamp'"),
             (lambda x, rng: 0.0, "trains a model on rows"),
         ],
     )

@@ -61,7 +61,9 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
     device = command("join", "-", "--name", "pump", "--out", "pump", stdin=subprocess.PIPE)
     feed(device, b"u,v,y\n" + text(20), 20)
     frozen = ff.load(tmp_path / "pump").model.schema
-    feed(device, b'1,2\n1,x,low\n"1,2,low\n\xff\xfe\n1,inf,low\n1,2,\n\nu,v,y\n1,2,purple\n' + text(1), 21)
+    feed(
+        device, b'1,2\n1,x,low\n"1,2,low\n\xff\xfe\n1,inf,low\n9.9e37,1,low\n1,2,\n\nu,v,y\n1,2,purple\n' + text(1), 21
+    )
     for number in range(1, 41):
         feed(device, text(10, labels=("low", "high", "odd"), seed=number), 21 + 10 * number)
     before = summary_in(tmp_path / "pump")
@@ -77,7 +79,7 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
 
     server.process.send_signal(signal.SIGINT)
     summary = server.ends(130)
-    assert (summary["arrivals"], summary["malformed_rows"], summary["unknown_labels"]) == (422, 6, 1)
+    assert (summary["arrivals"], summary["malformed_rows"], summary["unknown_labels"]) == (422, 7, 1)
     assert summary["accuracy"] > 0.85 and summary["test_rows"] == 200
     device.process.send_signal(signal.SIGINT)
     device.ends(130)
@@ -158,6 +160,12 @@ def test_a_stream_is_encoded_as_its_file_would_be(sites, label):
     features, labels = zip(*map(RowEncoder(schema, reading), live), strict=True)
     assert np.array(features) == pytest.approx(data.features, abs=1e-6) and labels == pytest.approx(data.labels)
     assert schema.classes == data.schema.classes
+
+
+def test_a_sentinel_in_the_warm_up_is_named_and_a_stream_may_begin_in_mid_object():
+    with pytest.warns(ff.RunWarning, match="One value of column 'u'"):
+        summarise_rows([*rows(30), {"u": -9999, "v": 0, "y": "low"}], Reading(label="y"))
+    assert list(rows_of(['1, "y": "a"}', '{"u": 2, "y": "b"}'])) == [None, {"u": 2, "y": "b"}]
 
 
 def test_one_cell_gets_the_key_that_a_column_gives_it():

@@ -173,6 +173,8 @@ def test_no_row_and_no_identifier_crosses_the_broker(broker, tmp_path):
         "name": [f"Person {number}" for number in range(60)],
         "mrn": [7_000_003 + 17 * number for number in range(60)],
         "dose": [1.0 + number / 7 for number in range(60)],
+        "notes": [f"Person with {number} worries" if number % 6 == 0 else None for number in range(60)],
+        "ssn": [f"Person-{number // 2}" for number in range(60)],
         "ill": ["yes", "no"] * 30,
     }
     heard = []

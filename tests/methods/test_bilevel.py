@@ -9,6 +9,7 @@ from support import ROOT, blobs, client_of, sha
 
 import frugalfed as ff
 from frugalfed.kernels.random import generator
+from frugalfed.methods.lower import accelerated_reply
 
 RNG = np.random.default_rng(0)
 MATRICES, TARGETS = np.eye(3) + 0.3 * RNG.normal(size=(4, 3, 3)), RNG.normal(1, 1, (4, 3))
@@ -70,7 +71,7 @@ def test_fedac_steps_worked_out():
         clients, problem = 1, quadratic(0)
 
         def ask(self, kind, work, expect, everyone):
-            self.mean = solver.reply(client_of(self.problem).lower(x), work).get
+            self.mean = accelerated_reply(client_of(self.problem).lower(x), work).get
             return self
 
     solver = ff.FedAc(step_size=rate, mu=mu)
@@ -88,9 +89,9 @@ def test_a_round_makes_exactly_two_solves_from_one_start_on_common_samples(local
             return super().solve(x, y, iterations, curvature, server, first)
 
     ff.run(quadratic(), ff.FedRZOBilevel(step_size=0.01, local_steps=local_steps, lower=Watched()), rounds=5)
-    # One more comes before the first round, and one after the last for the answer's y.
-    assert [round for round, *_ in solves[1:-1]] == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
-    for (_, x, y, first), (_, moved, same_y, same_first) in zip(solves[1:-1:2], solves[2::2], strict=True):
+    # One more comes before the first round.
+    assert [round for round, *_ in solves[1:]] == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+    for (_, x, y, first), (_, moved, same_y, same_first) in zip(solves[1::2], solves[2::2], strict=True):
         assert np.linalg.norm(moved - x) == pytest.approx(0.01)
         assert y is same_y and first == same_first
 

@@ -16,12 +16,12 @@ LOWER = [ff.FedRZOBilevel(lower=lower) for lower in (ff.LocalSGD(), ff.FedAc())]
 
 @pytest.mark.parametrize("method", [*METHODS.values(), *LOWER, OWN["SignVote"]()], ids=lambda own: type(own).__name__)
 def test_every_method_conforms(method):
-    assert len(ff.check_method(method)) == 6
+    assert len(ff.check_method(method)) == 7
 
 
 @pytest.mark.parametrize("selector", [*SELECTORS.values(), OWN["Typical"]()], ids=lambda own: own.name)
 def test_every_selector_conforms(selector):
-    assert len(ff.check_selector(selector)) == 8
+    assert len(ff.check_selector(selector)) == 9
 
 
 def test_the_examples_are_short():
@@ -58,17 +58,42 @@ class Flawed(ff.Method):
             x *= 0.99
         if self.flaw == "NaN client":
             gradient = gradient * (int(gradient[0]) + 1)
+        if self.flaw == "learning":
+            gradient = -gradient
         return state, {"x": x - 0.1 * gradient}
 
 
-@pytest.mark.parametrize("flaw", ["determinism", "messages", "exact resume", "counts", "empty client", "NaN client"])
+@pytest.mark.parametrize(
+    "flaw", ["learning", "determinism", "messages", "exact resume", "counts", "empty client", "NaN client"]
+)
 def test_each_check_finds_its_flaw(flaw):
-    with pytest.raises(ff.Nonconforming, match=f"- {flaw}:"):
+    with pytest.raises(ff.Nonconforming, match=f"(- |, ){flaw}[:,]"):
         ff.check_method(Flawed(flaw))
 
 
 def test_the_method_with_no_flaw_passes():
     assert ff.check_method(Flawed())
+
+
+def test_a_fault_is_told_once_with_its_line_and_state_must_be_left_alone_and_named():
+    class Editing(ff.FedAvg):
+        def reply(self, state, request, client):
+            state.setdefault("sum", np.zeros(1))[0] += 1
+            return super().reply(state, request, client)
+
+    class Numbering(ff.FIFO):
+        def upload(self, store):
+            return {"seen": store.state["seen"]}
+
+        def collect(self, state, uploads, clients):
+            return {"by": uploads}
+
+    with pytest.raises(ff.Nonconforming, match="changed an array in its state"):
+        ff.check_method(Editing())
+    with pytest.raises(ff.Nonconforming, match="'server/selector/by' has the key"):
+        ff.check_selector(Numbering())
+    with pytest.raises(ff.Nonconforming, match=r"IndexError.*\(in priorities, .*test_conformance.py, line"):
+        ff.check_selector(NeedsClasses())
 
 
 class RanksItsChunk(ff.Selector):
@@ -92,5 +117,5 @@ class NeedsClasses(ff.Selector):
     ("selector", "flaw"), [(RanksItsChunk(), "live buffer"), (KeepsNothing(), "counts"), (NeedsClasses(), "regression")]
 )
 def test_the_selectors_own_checks_find_their_flaws(selector, flaw):
-    with pytest.raises(ff.Nonconforming, match=f"- {flaw}:"):
+    with pytest.raises(ff.Nonconforming, match=f"(- |, ){flaw}[:,]"):
         ff.check_selector(selector)

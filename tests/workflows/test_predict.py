@@ -19,6 +19,7 @@ def test_new_rows_are_read_in_their_own_files_way(model, text, tmp_path):
     assert model.predict([{"a": 1.125, "w": 1}]) == pytest.approx([1.125], abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:.* has none of the model")
 def test_a_row_of_blanks_keeps_its_place(model, tmp_path):
     (tmp_path / "new.csv").write_text("a,w\n1,1\n,\n3,1\n,\n\n")
     assert model.predict(tmp_path / "new.csv") == pytest.approx([1, model.schema.label.mean, 3], abs=0.01)

@@ -3,7 +3,7 @@ from typing import Any
 import typer
 
 from frugalfed.cli.flags import with_options
-from frugalfed.cli.output import FAILED, print_json, say, working
+from frugalfed.cli.output import FAILED, print_json, say, shown, working
 from frugalfed.workflows import options
 
 
@@ -20,7 +20,8 @@ def join(**flags: Any) -> None:
         print_json(summary)
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt
-    kept = f" The model is in {settings['out']}." if result and "out" in settings else ""
-    say(f"The run has {summary['status']}.{kept}")
+    say(f"The run has {summary['status']}." + (f" Saved in {settings['out']}." if result and "out" in settings else ""))
+    if result and result.model is None and not settings.get("json"):
+        print(f"x: {shown(result)}")
     if summary["status"] != "finished":
         raise typer.Exit(FAILED)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from frugalfed.core.errors import Error, RunFailed, RunWarning, SettingError
-from frugalfed.core.notices import log
+from frugalfed.core.notices import counted, log
 from frugalfed.workflows.options import OPTIONS
 
 if TYPE_CHECKING:
@@ -22,12 +22,22 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _SPELLINGS = {
-    **{name: "--" + name.replace("_", "-") for name in (*OPTIONS, "set", "seeds", "target")},
-    **{name: f"--set data.{name}" for name in ("decimal", "dates", "sheet", "keep", "categorical")},
+    **{name: "--" + name.replace("_", "-") for name in (*OPTIONS, "set", "seeds", "target", "carry")},
+    **{name: f"--set data.{name}" for name in ("decimal", "dates", "sheet", "keep")},
     "slots": "--buffer",
 }
 _SHOWN = ("accuracy", "balanced_accuracy", "rmse", "loss", "held_out_loss", "l2", "constraint_violation", "step_size")
-_COUNTED = ("function_calls", "failed_calls", "gradient_calls", "bytes_up", "bytes_down", "max_stored_samples")
+_COUNTED = (
+    "function_calls",
+    "failed_calls",
+    "gradient_calls",
+    "bytes_up",
+    "bytes_down",
+    "max_stored_samples",
+    "arrivals",
+    "malformed_rows",
+    "unknown_labels",
+)
 
 
 def say(message: object) -> None:
@@ -91,6 +101,10 @@ def print_json(value: Any) -> None:
     print(json.dumps(json.loads(to_json(value))))
 
 
+def shown(result: "Result") -> str:
+    return " ".join(f"{value:.6g}" for value in result.x[:20]) + " ..." * (result.x.size > 20)
+
+
 def finish(result: "Result", as_json: bool, folder: object = None) -> None:
     from frugalfed.report.formats import TITLES, figure
 
@@ -100,14 +114,14 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
     else:
         method = summary["method"] + (f" with {summary['selector']}" if "selector" in summary else "")
         print(
-            f"{method}, {summary['clients']:,} clients: {summary['status']} after {summary['rounds']:,} rounds, in "
-            f"{summary['seconds']:.1f} s"
+            f"{method}, {counted(summary['clients'], 'client')}: {summary['status']} after "
+            f"{counted(summary['rounds'], 'round')}, in {summary['seconds']:.1f} s"
         )
         for key in (*_SHOWN, *_COUNTED):
             if summary.get(key) or (key in summary and key in _SHOWN):
                 print(f"  {TITLES[key]:22}{figure(key, summary[key])}")
         if result.model is None:
-            print(f"  {'x':22}{' '.join(f'{value:.6g}' for value in result.x[:20])}{' ...' * (result.x.size > 20)}")
+            print(f"  {'x':22}{shown(result)}")
     if summary["status"] == "interrupted":
         say(
             f"Interrupted. Go on with `frugalfed resume {shlex.quote(str(folder))}`."
@@ -117,5 +131,5 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
         raise typer.Exit(INTERRUPTED)
     if folder:
         say(f"Saved in {folder}.")
-    if summary["status"] != "finished":
+    if summary["status"] != "finished" or summary["skipped_rounds"] == summary["rounds"] > 0:
         raise typer.Exit(FAILED)

@@ -10,6 +10,7 @@ from frugalfed.cli.output import working
 def predict(
     run: Annotated[str, typer.Argument(help="A run's folder.", metavar="RUN")],
     file: Annotated[str, typer.Argument(help="Rows with the model's columns, in any order.", metavar="FILE")],
+    carry: Annotated[str, typer.Option(help="Columns to copy into the output, such as an id.", metavar="COL,COL")] = "",
 ) -> None:
     """Print a prediction for each row, as CSV."""
     from frugalfed.workflows.predicting import write_predictions
@@ -19,4 +20,4 @@ def predict(
     if isinstance(out, io.TextIOWrapper):
         out.reconfigure(encoding="utf-8")
     with working():
-        write_predictions(load(run).model, file, out)
+        write_predictions(load(run).model, file, out, [name.strip() for name in carry.split(",") if name.strip()])

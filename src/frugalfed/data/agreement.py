@@ -74,8 +74,6 @@ def conflict(summary: TableSummary, others: Sequence[TableSummary]) -> str | Non
 
 def misfit(summary: TableSummary, schema: Schema) -> str | None:
     """Why a device cannot use a schema that is already frozen."""
-    if summary.live and not summary.columns:
-        return None
     if schema.classes is None and summary.quantities is None:
         return "its labels are text, and the model predicts a number"
     if schema.classes and not class_counts(summary, schema.classes).any() and not summary.live:

@@ -9,7 +9,7 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.notices import some_of, warn
+from frugalfed.core.notices import counted, some_of, warn
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
 from frugalfed.kernels.random import generator
@@ -56,10 +56,20 @@ class Dataset:
         label = self.schema.label.name
         task = f"Classify {label!r} into {self.classes} classes" if self.classes else f"Regress {label!r}"
         head = (
-            f"{task}: {len(self.names):,} clients, {self.train_rows:,} training rows, "
+            f"{task}: {counted(len(self.names), 'client')}, {self.train_rows:,} training rows, "
             f"{len(self.test_labels):,} test rows, {self.features.shape[1]:,} inputs."
         )
-        return "\n".join([head, *self.notes])
+        return "\n".join([head, *self.notes, *self._baseline()])
+
+    def _baseline(self) -> list[str]:
+        if not (len(self.test_labels) and len(self.labels)):
+            return []
+        if self.schema.classes is None:
+            rmse = np.sqrt(np.mean(np.square(self.test_labels, dtype=np.float64))) * self.schema.label.scale
+            return [f"To beat: always answering the mean has a test RMSE of {rmse:.4g}."]
+        commonest = int(np.bincount(self.labels.astype(np.int64)).argmax())
+        share = np.mean(self.test_labels == commonest)
+        return [f"To beat: always answering {self.schema.classes[commonest]!r} has a test accuracy of {share:.1%}."]
 
     def validation(self, share: float = DEFAULT_TEST_SHARE) -> "Dataset":
         """A copy for tuning, in which each client's held-out training rows replace the test rows."""

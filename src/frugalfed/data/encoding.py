@@ -7,12 +7,14 @@ import polars as pl
 
 from frugalfed.core import limits
 from frugalfed.core.errors import InputError
-from frugalfed.core.notices import some_of
+from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
 from frugalfed.data.cells import Cells, Numbers, category_keys, positions
 from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.table import Table
 
+# In standard deviations.
+_FAR = 20
 Parsed = Mapping[str, Numbers | pl.Series]
 
 
@@ -73,6 +75,29 @@ def encode(schema: Schema, parsed: Parsed, rows: Array) -> Array:
             inputs[start + places[places >= 0], np.flatnonzero(places >= 0)] = 1
         start += column.width
     return np.ascontiguousarray(inputs.T)
+
+
+def odd_rows(schema: Schema, parsed: Parsed, table: Table) -> list[str]:
+    """Notes on rows whose predictions mean little: with no input at all, or with one far outside the training rows."""
+    notes: list[str] = []
+    empty = np.ones(table.frame.height, bool)
+    for column in schema.columns:
+        cells = parsed[column.name]
+        if isinstance(column, Number) and isinstance(cells, Numbers):
+            empty &= np.isnan(cells.values)
+            if not schema.image and (far := np.abs(column.scaled(cells.values)) > _FAR).any() and len(notes) < 5:
+                notes.append(
+                    f"{table.place(row := int(far.argmax()))}: {cells.values[row]:g} in column {column.name!r} is far "
+                    f"outside what training saw ({counted(int(far.sum()), 'such row')})."
+                )
+        elif isinstance(cells, pl.Series):
+            empty &= cells.is_null().to_numpy()
+    if empty.any():
+        notes.append(
+            f"{table.place(int(empty.argmax()))} has none of the model's inputs, so its prediction means nothing "
+            f"({counted(int(empty.sum()), 'such row')})."
+        )
+    return notes
 
 
 def unseen_categories(schema: Schema, parsed: Parsed) -> list[str]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from frugalfed.core import limits
 from frugalfed.core.errors import InputError
+from frugalfed.core.notices import counted
 from frugalfed.core.types import Array
 from frugalfed.data.cells import Cells, category_keys, clean_text, named_groups, positions
 from frugalfed.data.schema import Moments, Number, Schema
@@ -20,8 +21,7 @@ def labelled_rows(table: Table, label: str) -> Table:
         raise InputError(f"{table.source} has no rows with a value in {label!r}.")
     if missing := int((~present).sum()):
         table.notes.append(
-            f"Left out {missing:,} row{'s' * (missing > 1)} without a label, from "
-            f"{table.place(int(present.argmin()))} on."
+            f"Left out {counted(missing, 'row')} without a label. The first is {table.place(int(present.argmin()))}."
         )
     return table.only(present)
 
@@ -54,8 +54,11 @@ class Labels:
         return cls(name, places, classes)
 
     def lone_classes(self) -> list[str]:
-        """Those with one row, which are often slips of the keyboard."""
-        return [self.classes[place] for place in np.flatnonzero(np.bincount(self.values) == 1)] if self.classes else []
+        """Those with one row, or with up to three among hundreds, which are often slips of the keyboard."""
+        few = min(max(len(self.values) // 200, 1), 3)
+        return (
+            [self.classes[place] for place in np.flatnonzero(np.bincount(self.values) <= few)] if self.classes else []
+        )
 
     def fit(self, rows: list[Array]) -> tuple[Number, list[str] | None]:
         """The label's part of the schema, from training rows only."""

@@ -59,7 +59,8 @@ def rows_of(items: Iterable[Row | str | bytes]) -> Iterator[Row | None]:
             if header is None and not objects:
                 raise InputError("The stream is not text in UTF-8. Convert it, or give the file's name in place of -.")
             yield None
-        elif objects or (header is None and line.lstrip().startswith("{")):
+        elif objects or (header is None and line.rstrip().endswith("}")):
+            # A stream that is joined in the middle of a line begins with the end of an object.
             objects = True
             yield _object(line)
         elif header is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
 from frugalfed.data.agreement import TableSummary
 from frugalfed.data.lines import Row
@@ -20,16 +21,14 @@ from frugalfed.data.schema import Category, Moments, Number, Schema, standardise
 from frugalfed.data.summaries import NumberSummary, TextSummary, are_quantities, identifier, tells_categories
 
 _NO_NUMBER = {*MISSING, *MISSING_AMONG_NUMBERS}
+# In standard deviations. One instrument's overflow value would otherwise wreck the model for the whole fleet.
+_FARTHEST = 1000
 _plain_name = lru_cache(2**17)(plain_name)
 _category_key = lru_cache(4096)(category_key)
 
 
 class Malformed(Exception):
     """A row that cannot be used. The message says why."""
-
-
-class LackingColumn(Malformed):
-    pass
 
 
 class UnknownLabel(Malformed):
@@ -91,13 +90,24 @@ def _column(name: str, cells: list[Any], reading: Reading) -> NumberSummary | Te
         if not keep and not date and (withheld := identifier(name, values, len(values))):
             return NumberSummary(name, withheld=withheld)
         moments = Moments.of(values)
+        if moments.count >= 20 and (far := np.nanmax(np.abs(values - moments.mean))) ** 2 > 0.9 * moments.m2 > 0:
+            warn(
+                f"One value of column {name!r} is {far:.3g} from its mean, and alone sets its scale for the whole run. "
+                "If it stands for a missing value, leave such cells blank and start again."
+            )
         # A stray cell costs its row, and is not a missing value.
         return NumberSummary(name, date=date).having(moments.count + len(cells) - len(values), moments.mean, moments.m2)
     if not categorical and reading.decimal is None and _as_numbers(cells, ","):
         raise InputError(f"Column {name!r} of the stream seems to have decimal commas. Set `decimal` to ','.")
     keys = [key for key in _those_that_parse(cells, lambda cell: _category_key(_text(cell))) if key]
-    told = keys if keep or tells_categories(len(keys), len(set(keys))) else []
+    told = keys if keep or tells_categories(name, len(cells), len(keys), len(set(keys))) else []
     return TextSummary(name, len(keys), len(told), sorted(set(told)))
+
+
+def _no_column(setting: str, name: str, columns: Iterable[str]) -> SettingError:
+    return SettingError(
+        setting, f"names {name!r}, which is not a column of the stream. {checks.suggestion(name, columns)}"
+    )
 
 
 def summarise_rows(rows: Sequence[Row], reading: Reading) -> TableSummary:
@@ -107,8 +117,7 @@ def summarise_rows(rows: Sequence[Row], reading: Reading) -> TableSummary:
     for setting in ("label", "drop", "keep", "categorical"):
         for name in [reading.label] if setting == "label" else getattr(reading, setting):
             if plain_name(name) not in names:
-                known = checks.suggestion(name, names.values())
-                raise SettingError(setting, f"names {name!r}, which is not a column of the stream. {known}")
+                raise _no_column(setting, name, names.values())
     plain = [_by_plain_name(row) for row in rows]
     labels = [row.get(plain_name(reading.label)) for row in plain]
     classes: dict[str, int] | None = Counter(
@@ -126,6 +135,15 @@ def summarise_rows(rows: Sequence[Row], reading: Reading) -> TableSummary:
     return TableSummary(
         rows=len(rows), columns=columns, label=reading.label, classes=classes, quantities=quantities, live=True
     )
+
+
+def name_columns(row: Row, reading: Reading) -> TableSummary:
+    """All that there is to tell once the schema is frozen."""
+    if plain_name(reading.label) not in _by_plain_name(row):
+        raise _no_column("label", reading.label, map(str, row))
+    columns: list[NumberSummary | TextSummary] = [NumberSummary(str(name)) for name in row]
+    label = NumberSummary(reading.label)
+    return TableSummary(rows=0, columns=columns, label=reading.label, classes=None, quantities=label, live=True)
 
 
 class RowEncoder:
@@ -157,17 +175,21 @@ class RowEncoder:
                     features[places[key]] = 1
             label = self._target(cells[self._label])
         except KeyError as name:
-            raise LackingColumn(f"it lacks the column {name}") from None
-        features[self._places] = standardised(values, self._means, self._scales)
+            raise Malformed(f"it lacks the column {name}") from None
+        features[self._places] = scaled = standardised(values, self._means, self._scales)
+        if len(far := np.flatnonzero(np.abs(scaled) > _FARTHEST)):
+            raise Malformed(f"{values[far[0]]:g} is far outside the scale of column {self._numbers[far[0]][0]!r}")
         features[self._places[self._flagged] + 1] = np.isnan(values[self._flagged])
         return features, label
 
     def _target(self, cell: Any) -> float:
         if not self._classes:
             if not math.isnan(number := _number(cell, False, self._decimal)):
-                return float(self._schema.label.scaled(np.array(number)))
+                if abs(scaled := float(self._schema.label.scaled(np.array(number)))) > _FARTHEST:
+                    raise Malformed(f"{number:g} is far outside the scale of the label")
+                return scaled
         elif (key := _category_key(_text(cell))) in self._classes:
             return self._classes[key]
         elif key:
-            raise UnknownLabel(f"{key[:40]!r} is not one of the run's labels")
+            raise UnknownLabel(f"{_text(cell)[:40]!r} is not one of the run's labels")
         raise Malformed("it has no label")

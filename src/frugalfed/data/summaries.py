@@ -75,9 +75,10 @@ def identifier(name: str, values: Array, largest_client: int) -> str | None:
     return "a row number" if counting and len(values) >= _ENOUGH else None
 
 
-def tells_categories(cells: Any, distinct: Any) -> Any:
-    """A client whose values are nearly all different withholds them: they would name its rows."""
-    return (cells < _ENOUGH) | (distinct <= 0.9 * cells)
+def tells_categories(name: str, rows: Any, cells: Any, distinct: Any) -> Any:
+    """A client withholds values that would name its rows. The counts may be numbers, or Polars expressions."""
+    repeated = distinct <= 0.9 * cells
+    return repeated & (distinct <= _ENOUGH) if _named_like_an_id(name) else repeated | (rows < _ENOUGH)
 
 
 def are_quantities(distinct: Array, most_classes: int = MOST_NUMBERED_CLASSES) -> bool:

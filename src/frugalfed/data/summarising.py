@@ -38,7 +38,8 @@ def _numbers(columns: dict[str, Numbers], rows: list[Array], keep: Collection[st
 
 
 def _text(name: str, keys: pl.Series, rows: list[Array], keep: bool) -> TextSummary:
-    cells = pl.DataFrame({"client": owners(rows), "key": keys.gather(np.concatenate(rows))}).drop_nulls()
+    cells = pl.DataFrame({"client": owners(rows), "key": keys.gather(np.concatenate(rows))})
+    cells = cells.with_columns(rows=pl.len().over("client")).drop_nulls()
     size, distinct = pl.len().over("client"), pl.col("key").n_unique().over("client")
-    told = cells if keep else cells.filter(tells_categories(size, distinct))
+    told = cells if keep else cells.filter(tells_categories(name, pl.col("rows"), size, distinct))
     return TextSummary(name, cells.height, told.height, told["key"].unique().sort().to_list())

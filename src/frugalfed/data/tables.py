@@ -49,7 +49,7 @@ def read_table(
     label_column, classes = read.labels.fit(read.rows)
     schema = Schema(columns=columns, label=label_column, classes=classes, **read.conventions())
     if lone := read.labels.lone_classes():
-        table.notes.append(f"Only one row has the label {some_of(lone)}. Check its spelling.")
+        table.notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
     whose = (
         f"Clients, by {read.client!r}: {some_of(read.names)}."
         if read.client

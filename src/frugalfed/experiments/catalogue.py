@@ -8,8 +8,9 @@ from textwrap import fill
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method
+from frugalfed.core.notices import counted
 from frugalfed.core.selector import Selector
-from frugalfed.experiments import complexity, hierarchical, ode_studies, ode_tables, relu_network
+from frugalfed.experiments import complexity, frugal, hierarchical, ode_studies, ode_tables, relu_network
 from frugalfed.experiments.lab import Findings, Lab
 from frugalfed.report.plots import draw
 from frugalfed.workflows.building import METHODS, SELECTORS, named
@@ -29,6 +30,7 @@ EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
     "ode-ablations": ("ODE without each of its three parts", ode_studies.ablations),
     "ode-sweeps": ("ODE over slots, local steps and participation", ode_studies.sweeps),
     "ode-default": ("The default selector against full data on three streams", ode_studies.default_selector),
+    "scalar-activity": ("No gradients, five samples and a few hundred bytes", frugal.activity),
 }
 
 
@@ -51,7 +53,7 @@ def reproduce(
     checks.one_of("NAME", name, EXPERIMENTS)
     seeds = (2 if quick else 3) if seeds is None else seeds
     checks.whole("seeds", seeds)
-    if selector and not name.startswith("ode"):
+    if selector and name.startswith("fedrzo"):
         raise SettingError("selector", f"does not apply: {name} has no stream.")
     own_method = named("method", method, METHODS, Method) if method else None
     own_selector = named("selector", selector, SELECTORS, Selector) if selector else None
@@ -63,8 +65,8 @@ def reproduce(
 
     how = (
         f"Made by `frugalfed reproduce {name}{' --quick' * quick}` in {minutes:.1f} processor minutes. Figures are "
-        f"means over {seeds} seeds, ± one standard deviation, and bands run from the lowest seed to the highest. A "
-        "best step is never chosen on test rows."
+        f"means over {counted(seeds, 'seed')}, ± one standard deviation, and bands run from the lowest seed to the "
+        "highest. A best step is never chosen on test rows."
     )
     parts = [f"# {title}"]
     if quick:
@@ -75,12 +77,10 @@ def reproduce(
     if own_method and name.startswith("ode"):
         parts.append(f"Every selector ran under your method, {type(own_method).__name__}, in place of FedAvg.")
     parts += [fill(findings.setup, 110), fill(how, 110)]
-    parts.append(
-        "\n".join(
-            f"- **{'Held' if verdict.held else 'Did not hold'}.** {verdict.claim}: {verdict.evidence}."
-            for verdict in findings.verdicts
-        )
-    )
+    verdicts = [
+        f"- **{'Held' if own.held else 'Did not hold'}.** {own.claim}: {own.evidence}." for own in findings.verdicts
+    ]
+    parts += [] if quick else ["\n".join(verdicts)]
     parts += [f"## {caption}\n\n{table}" for caption, table in findings.tables.items()]
     text = "\n\n".join([*parts, f"![{title}]({name}.png)"]) + "\n"
     (out / f"{name}.md").write_text(text, encoding="utf-8")

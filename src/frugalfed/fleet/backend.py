@@ -28,7 +28,7 @@ class Rules:
 
     clients: int
     deadline: float = 60.0
-    quorum: int | float | str = 0.5
+    quorum: int | float | str | None = None
     round_interval: float | None = None
 
     def __post_init__(self) -> None:
@@ -37,11 +37,13 @@ class Rules:
         if self.round_interval is not None:
             checks.positive("round_interval", self.round_interval)
         quorum: Any = self.quorum
-        if quorum != "all" and not (checks.is_number(quorum) and (0 < quorum < 1 or (quorum >= 1 and quorum % 1 == 0))):
+        if quorum not in ("all", None) and not (
+            checks.is_number(quorum) and (0 < quorum < 1 or (quorum >= 1 and quorum % 1 == 0))
+        ):
             raise SettingError("quorum", f"must be a number of devices, a share below 1, or 'all', not {quorum!r}.")
 
     def needed(self, devices: int) -> int:
-        if isinstance(self.quorum, str):
+        if isinstance(self.quorum, str | None):
             return devices
         return min(int(self.quorum), devices) if self.quorum >= 1 else math.ceil(self.quorum * devices - 1e-9)
 
@@ -49,14 +51,16 @@ class Rules:
 class FleetBackend(Backend):
     """Devices keep their own state. This notes, for each, which version of it the server has accepted.
 
-    `names` is the problem's own list, which grows as devices join. `check` raises Stop when the run should end.
+    `names` is the problem's own list, which grows as devices join the `founders`.
+    `check` raises Stop when the run should end.
     """
 
     def __init__(
-        self, devices: Roster, rules: Rules, names: list[str], largest: int, check: Callable[[], None]
+        self, devices: Roster, rules: Rules, names: list[str], founders: int, largest: int, check: Callable[[], None]
     ) -> None:
         self._roster, self._rules, self._names, self._largest, self._check = devices, rules, names, largest, check
-        self._sequence = self._era = self._retries = 0
+        self._founders = founders
+        self._sequence = self._era = 0
         self._turn = 1
         self._accepted: dict[int, int] = {}
         self._saved: dict[int, int] = {}
@@ -75,7 +79,9 @@ class FleetBackend(Backend):
 
     def available(self, clients: int, *, training: bool) -> Sequence[int]:
         present = self.present()
-        if len(present) < self._rules.needed(clients):
+        # Measured against the founders, so that a late device that has gone again holds nobody up.
+        counting = [index for index in present if index < self._founders or self._rules.quorum != "all"]
+        if len(counting) < self._rules.needed(self._founders):
             raise BelowQuorum
         if training and self._rules.round_interval:
             present = [index for index in present if self._seat(index).news]
@@ -90,7 +96,7 @@ class FleetBackend(Backend):
     def collect(
         self, indices: Sequence[int], requests: Sequence[Request], check: Callable[[], None], turn: int = 0
     ) -> tuple[list[Reply | None], int, int, int]:
-        """The replies that come in time, how many are sound, and the bytes down and up. Turn 0 changes no state."""
+        """The sound replies that come in time, how many came, and the bytes down and up. Turn 0 changes no state."""
         devices, down, encoded = self._roster, 0, {id(request): request for request in requests}
         messages = {key: wire.encode(request) for key, request in encoded.items()}
         self._sequence += 1
@@ -113,27 +119,35 @@ class FleetBackend(Backend):
                     devices.send(seat.name, seat.work)
                     down += len(seat.work.request)
             try:
-                self._await(collection, check, len(indices) if turn else 0)
+                self._await(collection, check, self._rules.needed(len(indices)) if turn else 0)
             finally:
                 collection.waiting = set()
         replies = [self._reply(index, collection, request) for index, request in zip(indices, requests, strict=True)]
         up = sum(len(reply or b"") for reply in collection.replies.values())
-        return replies, len(replies) - replies.count(None), down, up
+        return replies, len(collection.replies), down, up
 
-    def _await(self, collection: roster.Collection, check: Callable[[], None], asked: int) -> None:
-        seconds = self._rules.deadline * 2**self._retries
-        deadline = time.monotonic() + seconds
-        while collection.waiting and (left := deadline - time.monotonic()) > 0:
-            check()
-            self._roster.wait(left)
-        if collection.waiting:
-            log.warning("No reply in %g s from %s.", seconds, some_of(sorted(collection.waiting)))
-            # Otherwise a deadline that is too short for the work would never let a round end.
-            self._retries += len(collection.replies) < self._rules.needed(asked) and self._retries < 10
-        for name in collection.waiting:
+    def _await(self, collection: roster.Collection, check: Callable[[], None], needed: int) -> None:
+        """Past the deadline only for devices that the quorum needs, and that still answer a roll call."""
+        devices, called = self._roster, 0.0
+        while True:
+            deadline = time.monotonic() + self._rules.deadline
+            while collection.waiting and (left := deadline - time.monotonic()) > 0:
+                check()
+                devices.wait(left)
+            late = sorted(collection.waiting)
+            awaited = [name for name in late if devices.seats[name].greeted >= called]
+            if not len(collection.replies) < needed <= len(collection.replies) + len(awaited):
+                break
+            if not called:
+                log.warning("Still waiting after %g s, for %s.", self._rules.deadline, some_of(awaited))
+            called = time.monotonic()
+            for name in awaited:
+                devices.call_roll(name)
+        for name in late:
+            devices.complain(name, f"missed the deadline of {self._rules.deadline:g} s, and the run went on without it")
             # It is left out until it shows that it is free, so that it costs one deadline and not one a round.
-            self._roster.seats[name].present = False
-            self._roster.call_roll(name)
+            devices.seats[name].present = False
+            devices.call_roll(name)
 
     def _reply(self, index: int, collection: roster.Collection, request: Request) -> Reply | None:
         name = self._names[index]
@@ -149,7 +163,6 @@ class FleetBackend(Backend):
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
         if accepted:
-            self._retries = 0
             for index in self._began.keys() - unheard:
                 self._accepted[index] = version_after(self._turn, refused=index in refused)
         self._turn, self._began = self._turn + 1, {}

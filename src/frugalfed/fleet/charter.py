@@ -27,6 +27,7 @@ class Charter(msgspec.Struct):
     run: str
     agreement: Agreement
     members: list[Member]
+    founders: int
     understood: list[str]
 
 
@@ -88,7 +89,7 @@ class Invitation:
         if outlines := [own for own in summaries.values() if isinstance(own, Outline)]:
             constrained = any(own.constrained for own in [*outlines, self.outline] if own)
             outline = msgspec.structs.replace(outlines[0], constrained=constrained)
-            return Charter(run, Agreement(outline=outline), members, [])
+            return Charter(run, Agreement(outline=outline), members, len(members), [])
         assert self.learning
         told = {name: own for name, own in summaries.items() if isinstance(own, TableSummary)}
         schema, notes = tables.agree(told, self.learning.reading(), self.learning.labels)
@@ -96,7 +97,7 @@ class Invitation:
         if isinstance(problem, WorstClass):
             counts = [tables.class_counts(own, schema.classes or []) for own in told.values()]
             agreement.rarity = problem.rarity_of(np.array(counts)).tolist()
-        return Charter(run, agreement, members, notes)
+        return Charter(run, agreement, members, len(members), notes)
 
     def problem(self, charter: Charter) -> Problem:
         """The server's, which holds no data and calls no objective."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from frugalfed.core.errors import InputError, RunFailed
+from frugalfed.core.errors import InputError, RunFailed, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import log
 from frugalfed.core.release import RELEASE
@@ -61,7 +61,8 @@ class Device:
                 self._send(Gone(self._instance, "stopped"))
                 return self._ended(End(0, "interrupted", ""))
             except Exception as error:
-                self._send(Gone(self._instance, type(error.__cause__ or error).__name__[:64]))
+                about = f" in {error.setting}" if isinstance(error, SettingError) else ""
+                self._send(Gone(self._instance, (type(error.__cause__ or error).__name__ + about)[:64]))
                 raise
 
     @property
@@ -82,7 +83,7 @@ class Device:
             message = protocol.decode_down(data)
         except protocol.OtherVersion as error:
             raise InputError(f"The server runs another version of frugalfed: {error}.") from None
-        except (ValueError, msgspec.DecodeError) as error:
+        except ValueError as error:
             log.warning("A message from the server was dropped: %s.", str(error)[:200])
             return
         if isinstance(message, RollCall):
@@ -106,7 +107,7 @@ class Device:
                     case Terms():
                         self._accept(event)
                     case Refusal():
-                        raise InputError(f"The server refused device {self._name!r}: {event.reason}.")
+                        raise InputError(f"The server refused device {self._name!r}: {event.reason.rstrip('.')}.")
                     case End() if self._terms and event.session == self._terms.session:
                         return event
                     case Exception():

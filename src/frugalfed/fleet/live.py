@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from frugalfed.core.errors import InputError
 from frugalfed.core.notices import log
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.lines import Row
-from frugalfed.data.live_rows import LackingColumn, Malformed, RowEncoder, UnknownLabel
+from frugalfed.data.live_rows import Malformed, RowEncoder, UnknownLabel
 from frugalfed.data.reading import Reading
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import scoring
@@ -22,8 +21,6 @@ from frugalfed.selection.default import selector_of
 
 # A live device's accuracy is that of its latest arrivals, each scored before it could be trained on.
 WINDOW = 200
-# So many rows from the start, all without some column, are another schema and not a few slips.
-_MOST_LACKING = 20
 
 
 class LiveStore:
@@ -45,7 +42,7 @@ class LiveStore:
         )
         self.states: dict[int, State] = {}
         self.counts = dict.fromkeys(("arrivals", "malformed_rows", "unknown_labels"), 0)
-        self.news, self._lacking = False, 0
+        self.news = False
         # Each one's class group, mark and loss.
         self._scored: deque[tuple[int, float, float]] = deque(maxlen=WINDOW)
 
@@ -68,13 +65,11 @@ class LiveStore:
         self.news = True
 
     def _skip(self, fault: Malformed) -> None:
-        self._lacking += isinstance(fault, LackingColumn)
-        if self._lacking >= _MOST_LACKING and not self.counts["arrivals"]:
-            raise InputError(f"The stream does not have the run's columns: in each row so far, {fault}.")
         kind = "unknown_labels" if isinstance(fault, UnknownLabel) else "malformed_rows"
         self.counts[kind] += 1
         if math.log10(self.counts[kind]).is_integer():
-            log.warning("Skipped a row: %s (%s: %s so far).", fault, kind.replace("_", " "), f"{self.counts[kind]:,}")
+            row, so_far = sum(self.counts.values()), f"{kind.replace('_', ' ')}: {self.counts[kind]:,} so far"
+            log.warning("Skipped row %s: %s (%s).", f"{row:,}", fault, so_far)
 
     def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload:
         upload = {}

@@ -52,6 +52,10 @@ class Outline(msgspec.Struct, tag="black box", frozen=True):
             return f"its problem is not sound: {str(error)[:200]}"
         for name in ("kind", "x0", "bounds", "scale", "y0", "y_set"):
             if (own := getattr(self, name)) != (wanted := getattr(agreed, name)):
+                # Down to the first entry that differs.
+                while isinstance(own, list | tuple) and isinstance(wanted, type(own)) and len(own) == len(wanted):
+                    place = next(place for place in range(len(own)) if own[place] != wanted[place])
+                    name, own, wanted = f"{name}[{place}]", own[place], wanted[place]
                 return f"its problem's {name} is {str(own)[:200]}, and the run's is {str(wanted)[:200]}"
         return None
 

@@ -7,6 +7,7 @@ import msgspec
 from frugalfed.data.agreement import TableSummary
 from frugalfed.data.schema import Schema
 from frugalfed.fleet.outline import Outline
+from frugalfed.runtime import wire
 
 VERSION = 1
 EVALUATE = "evaluate"
@@ -46,7 +47,7 @@ class Gone(_Message, tag=3):
     """Sent on leaving, or by the broker for a device that has died."""
 
     instance: int
-    # `lost`, `stopped` or the name of an error's class. An error's text could hold data.
+    # `lost`, `stopped`, or an error's class and the setting that it is about. An error's text could hold data.
     why: Short
 
 
@@ -119,17 +120,18 @@ def encode(message: Up | Down) -> bytes:
     return b"F%c%b" % (VERSION, _encode(message))
 
 
-def _body(data: bytes) -> memoryview:
+def _decoded(data: bytes, decoder: Any) -> Any:
+    """Raises ValueError for anything but a well-formed message."""
     if len(data) < 3 or data[:1] != b"F":
         raise ValueError("it is not a frugalfed message")
     if data[1] != VERSION:
         raise OtherVersion(f"it speaks protocol {data[1]}, and this version speaks {VERSION}")
-    return memoryview(data)[2:]
+    return wire.unpacked(decoder, memoryview(data)[2:])
 
 
 def decode_up(data: bytes) -> Up:
-    return _UP.decode(_body(data))
+    return _decoded(data, _UP)
 
 
 def decode_down(data: bytes) -> Down:
-    return _DOWN.decode(_body(data))
+    return _decoded(data, _DOWN)

@@ -38,6 +38,7 @@ class Seat:
     # Another process that claims the name, and since when.
     rival: tuple[int, float] | None = None
     work: Work | None = None
+    greeted: float = 0.0
 
 
 @dataclass
@@ -123,7 +124,7 @@ class Roster:
     def _heard_server(self, data: bytes) -> None:
         try:
             call = protocol.decode_down(data)
-        except (ValueError, msgspec.DecodeError):
+        except ValueError:
             return
         if isinstance(call, RollCall) and call.session != self.session:
             if not self._answering and (call.since, call.session) < (self._call.since, self.session):
@@ -141,7 +142,7 @@ class Roster:
             message = protocol.decode_up(data)
         except protocol.OtherVersion as error:
             self.refuse(name, str(error), 0)
-        except (ValueError, msgspec.DecodeError) as error:
+        except ValueError as error:
             self.complain(name, f"sent a message that was dropped: {str(error)[:200]}")
         else:
             seat = self.seats.setdefault(name, Seat(name))
@@ -177,7 +178,7 @@ class Roster:
         elif seat.instance is None or seat.instance == hello.instance:
             if seat.rival:
                 self.refuse(seat.name, "another device with its name is already running", seat.rival[0])
-            seat.instance, seat.rival, seat.news = hello.instance, None, hello.news
+            seat.instance, seat.rival, seat.news, seat.greeted = hello.instance, None, hello.news, time.monotonic()
             self._bring_on(seat, hello)
         elif seat.rival is None or seat.rival[0] != hello.instance:
             if seat.rival is None or time.monotonic() > seat.rival[1] + 2 * _CHALLENGE:
@@ -189,7 +190,8 @@ class Roster:
 
     def _bring_on(self, seat: Seat, hello: Hello) -> None:
         """Send whatever the device needs for its next step."""
-        if hello.session != self.session or (seat.number is not None and not hello.ready):
+        # A device that thinks it is seated and is not has been taken for dead, and applies again.
+        if hello.session != self.session or hello.ready != (seat.number is not None):
             self._send_terms(seat)
         elif seat.number is None:
             if hello.summary is not None:

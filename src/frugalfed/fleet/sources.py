@@ -11,7 +11,7 @@ from frugalfed.core.errors import Error, InputError, RunFailed, SettingError
 from frugalfed.core.notices import log
 from frugalfed.data.agreement import TableSummary
 from frugalfed.data.lines import Row, rows_of
-from frugalfed.data.live_rows import summarise_rows
+from frugalfed.data.live_rows import name_columns, summarise_rows
 from frugalfed.data.reading import Reading
 from frugalfed.fleet.outline import Outline
 from frugalfed.fleet.protocol import Summary, Terms
@@ -125,8 +125,8 @@ class LiveSource(RowSource):
         self._summary: TableSummary | None = None
         # Arrivals that wait for the schema: the warm-up rows, and those read ahead.
         self._early: list[Row] = []
-        self._malformed = self._owed = 0
-        self._ended = False
+        self._malformed = self._owed = self._wanted = 0
+        self._ended = self._frozen = False
 
     def start(self, deliver: Callable[[Any], None]) -> None:
         def read() -> None:
@@ -146,11 +146,12 @@ class LiveSource(RowSource):
         super().open(terms, learning)
         if self.reading.label is None:
             raise SettingError("label", "is needed, here or on the server: name the stream's column to predict.")
-        if self._learning.stream is None or self._learning.objective != "plain":
-            raise InputError("A live stream needs a server with a buffer (--buffer SLOTS) and the plain objective.")
-        # Once the schema is frozen there is nothing to tell.
-        nothing = TableSummary(rows=0, columns=[], label=self.reading.label, classes=None, quantities=None, live=True)
-        self._summary = nothing if terms.frozen else None
+        if self._learning.stream is None:
+            raise SettingError("buffer", "is needed on the server for a live stream: say how many samples to keep.")
+        if self._learning.objective != "plain":
+            raise SettingError("objective", "must be plain on the server for a live stream.")
+        self._summary, self._frozen = None, terms.frozen
+        self._wanted = 1 if terms.frozen else self._learning.warm_up
         if not terms.frozen:
             log.info("Warming up on the first %s rows.", f"{self._learning.warm_up:,}")
         self._make_room()
@@ -168,7 +169,7 @@ class LiveSource(RowSource):
         self._make_room()
 
     def _make_room(self, anyway: bool = False) -> None:
-        warming = hasattr(self, "_learning") and self._summary is None and len(self._early) < self._learning.warm_up
+        warming = self._summary is None and len(self._early) < self._wanted
         if (warming or anyway) and self._owed:
             self._room.release(self._owed)
             self._owed = 0
@@ -178,10 +179,11 @@ class LiveSource(RowSource):
         log.info("The stream has ended. This device stays in the run with what it holds.")
 
     def summary(self) -> Summary | None:
-        if self._summary is None and (self._ended or len(self._early) >= self._learning.warm_up):
-            if len(self._early) < 2:
-                raise InputError("The stream ended before it had two rows to summarise.")
-            self._summary = summarise_rows(self._early[: self._learning.warm_up], self.reading)
+        if self._summary is None and (self._ended or len(self._early) >= self._wanted):
+            if len(self._early) < min(self._wanted, 2):
+                raise InputError("The stream ended before it had rows to begin with.")
+            rows = self._early[: self._wanted]
+            self._summary = name_columns(rows[0], self.reading) if self._frozen else summarise_rows(rows, self.reading)
         return self._summary
 
     def problem(self, terms: Terms) -> Learning:

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from frugalfed.core.errors import BelowQuorum, Stop
 from frugalfed.core.messages import Request
 from frugalfed.core.method import Method, Replicating
-from frugalfed.core.notices import log, some_of
+from frugalfed.core.notices import counted, log, some_of
 from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.fleet import tallies
 from frugalfed.fleet.backend import FleetBackend, Rules
@@ -20,7 +21,7 @@ from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.attachments import BUFFERS, NEWS, STALE, prefixed
 from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.replies import WRONG_SHAPE, fault
+from frugalfed.runtime.replies import fault
 from frugalfed.runtime.training import Training
 
 # A reply may be this many bytes, plus so many times the model and a multiple of its request.
@@ -29,12 +30,14 @@ _SPARE_BYTES, _MODELS = 2**16, 4
 
 def gather(roster: Roster, invitation: Invitation, clients: int) -> Charter:
     """Wait for enough devices that fit together."""
-    log.info("Waiting for %s device%s.", f"{clients:,}", "s" * (clients > 1))
+    log.info("Waiting for %s.", counted(clients, "device"))
     told = 0
     with roster.changed:
         while True:
-            if len(roster.applying) > told:
-                log.info("%d of %d are here: %s.", len(roster.applying), clients, some_of(list(roster.applying)))
+            if len(roster.applying) != told:
+                log.info(
+                    "%d of %d are here: %s.", len(roster.applying), clients, some_of(list(roster.applying)) or "none"
+                )
             if (told := len(roster.applying)) >= clients:
                 names, refused = invitation.founders(roster.applying)
                 for name, reason in refused.items():
@@ -62,7 +65,10 @@ class FleetTraining(Training):
     ) -> None:
         start = problem.start(roster.terms.seed) | (problem.network.buffers if isinstance(problem, Learning) else {})
         largest = _SPARE_BYTES + _MODELS * sum(array.nbytes for array in start.values())
-        backend = FleetBackend(roster, rules, problem.names, largest, budget.check)
+        if rules.quorum is None:
+            # Without one site a black box is another problem, where a model is only a little worse.
+            rules = replace(rules, quorum=0.5 if isinstance(problem, Learning) else "all")
+        backend = FleetBackend(roster, rules, problem.names, charter.founders, largest, budget.check)
         super().__init__(problem, method, roster.terms.seed, backend, budget)
         self._roster, self._invitation, self._charter, self._rules = roster, invitation, charter, rules
         self._enrolled, self._numbers = enrolled, {name: number for number, name in enumerate(problem.names)}
@@ -124,8 +130,9 @@ class FleetTraining(Training):
         if not (final or isinstance(problem, Learning) or problem.offers.constraints):
             return {}
         self._final = {"absent": self._absent()}
-        if final and self._final["absent"] and problem.offers.constraints:
-            self.link.warn(f"The answer may break the constraints of absent devices: {some_of(self._final['absent'])}.")
+        if final and self._final["absent"] and not isinstance(problem, Learning):
+            absent = some_of(self._final["absent"])
+            self.link.warn(f"The answer may ignore the objectives and constraints of absent devices: {absent}.")
         found = {}
         with suppress(Stop):
             found = self._tallies(state, final, self.backend.present(), whole=False)
@@ -155,7 +162,7 @@ class FleetTraining(Training):
             if STALE in reply.extras:
                 stale.append(index)
             elif flaw := fault(reply.payload, example, shapes) or (
-                any(np.min(value, initial=0) < 0 for value in reply.payload.values()) and WRONG_SHAPE
+                any(np.min(value, initial=0) < 0 for value in reply.payload.values()) and "has a count below zero"
             ):
                 self._roster.complain(self.problem.names[index], f"sent counts that were dropped: its reply {flaw}")
             else:

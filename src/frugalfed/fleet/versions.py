@@ -26,8 +26,9 @@ class Versions:
 
     def state(self, version: int, era: int) -> ClientState:
         if version != EMPTY and version not in self._held:
-            log.warning("This device's state is not the one that the server knows; going on from what it has.")
             self._held[version] = self._held[max(self._held)] if self._held else (ClientState({}, {}), era)
+            if any(self._held[version][0]):
+                log.warning("This device's state is not the one that the server knows; going on from what it has.")
         state, then = self._held.get(version, (ClientState({}, {}), era))
         return state if then == era else ClientState({}, state.store)
 

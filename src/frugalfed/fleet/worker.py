@@ -16,6 +16,7 @@ from frugalfed.problems.learning import Learning
 from frugalfed.runtime import wire
 from frugalfed.runtime.attachments import BUFFERS, NEWS, STALE, unprefixed
 from frugalfed.runtime.clients import Clients
+from frugalfed.runtime.progress import notices
 from frugalfed.runtime.result import Result, result_of
 from frugalfed.runtime.server import client_failure
 from frugalfed.selection.feed import feed_of
@@ -31,7 +32,7 @@ class Worker:
         self._feed = None if live else feed_of(problem, seed)
         self._clients = Clients(problem, method, seed, live or self._feed, lambda: None)
         self._versions, self._turn = Versions(), (0, 0)
-        self.unsaved = False
+        self.unsaved, self._show = False, notices()
         self.latest: Result | None = None
 
     @property
@@ -41,7 +42,10 @@ class Worker:
     def warm_up(self) -> None:
         """Compile or load the local loop now, so that no round's deadline pays for it."""
         problem, method = self.problem, self._clients.method
-        if isinstance(problem, Learning) and (loops := problem.client(Visit(0, "", 0, 0, 1, lambda: None)).fused()):
+        client = problem.client(Visit(0, "", 0, 0, 1, lambda: None))
+        if not (isinstance(problem, Learning) and (loops := client.fused())):
+            client.direction(np.zeros(1), 0, 1.0)
+        else:
             w = problem.network.initial(0)
             if method.needs.gradients or problem.model_key == "y":
                 loops.descend(w, range(0), 0.0, 0.0, None, False)
@@ -50,6 +54,7 @@ class Worker:
 
     def answer(self, work: Work) -> bytes:
         request = wire.decode_request(work.request)
+        self._show(request.round, float, self.latest.summary if self.latest else {})
         if request.kind == EVALUATE and not work.turn:
             return wire.encode(self._evaluate(work, request), request)
         if (work.session, work.turn) != self._turn:

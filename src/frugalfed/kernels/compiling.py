@@ -57,8 +57,10 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("frugalfed."):
             self.said = True
-            later = "later runs skip this" if _CACHE else "set FRUGALFED_CACHE to a writable folder to keep them"
-            log.warning("Compiling kernels for this machine; %s.", later)
+            later = (
+                "they are kept for later runs" if _CACHE else "set FRUGALFED_CACHE to a writable folder to keep them"
+            )
+            log.warning("Compiling the kernels that this run needs; %s.", later)
 
     def on_end(self, ended: Any) -> None:
         return None

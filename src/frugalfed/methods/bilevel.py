@@ -16,7 +16,7 @@ from frugalfed.core.types import Array, Payload, State
 from frugalfed.methods.curvature import Curvature, curvature_reply, estimate_curvature
 from frugalfed.methods.feasibility import projection_reply
 from frugalfed.methods.local import Estimator, penalty_step, zeroth_order_steps
-from frugalfed.methods.lower import LFD, LowerSolver
+from frugalfed.methods.lower import LFD, LowerSolver, accelerated_reply, local_reply
 from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry, mean_square_distance
 
 _MOST_BY_CONDITION = 100
@@ -119,7 +119,9 @@ class FedRZOBilevel(ZerothOrderMethod):
         work, client = request.payload, cast(BilevelClient, client)
         match request.kind:
             case "lower":
-                return state, self.lower.reply(client.lower(work["x"]), work)
+                return state, local_reply(client.lower(work["x"]), work)
+            case "accelerated":
+                return state, accelerated_reply(client.lower(work["x"]), work)
             case "upper":
                 return state, self._upper_steps(client, work)
             case "own directions":
@@ -174,9 +176,8 @@ class FedRZOBilevel(ZerothOrderMethod):
         return losses
 
     def finish(self, state: State, server: Server) -> State:
-        """The answer's y belongs to the answer's x, and gets a long solve with few local steps to drift in."""
+        """The answer's y belongs to its x. A long solve with a falling step leaves it the least noise and drift."""
         state = self._with_curvature(super().finish(state, server), server)
-        careful = replace(
-            self, lower=replace(self.lower, exchanges=_FINAL_EFFORT * self.iterations(state, server) // 2)
-        )
+        exchanges = _FINAL_EFFORT * self.iterations(state, server) // 2
+        careful = replace(self, lower=LFD(step_size=self.lower.step_size, mu=self.lower.mu, exchanges=exchanges))
         return state | {"y": careful._solve(state, state["x"], server, effort=_FINAL_EFFORT)}

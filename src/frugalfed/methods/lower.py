@@ -59,9 +59,10 @@ class LowerSolver(ABC):
             y = server.problem.project_lower(server.ask("lower", work, expect={"y": y}, everyone=True).mean("y"))
         return y
 
-    def reply(self, level: Differentiable, work: Payload) -> Payload:
-        """The client half."""
-        return {"y": gradient_steps(level, work["y"], range(work["start"], work["stop"]), work["step"])[0]}
+
+def local_reply(level: Differentiable, work: Payload) -> Payload:
+    """The client half."""
+    return {"y": gradient_steps(level, work["y"], range(work["start"], work["stop"]), work["step"])[0]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,16 +98,17 @@ class FedAc(LowerSolver):
         for start, stop in self.stretches(server.clients, iterations, first):
             c = max(math.sqrt(rate / (mu * (stop - start))), rate)
             work = {"x": x, "y": y, "w": w, "start": start, "stop": stop, "step": rate, "c": c, "alpha": 1 / (c * mu)}
-            replies = server.ask("lower", work, expect={"y": y, "w": w}, everyone=True)
+            replies = server.ask("accelerated", work, expect={"y": y, "w": w}, everyone=True)
             y, w = (server.problem.project_lower(replies.mean(name)) for name in ("y", "w"))
         return y
 
-    def reply(self, level: Differentiable, work: Payload) -> Payload:
-        w, aggregate, alpha = work["w"], work["y"], work["alpha"]
-        beta = alpha + 1
-        for sample in range(work["start"], work["stop"]):
-            middle = w / beta + (1 - 1 / beta) * aggregate
-            gradient = level.gradient(level.project(middle), sample)[1]
-            aggregate = middle - work["step"] * gradient
-            w = (1 - 1 / alpha) * w + middle / alpha - work["c"] * gradient
-        return {"y": aggregate, "w": w}
+
+def accelerated_reply(level: Differentiable, work: Payload) -> Payload:
+    w, aggregate, alpha = work["w"], work["y"], work["alpha"]
+    beta = alpha + 1
+    for sample in range(work["start"], work["stop"]):
+        middle = w / beta + (1 - 1 / beta) * aggregate
+        gradient = level.gradient(level.project(middle), sample)[1]
+        aggregate = middle - work["step"] * gradient
+        w = (1 - 1 / alpha) * w + middle / alpha - work["c"] * gradient
+    return {"y": aggregate, "w": w}

@@ -1,7 +1,7 @@
 """A trained model with its encoder: raw rows in, the user's own labels out."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from frugalfed.core.network import Network
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
+
+if TYPE_CHECKING:
+    from frugalfed.data.table import Table
 
 _ROWS_AT_ONCE = 512
 
@@ -37,13 +40,16 @@ class TrainedModel:
         """In the order of the columns of `probabilities`; empty for regression."""
         return self.network.head.class_names(self.schema.classes or [])
 
-    def outputs(self, rows: Any) -> Array:
-        from frugalfed.data.encoding import encode, parse_like, unseen_categories
+    def table(self, rows: Any) -> "Table":
         from frugalfed.data.readers.sources import read_source
 
-        table = read_source(rows, [column.name for column in self.schema.columns], gaps=True)
+        return read_source(rows, [column.name for column in self.schema.columns], gaps=True)
+
+    def outputs(self, table: "Table") -> Array:
+        from frugalfed.data.encoding import encode, odd_rows, parse_like, unseen_categories
+
         parsed = parse_like(self.schema, table)
-        for note in table.notes + unseen_categories(self.schema, parsed):
+        for note in table.notes + unseen_categories(self.schema, parsed) + odd_rows(self.schema, parsed, table):
             warn(note)
         return outputs(self.network, self.parameters, encode(self.schema, parsed, np.arange(table.frame.height)))
 
@@ -58,12 +64,12 @@ class TrainedModel:
 
     def predict(self, rows: Any) -> Array:
         """A label or number for each row. Whole numbers come back as integers, and true or false as booleans."""
-        return self.answers(self.outputs(rows))
+        return self.answers(self.outputs(self.table(rows)))
 
     def probabilities(self, rows: Any) -> Array:
         if not self.classes:
             raise InputError("This model predicts a number, so it has no class probabilities.")
-        return self.network.head.probabilities(self.outputs(rows).astype(np.float64))
+        return self.network.head.probabilities(self.outputs(self.table(rows)).astype(np.float64))
 
     def module(self) -> Any:
         """A copy of the PyTorch module with the trained weights. It takes encoded inputs."""

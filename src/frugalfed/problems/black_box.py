@@ -42,7 +42,7 @@ class BlackBox(Problem):
         self.objectives = by_client("objectives", objectives, self.names)
         self.x0 = checks.vector("x0", x0)
         if isinstance(objectives, Mapping) and isinstance(constraints, list | tuple):
-            raise SettingError("constraints", "must be a mapping by name too, since the objectives are one.")
+            raise SettingError("constraints", "must be a dictionary by client name, as the objectives are.")
         self.constraints = [
             as_constraint(f"constraints (client {name})", given, self.x0)
             for name, given in zip(

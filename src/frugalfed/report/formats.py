@@ -29,6 +29,9 @@ TITLES = {
     "bytes_up": "Bytes up",
     "bytes_down": "Bytes down",
     "max_stored_samples": "Stored samples",
+    "arrivals": "Live rows used",
+    "malformed_rows": "Malformed rows",
+    "unknown_labels": "Unknown labels",
     "train_seconds": "Training seconds",
 }
 
@@ -39,7 +42,9 @@ def figure(key: str, value: float) -> str:
     if key.startswith("bytes"):
         power = min((len(f"{value:.0f}") - 1) // 3, 4)
         return f"{value / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-    return f"{value:,.0f}" if float(value).is_integer() or 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    return (
+        f"{value:,.0f}" if abs(value) < 1e15 and (float(value).is_integer() or abs(value) >= 1000) else f"{value:.4g}"
+    )
 
 
 def with_spread(key: str, values: Sequence[float]) -> str:

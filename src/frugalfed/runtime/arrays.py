@@ -46,6 +46,9 @@ def pack(state: State) -> bytes:
 
     def outline(value: Any, path: str) -> Any:
         if isinstance(value, dict):
+            for name in value:
+                if not isinstance(name, str):
+                    raise TypeError(f"state is kept under names that are strings, but {path!r} has the key {name!r}")
             return {name: outline(inner, f"{path}/{name}" if path else name) for name, inner in value.items()}
         if isinstance(value, np.ndarray):
             if id(value) not in names:

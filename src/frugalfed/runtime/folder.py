@@ -10,7 +10,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from frugalfed.core.errors import InputError, RunFailed
-from frugalfed.core.notices import warn
+from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Metrics, State
 from frugalfed.runtime.arrays import Damaged, pack, unpack, write_atomically
 from frugalfed.runtime.result import Result
@@ -101,6 +101,8 @@ class RunFolder:
         try:
             return msgspec.json.decode((self.path / name).read_bytes(), type=dict[str, Any])
         except (FileNotFoundError, NotADirectoryError):
+            if name == RUN and (inner := sorted(path.parent.name for path in self.path.glob(f"*/{RUN}"))):
+                raise InputError(f"{self.path} holds several runs. Name the folder of one: {some_of(inner)}.") from None
             if name == RUN:
                 raise InputError(f"{self.path} is not a run folder: it has no {RUN}. Make one with --out.") from None
             raise self._unfinished() from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, RunFailed, SettingError, Stop
-from frugalfed.core.notices import log
+from frugalfed.core.notices import counted, log
 from frugalfed.core.types import Metrics, State
 from frugalfed.kernels.compiling import working_time
 from frugalfed.runtime.attachments import Attachments
@@ -67,7 +67,11 @@ class Loop:
             self._training.restore(snapshot)
             self._train_seconds, self._earlier_seconds = snapshot["train_seconds"], snapshot["seconds"]
             self._started = True
-        log.info("Going on from round %s.", f"{done:,}")
+        complete = snapshot and done == self._plan.rounds
+        log.info(
+            "All %s are done; --rounds sets a higher total." if complete else "Going on after %s.",
+            counted(done, "round"),
+        )
 
     def run(self, progress: bool) -> Result:
         training = self._training
@@ -78,7 +82,7 @@ class Loop:
         ):
             self._budget.started = working_time()
             try:
-                with live_progress(progress) as show:
+                with live_progress(progress, tuning=bool(training.auto and not training.state.tuning)) as show:
                     reason, message = self._rounds(show)
                 return self._conclude(reason, message)
             except RunFailed as failure:
@@ -101,7 +105,7 @@ class Loop:
                 self._budget.check_room(training.state.round_calls)
                 self._with_quorum(self._one_round)
                 if show:
-                    show(training.state.round, self._share_done(), self._history[-1] if self._history else {})
+                    show(training.state.round, self._share_done, self._history[-1] if self._history else {})
                 if self._folder and time.perf_counter() >= self._save_at:
                     self._checkpoint(self._folder)
         except Stop as stop:
@@ -138,8 +142,8 @@ class Loop:
             self._keep(self._record({}))
 
     def _explain(self, diverged: Diverged) -> str:
-        step = self._training.step_size
-        mend = diverged.mend or (f"Try a smaller step size, such as {step / 10:.3g}, or 'auto'." if step else "")
+        step, or_auto = self._training.step_size, "" if self._training.auto else ", or 'auto'"
+        mend = diverged.mend or (f"Try a smaller step size, such as {step / 10:.3g}{or_auto}." if step else "")
         round = self._training.state.round + 1
         return f"Diverged in round {round}: {diverged}. The last sound model is kept. {mend}".strip()
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core.messages import Reply
-from frugalfed.core.types import Payload
+from frugalfed.core.types import Array, Payload
 from frugalfed.kernels.vectors import add_deviation
 
 NOT_FINITE, WRONG_SHAPE = "holds NaN or infinity", "has the wrong shape"
@@ -26,6 +26,20 @@ def usual_shapes(sent: Payload, payloads: list[Payload], expect: Payload) -> dic
     return shapes
 
 
+def _form(value: Any) -> str:
+    return (
+        f"{value.dtype}{list(value.shape)}"
+        if isinstance(value, np.ndarray)
+        else "nothing"
+        if value is None
+        else "a number"
+    )
+
+
+def _misshapen(name: str, value: Any, wanted: str) -> str:
+    return f"{WRONG_SHAPE} or type ({name[:40]!r} is {_form(value)}, not {wanted})"
+
+
 def fault(
     payload: Payload, expect: Payload, shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})
 ) -> str | None:
@@ -33,21 +47,26 @@ def fault(
         value = payload.get(name)
         if isinstance(like, np.ndarray):
             if not isinstance(value, np.ndarray) or value.shape != like.shape or value.dtype != like.dtype:
-                return WRONG_SHAPE
+                return _misshapen(name, value, _form(like))
         elif value is None or isinstance(value, np.ndarray):
-            return WRONG_SHAPE
+            return _misshapen(name, value, _form(like))
     for name, value in payload.items():
         if isinstance(value, np.ndarray):
             if value.shape != shapes.get(name, value.shape):
-                return WRONG_SHAPE
+                return _misshapen(name, value, str(list(shapes[name])))
             # The product is the quick test; it can also overflow on finite numbers.
             if not (value.ndim == 1 and math.isfinite(value.dot(value))) and not np.isfinite(value).all():
                 return NOT_FINITE
         elif shapes.get(name):
-            return WRONG_SHAPE
+            return _misshapen(name, value, str(list(shapes[name])))
         elif not math.isfinite(value):
             return NOT_FINITE
     return None
+
+
+def _flat(array: Array) -> Array:
+    # Numba has no half precision.
+    return array.astype(np.float32).ravel() if array.itemsize == 2 and array.dtype.kind == "f" else array.ravel()
 
 
 class ReplySet:
@@ -74,10 +93,10 @@ class ReplySet:
             return math.nan
         mass, first = sum([weight for weight, _ in pairs]), pairs[0][1]
         # Summing deviations from the first reply makes the mean of equal replies that reply, to the bit.
-        if not isinstance(first, np.ndarray):
+        if not isinstance(first, np.ndarray) or not first.ndim:
             return first + sum([weight * (value - first) for weight, value in pairs]) / mass
-        base, total = first.ravel(), np.zeros(first.size)
+        base, total = _flat(first), np.zeros(first.size)
         for weight, value in pairs[1:]:
-            add_deviation(total, weight / mass, value.ravel(), base)
+            add_deviation(total, weight / mass, _flat(value), base)
         total += base
         return total.astype(first.dtype if first.dtype.kind == "f" else np.float64, copy=False).reshape(first.shape)

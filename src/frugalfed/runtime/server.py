@@ -40,6 +40,8 @@ class Link:
         self.warnings: dict[str, str] = {}
         # By client name: failed calls since its last good one.
         self.failures: dict[str, int] = {}
+        # The last client to send NaN alone, if no sound reply has come since.
+        self.suspect: int | None = None
 
     def cohort_size(self, clients: int) -> int:
         return max(1, round(self.participation * clients))
@@ -165,6 +167,13 @@ class RoundServer:
                     "If the objective cannot be evaluated in some region, keep out of it with bounds."
                 )
 
+    def _blames_the_model(self, senders: list[int]) -> bool:
+        """One client's NaN, with no sound reply beside it, may be its own fault until a second client sends one too."""
+        if len(senders) != 1 or self._probe or self.clients == 1:
+            return bool(senders)
+        earlier, self._link.suspect = self._link.suspect, senders[0]
+        return earlier not in (None, senders[0])
+
     def _usable(self, sent: Payload, expect: Payload, came: dict[int, Reply]) -> ReplySet:
         shapes = usual_shapes(sent, [reply.payload for reply in came.values()], expect)
         usable, faults = ReplySet(), {}
@@ -176,8 +185,10 @@ class RoundServer:
                 faults[index] = found
             elif reply.weight > 0:
                 usable.add(index, reply)
-        if not usable.clients and NOT_FINITE in faults.values():
+        if not usable.clients and self._blames_the_model([index for index in faults if faults[index] == NOT_FINITE]):
             raise Diverged("every reply held NaN or infinity")
+        if usable.clients and not self._probe:
+            self._link.suspect = None
         for index, found in faults.items():
             self.refused.add(index)
             name = self.problem.names[index]

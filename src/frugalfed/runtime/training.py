@@ -225,6 +225,7 @@ class Training(ABC):
             "clients": self.backend.snapshot(),
             "counts": dict(self.budget.counts),
             "failures": dict(self.link.failures),
+            "suspect": self.link.suspect,
             "warnings": dict(self.link.warnings),
         }
 
@@ -233,3 +234,4 @@ class Training(ABC):
         self.backend.restore(snapshot["clients"])
         self.budget.counts.update(snapshot["counts"])
         self.link.failures, self.link.warnings = snapshot["failures"], snapshot["warnings"]
+        self.link.suspect = snapshot.get("suspect")

@@ -75,13 +75,17 @@ _REQUEST = msgspec.msgpack.Decoder(tuple[Literal[1], tuple[str, int, int, str, i
 _REPLY = msgspec.msgpack.Decoder(tuple[Literal[1], tuple[str, int, int, _Weight, Usage], _Body])
 
 
+def unpacked(decoder: Any, data: bytes | memoryview) -> Any:
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"it cannot be decoded: {error}") from None
+
+
 def _decoded(data: bytes, decoder: Any) -> tuple[Any, Payload, Payload]:
     """Raises ValueError for anything but a whole, well-formed message."""
     offset = 4 + int.from_bytes(data[:4], "little")
-    try:
-        _, head, body = decoder.decode(data[4:offset])
-    except msgspec.DecodeError as error:
-        raise ValueError(f"its header is not right: {error}") from None
+    _, head, body = unpacked(decoder, data[4:offset])
     arrays: list[Array] = []
     for fields in body:
         for name, value in fields.items():

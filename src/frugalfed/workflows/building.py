@@ -51,7 +51,7 @@ SELECTORS: dict[str, Selector] = {
 }
 _LOWER_SOLVERS = {"local-sgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
-DATA_OPTIONS = ("label", "client", "time", "drop", "test", "task", "data_dir", "clients", "partition")
+DATA_OPTIONS = ("label", "client", "time", "drop", "categorical", "test", "task", "data_dir", "clients", "partition")
 STREAM_OPTIONS = ("buffer", "period", "order", "selector")
 _RUN_OPTIONS = ("rounds", "seed", "out", "threads", "backend", "max_calls", "max_seconds", "eval_every", "diagnostics")
 
@@ -102,7 +102,12 @@ def named(setting: str, name: str, parts: dict[str, Any], kind: type) -> Any:
 def build_data(settings: Settings) -> Dataset:
     source, given = settings["source"], picked(settings, (*DATA_OPTIONS, "seed"))
     if source in NAMES:
-        refuse(settings, ("label", "client", "time", "drop", "task"), (), f"{source} is a named data set, not a table.")
+        refuse(
+            settings,
+            ("label", "client", "time", "drop", "categorical", "task"),
+            (),
+            f"{source} is a named data set, not a table.",
+        )
         return load_dataset(source, **given | accepted("data", settings, load_dataset, "name"))
     if not Path(source).exists():
         raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")

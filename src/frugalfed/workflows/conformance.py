@@ -1,9 +1,13 @@
 """Checks that any method or selector should pass, for researchers to run on their own."""
 
+import sysconfig
 import tempfile
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,18 +60,30 @@ def check_selector(selector: Selector) -> list[str]:
 
 
 def _verdict(name: str, checks: dict[str, Check]) -> list[str]:
-    faults, cause = [], None
+    faults: dict[str, list[str]] = {}
+    cause = None
     for title, check in checks.items():
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", RunWarning)
                 fault = check()
         except Exception as error:
-            fault, cause = f"{type(error).__name__}: {error}", cause or error
-        faults += [f"- {title}: {fault}"] if fault else []
+            fault, cause = f"{type(error).__name__}: {error}{_place(error)}", cause or error
+        if fault:
+            faults.setdefault(fault, []).append(title)
     if faults:
-        raise Nonconforming("\n".join([f"{name} fails {len(faults)} of {len(checks)} checks:", *faults])) from cause
+        lines = [f"- {', '.join(titles)}: {fault}" for fault, titles in faults.items()]
+        failed = sum(map(len, faults.values()))
+        raise Nonconforming("\n".join([f"{name} fails {failed} of {len(checks)} checks:", *lines])) from cause
     return list(checks)
+
+
+def _place(error: BaseException) -> str:
+    """The last line of the user's own code on the way to it."""
+    library = (str(Path(__file__).parents[1]), sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(library)]
+    return f" (in {own[-1].name}, {own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
 def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> Dataset:
@@ -93,10 +109,15 @@ class _OverTheWire(LocalBackend):
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
         replies: list[Reply | None] = []
         for index, request in zip(indices, requests, strict=True):
-            sent = wire.encode(request)
+            sent, state = wire.encode(request), self.clients.working(index)
+            kept = deepcopy(state)
             reply = self.clients.serve(index, own := wire.decode_request(sent))
             if wire.encode(own) != sent:
                 raise ValueError("the client half changed an array in its request; make a new one")
+            try:
+                np.testing.assert_equal(state, kept)
+            except AssertionError:
+                raise ValueError("the client half changed an array in its state; make a new one") from None
             replies.append(reply if reply.error else wire.decode_reply(wire.encode(reply, request), request))
         return replies
 
@@ -125,6 +146,7 @@ class _Subject:
 
     def checks(self) -> dict[str, Check]:
         return {
+            "learning": self.learning,
             "determinism": self.determinism,
             "messages": self.messages,
             "exact resume": self.exact_resume,
@@ -143,6 +165,15 @@ class _Subject:
     def _differs(self, result: Result) -> bool:
         plain = self._run(self._problem(), threads=1).summary
         return any(result.summary[key] != plain[key] for key in _OUTCOME)
+
+    def learning(self) -> str | None:
+        result = self._run(self._problem(), 3 * _ROUNDS)
+        first, last = result.history[0]["loss"], result.summary["loss"]
+        return (
+            None
+            if last < first
+            else " ".join([f"the loss went from {first:.3g} to {last:.3g}.", *result.summary["warnings"][:1]])
+        )
 
     def determinism(self) -> str | None:
         if self._differs(self._run(self._problem(), threads=2, eval_every=5)):
@@ -168,7 +199,8 @@ class _Subject:
         result = self._run(problem)
         if result.summary["status"] != "finished" or not np.isfinite(result.x).all():
             return f"the run did not finish soundly. {result.summary.get('message', '')}"
-        return "the other clients did not train" if np.array_equal(result.x, problem.start(0)["x"]) else None
+        stuck = np.array_equal(result.x, problem.start(0)["x"])
+        return " ".join(["the model did not move.", *result.summary["warnings"][:1]]) if stuck else None
 
     def empty_client(self) -> str | None:
         # Nobody has a row in the first round, and the last client has none in any.

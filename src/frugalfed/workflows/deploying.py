@@ -75,10 +75,10 @@ def join_with(settings: Settings) -> Result | None:
     if source == "-":
         # Not sys.stdin, whose lock a thread that is still reading would hold as the process ends.
         source = lines_of(open(0, "rb", closefd=False))  # noqa: SIM115
-    elif is_reference(source):
-        source = load_reference(source)
-    elif name is None and is_name(stem := Path(source.removesuffix(".gz")).stem):
-        name = stem
+    else:
+        stem = Path(source.rpartition(":")[0] if is_reference(source) else source.removesuffix(".gz")).stem
+        name = stem if name is None and is_name(stem) else name
+        source = load_reference(source) if is_reference(source) else source
     if name is None:
         raise SettingError("name", "is needed: give this device a name that no other has.")
     own: Settings = {"model": building.build_model(settings)} if "model" in settings else {}

@@ -76,6 +76,7 @@ TRAINING = {
     "client": Option("Data", "COL", _text, "The column that says whose row it is."),
     "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
     "drop": Option("Data", "COL,COL", _names, "Columns to leave out."),
+    "categorical": Option("Data", "COL,COL", _names, "Columns whose numbers are codes."),
     "test": Option(
         "Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."
     ),
@@ -136,7 +137,9 @@ SERVING = {
     **_BROKER,
     "clients": Option("Fleet", "N", _whole, "Devices to wait for before the first round; more may join later."),
     "deadline": Option("Fleet", "SECONDS", _number, "How long to wait for replies (60)."),
-    "quorum": Option("Fleet", "N|SHARE|all", _number_or_text, "The devices that a round needs (0.5)."),
+    "quorum": Option(
+        "Fleet", "N|SHARE|all", _number_or_text, "The devices that a round needs (all for a black box, or else 0.5)."
+    ),
     "round_interval": Option("Fleet", "SECONDS", _number, "Run until stopped, with the devices that have new rows."),
     "labels": Option("Fleet", "A,B", _names, "The classes, if the first devices may not have seen them all."),
     "warm_up": Option("Fleet", "ROWS", _whole, "A live device's first rows, which set the scaling (100)."),

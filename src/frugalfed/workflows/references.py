@@ -31,6 +31,19 @@ def reference_to(kind: type) -> str | None:
     return None
 
 
+def digests(description: Any) -> dict[str, str]:
+    """The SHA-256 of each Python file that a run's description refers to, by its path."""
+    if not isinstance(description, dict):
+        return {}
+    found = {path: digest for inner in description.values() for path, digest in digests(inner).items()}
+    if (
+        isinstance(reference := description.get("reference"), str)
+        and (path := Path(reference.rpartition(":")[0])).is_file()
+    ):
+        found[str(path)] = hashlib.sha256(path.read_bytes()).hexdigest()
+    return found
+
+
 def _module(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"Cannot read {path}: there is no such file.")

@@ -28,6 +28,7 @@ from frugalfed.runtime.result import Result
 from frugalfed.runtime.simulated import SimulatedTraining
 from frugalfed.runtime.training import Training
 from frugalfed.workflows.describing import describe
+from frugalfed.workflows.references import digests
 
 DEFAULT_ROUNDS = 200
 _BACKENDS: dict[str, Callable[[int | None], Simulation]] = {"local": LocalBackend, "ray": RayBackend}
@@ -127,4 +128,4 @@ def description_of(problem: Problem, method: Method, seed: int, plan: Plan, name
             "understood": problem.data.describe().splitlines(),
             "schema": msgspec.to_builtins(problem.data.schema),
         }
-    return description
+    return description | {"files": digests(description)}

@@ -9,7 +9,7 @@ import msgspec
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
-from frugalfed.core.notices import warn
+from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.data.schema import Schema
 from frugalfed.models.builtin import Model
@@ -18,6 +18,7 @@ from frugalfed.runtime.folder import RunFolder
 from frugalfed.runtime.loop import Callback, Loop, Plan
 from frugalfed.runtime.result import Result
 from frugalfed.workflows.describing import check_same, rebuilt
+from frugalfed.workflows.references import digests
 from frugalfed.workflows.running import prepare, versions
 from frugalfed.workflows.serving import resume_serving
 
@@ -87,6 +88,9 @@ def resume(
             plan = replace(plan, rounds=rounds, max_calls=max_calls, max_seconds=max_seconds)
         if "device" in description:
             raise InputError(f"{folder.path} is a device's folder. To go on, run the same `frugalfed join` again.")
+        now = digests(description)
+        if edited := [path for path, digest in description.get("files", {}).items() if now.get(path, digest) != digest]:
+            warn(f"{some_of(edited)} has changed since the run began, and the run goes on with the new code.")
         if "fleet" in description:
             return resume_serving(folder, description, plan, {"problem": problem, "method": method}, callback, progress)
         for name, given in (("problem", problem), ("method", method)):

@@ -38,7 +38,7 @@ def serve(
     broker: Broker | str,
     clients: int | None = None,
     deadline: float = Rules.deadline,
-    quorum: int | float | str = Rules.quorum,
+    quorum: int | float | str | None = None,
     round_interval: float | None = None,
     seed: int = 0,
     max_calls: int | None = None,
@@ -54,8 +54,9 @@ def serve(
 
     Of a black box the server uses only the shared parts. With no `problem`, it takes what the devices bring.
     An exchange waits `deadline` seconds, and counts if a `quorum` replied: a number, a share or `all`.
-    With a `round_interval`, rounds begin that many seconds apart until the run is stopped, and only devices
-    with new rows take part. Given the `out` folder of an earlier call, it goes on with that run.
+    Left out, that is all for a black box and half for rows. With a `round_interval`, rounds begin that
+    many seconds apart until the run is stopped, and only devices with new rows take part. Given the `out`
+    folder of an earlier call, it goes on with that run.
     """
     if isinstance(problem, BlackBox):
         invitation, clients = Invitation(None, True, Outline.of(problem)), clients or len(problem.names)
