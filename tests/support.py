@@ -57,6 +57,21 @@ def softmax_gradient(w, features, labels, classes):
     return np.append(errors.T @ features, errors.sum(axis=0)) / len(labels)
 
 
+def threefry(key, first, second, rounds=20):
+    """Threefry-2x32 on Python integers, apart from the library's."""
+    keys = [key % 2**32, (key >> 32) % 2**32]
+    keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
+    a, b = first + keys[0], second + keys[1]
+    for round in range(rounds):
+        turn, b = (13, 15, 26, 6, 17, 29, 16, 24)[round % 8], b % 2**32
+        a += b
+        b = (b << turn | b >> 32 - turn) ^ a
+        if round % 4 == 3:
+            count = round // 4 + 1
+            a, b = a + keys[count % 3], b + keys[(count + 1) % 3] + count
+    return a % 2**32, b % 2**32
+
+
 def cli(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
 

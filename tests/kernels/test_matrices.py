@@ -17,5 +17,5 @@ def test_blocks_and_their_remainders_equal_numpy(count, units, width):
     product(rows, weights, out)
     np.testing.assert_allclose(out, rows @ weights.T, atol=1e-4)
     expected = weights + out.T @ rows
-    add_outer(weights, out, rows)
+    add_outer(weights, out, rows, np.empty(0, np.int64))
     np.testing.assert_allclose(weights, expected, atol=1e-3)

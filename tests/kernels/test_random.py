@@ -1,36 +1,56 @@
+import numba
 import numpy as np
 import pytest
 from scipy import stats
+from support import threefry
 
 from frugalfed.kernels import random
+from frugalfed.kernels.threefry import word_pair
+
+NOTHING_AHEAD = np.empty(0, np.int64)
+KNOWN_ANSWERS = [
+    ((0, 0), (0, 0), {20: (0x6B200159, 0x99BA4EFE), 13: (0x9D1C5EC6, 0x8BD50731)}),
+    ((2**32 - 1,) * 2, (2**32 - 1,) * 2, {20: (0x1CB996FC, 0xBB002BE7), 13: (0xFD36D048, 0x2D17272C)}),
+    ((0x13198A2E, 0x03707344), (0x243F6A88, 0x85A308D3), {20: (0xC4923A9C, 0x483DF7A0), 13: (0xBA3E4725, 0xF27D669E)}),
+]
 
 
-@pytest.mark.parametrize(
-    ("key", "counter", "expected"),
-    [
-        ((0, 0), (0, 0), (0x6B200159, 0x99BA4EFE)),
-        ((0xFFFFFFFF, 0xFFFFFFFF), (0xFFFFFFFF, 0xFFFFFFFF), (0x1CB996FC, 0xBB002BE7)),
-        ((0x13198A2E, 0x03707344), (0x243F6A88, 0x85A308D3), (0xC4923A9C, 0x483DF7A0)),
-    ],
-)
-def test_threefry_gives_the_known_answers_of_random123(key, counter, expected):
-    assert random.threefry(int(np.array(key, "<u4").view("<i8")[0]), *counter) == expected
+@pytest.mark.parametrize(("key", "counter", "answers"), KNOWN_ANSWERS)
+def test_threefry_gives_the_known_answers_of_random123(key, counter, answers):
+    key = int(np.array(key, "<u4").view("<i8")[0])
+    assert {rounds: threefry(key, *counter, rounds) for rounds in answers} == answers
+    joined = numba.njit(lambda key, first, second: word_pair(key, first, second))(key, *counter)
+    assert divmod(joined % 2**64, 2**32)[::-1] == answers[20]
 
 
 def test_normals_are_box_muller_of_the_generators_words():
-    normals = np.empty(2048, np.float32)
-    random.fill_normals(7, normals)
-    a, b = np.array([random.threefry(7, i, 0) for i in range(1024)], np.uint32).T
-    length, angle = np.sqrt(-2 * np.log((a >> 1 | 1) / 2**31)), b.astype(np.int32) * np.pi / 2**32
-    expected = np.append(length * np.cos(angle) * (1 - 2.0 * (b & 1)), length * np.sin(angle))
-    np.testing.assert_allclose(normals, expected, atol=1e-5)
+    normals = np.empty(128 * 200, np.float32)
+    random.fill_normals(-7, normals, NOTHING_AHEAD)
+    words = (
+        np.array([threefry(-7, i, 0, 13) for i in range(32 * 200)], np.uint32).reshape(200, 32, 2).transpose(0, 2, 1)
+    )
+    length = np.sqrt(-2 * np.log(((words & 0xFFFF) + 0.5) / 2**16))
+    angle = ((words.astype(np.int32) >> 17) + 0.5) * np.pi / 2**15
+    expected = np.hstack([length * np.cos(angle) * (1 - 2.0 * (words >> 16 & 1)), length * np.sin(angle)])
+    np.testing.assert_allclose(normals, expected.ravel(), atol=7e-4)
+    assert normals.all()
+
+
+def test_signs_are_the_generators_bits():
+    signs = np.empty(64 * 70, np.float32)
+    random.fill_signs(-7, signs)
+    bits = [word >> bit & 1 for counter in range(70) for word in threefry(-7, counter, 0) for bit in range(32)]
+    assert np.array_equal(signs, 1 - 2 * np.array(bits))
 
 
 def test_normals_are_normal():
     normals = np.empty(1 << 18, np.float32)
-    random.fill_normals(1, normals)
+    random.fill_normals(1, normals, NOTHING_AHEAD)
     assert stats.kstest(normals, "norm").pvalue > 0.01
     assert stats.kurtosis(normals) == pytest.approx(0, abs=0.04)
+    # Neighbours, and the four that share a counter, are unrelated in value and in size.
+    for values in (normals, np.abs(normals)):
+        assert all(abs(np.corrcoef(values[gap:], values[:-gap])[0, 1]) < 0.008 for gap in (1, 2, 32, 64, 96, 128))
 
 
 @pytest.mark.parametrize("signs", [False, True])

@@ -5,17 +5,19 @@ import sys
 
 import numpy as np
 import pytest
-from support import blobs, cli_json, sha, shared
+from support import blobs, cli_json, sha, shared, threefry
 
 import frugalfed as ff
-from frugalfed.kernels.random import DIRECTION, subkey, threefry
 from frugalfed.kernels.replay import replay
 from frugalfed.runtime.local import LocalBackend
 
 
 def signs(key, number, size):
-    """Direction `number`, bit by bit from the generator's words."""
-    stream = subkey(key, 0, DIRECTION, number)
+    """Direction `number`, as docs/formats.md gives it."""
+    stream = key
+    for counter in ((0, 1), (number, 0)):
+        low, high = threefry(stream, *counter)
+        stream = low | high << 32
     words = [int(word) for block in range(size // 64 + 1) for word in threefry(stream, block, 0)]
     return np.array([1 - 2 * (words[index // 32] >> index % 32 & 1) for index in range(size)])
 

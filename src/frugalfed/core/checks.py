@@ -4,11 +4,12 @@ import difflib
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from frugalfed.core.errors import SettingError
-from frugalfed.core.types import Array
+
+if TYPE_CHECKING:
+    from frugalfed.core.types import Array
 
 
 def is_number(value: object) -> bool:
@@ -56,8 +57,11 @@ def one_of(name: str, value: object, known: Iterable[str]) -> None:
         raise SettingError(name, f"cannot be {value!r}. {suggestion(value, names)}")
 
 
-def vector(name: str, value: object, size: int | None = None, *, finite: bool = True) -> Array:
+def vector(name: str, value: object, size: int | None = None, *, finite: bool = True) -> "Array":
     """A fresh float64 vector. With `size`, a single number stands for all of its entries."""
+    # Imported here, since the command line's help needs this module and must be instant.
+    import numpy as np
+
     try:
         array = np.atleast_1d(np.array(value, dtype=np.float64))
     except (TypeError, ValueError):

@@ -35,27 +35,37 @@ def _writable_cache() -> Path | None:
 _CACHE = _writable_cache()
 
 
-def kernel(function: Function) -> Function:
-    """`numba.njit` without the GIL, cached when the cache folder can be written."""
+def _compiled(function: Function, **options: Any) -> Function:
     previous = numba.config.CACHE_DIR
     # Numba picks a function's cache folder as it is decorated, so other code keeps its own.
     numba.config.CACHE_DIR = str(_CACHE or previous)
     try:
-        return numba.njit(nogil=True, cache=_CACHE is not None, fastmath=_FAST_MATH, error_model="numpy")(function)
+        usual = {"nogil": True, "cache": _CACHE is not None, "fastmath": _FAST_MATH, "error_model": "numpy"}
+        return numba.njit(no_cfunc_wrapper=True, **usual, **options)(function)
     finally:
         numba.config.CACHE_DIR = previous
 
 
-def inlined(function: Function) -> Function:
-    """A piece of a loop's body, which must be inlined for the loop to vectorise."""
-    return numba.njit(forceinline=True, fastmath={"contract"}, error_model="numpy")(function)
+def kernel(function: Function) -> Function:
+    """`numba.njit` without the GIL, cached when the cache folder can be written."""
+    return _compiled(function, _nrt=True)
+
+
+def inner(function: Function) -> Function:
+    """A kernel that makes no array and returns none, and so need not count references to those that it slices."""
+    return _compiled(function, _nrt=False)
+
+
+def spliced(function: Function) -> Function:
+    """A piece that is written into its caller, so that an inner kernel can have a view from it."""
+    return numba.njit(inline="always")(function)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("frugalfed."):
+        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("frugalfed."):
             self.said = True
             later = (
                 "they are kept for later runs" if _CACHE else "set FRUGALFED_CACHE to a writable folder to keep them"

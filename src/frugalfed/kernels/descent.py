@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.compiling import kernel
-from frugalfed.kernels.dense import batch_loss, block, gather, later_layers, layer
-from frugalfed.kernels.matrices import add_outer
+from frugalfed.kernels.batches import gather, room_ahead
+from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.dense import batch_loss, block, later_layers, layer
+from frugalfed.kernels.matrices import add_outer, blas_product
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
 
 f32 = np.float32
 
 
-@kernel
+@inner
 def _backward(
     x: Array, sizes: Array, bias: bool, beta: float, batch: Array, store: Array, spare: Array, gradient: Array
 ) -> None:
@@ -34,8 +35,8 @@ def _backward(
             end -= units
         start = end - units * width
         if index:
-            np.dot(slopes.T, inputs, gradient[start:end].reshape(units, width))
-            np.dot(slopes, x[start:end].reshape(units, width), spare[: count * width].reshape(count, width))
+            blas_product(slopes.T, inputs, gradient[start:end].reshape(units, width))
+            blas_product(slopes, x[start:end].reshape(units, width), spare[: count * width].reshape(count, width))
             flat = inputs.reshape(inputs.size)
             if beta == 0:
                 for i in range(flat.size):
@@ -74,18 +75,18 @@ def descent_loop(
     copy_into(x, start)
     size = sizes[0] * sizes[1]
     gradient = np.empty(x.size, f32)
-    picks = np.empty(count, np.int64)
+    picks, ahead = np.empty(count, np.int64), room_ahead(features, count, rows.size)
     batch = aligned(count * sizes[0]).reshape(count, sizes[0])
     store = np.empty(count * sizes[1:].sum(), f32)
     spare = np.empty(store.size, f32)
     rate, decay, pull = f32(step), f32(l2), f32(proximal)
 
-    first_loss = 0.0
+    first_loss, outputs = 0.0, block(store, sizes, count, sizes.size - 2)
     for number in range(first, last):
         if number == first or not (one_batch or count == rows.size):
-            gather(key, round, number, features, rows, picks, batch)
+            gather(key, round, number, features, rows, picks, batch, ahead)
         split = layer(x, 0, bias, batch, block(store, sizes, count, 0))
-        outputs = later_layers(x, split, sizes, bias, beta, store, count)
+        later_layers(x, split, sizes, bias, beta, store, count)
         loss = batch_loss(outputs, labels, rows, weights, picks, head, True)
         if number == first:
             first_loss = loss + (l2 / 2 * dot(x, x) if l2 != 0 else 0.0)
@@ -98,5 +99,5 @@ def descent_loop(
         add_scaled(x[size:], -step, gradient[size:])
         for i in range(count * sizes[1]):
             store[i] *= -rate
-        add_outer(x[:size].reshape(sizes[1], sizes[0]), block(store, sizes, count, 0), batch)
+        add_outer(x[:size].reshape(sizes[1], sizes[0]), block(store, sizes, count, 0), batch, ahead)
     return x, first_loss

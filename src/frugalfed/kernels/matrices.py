@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.compiling import kernel
-from frugalfed.kernels.vectors import add_scaled, dot
+from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.vectors import add_scaled, dot, prefetch
 
 f32 = np.float32
 
@@ -19,27 +19,32 @@ _LONG_ROW = 128
 
 
 @kernel
+def blas_product(left: Array, right: Array, out: Array) -> None:
+    np.dot(left, right, out)
+
+
+@inner
 def _four(matrix: Array, row: int, column: int) -> Four:
     return matrix[row, column], matrix[row + 1, column], matrix[row + 2, column], matrix[row + 3, column]
 
 
-@kernel
+@inner
 def _each_plus(sums: Four, factor: Any, values: Four) -> Four:
     a, b, c, d = sums
     return a + factor * values[0], b + factor * values[1], c + factor * values[2], d + factor * values[3]
 
 
-@kernel
+@inner
 def _plus_dot(total: Any, left: Four, right: Four) -> Any:
     return total + left[0] * right[0] + left[1] * right[1] + left[2] * right[2] + left[3] * right[3]
 
 
-@kernel
+@inner
 def product(rows: Array, weights: Array, out: Array) -> None:
     """out = rows @ weights.T"""
     (count, width), units = rows.shape, weights.shape[0]
     if width < _LONG_ROW and count * units >= 64:
-        np.dot(rows, weights.T, out)
+        blas_product(rows, weights.T, out)
         return
     zeros = f32(0), f32(0), f32(0), f32(0)
     for unit in range(0, units - 3, 4):
@@ -67,12 +72,14 @@ def product(rows: Array, weights: Array, out: Array) -> None:
             out[row, unit] = dot(rows[row], weights[unit])
 
 
-@kernel
-def add_outer(weights: Array, slopes: Array, rows: Array) -> None:
-    """weights += slopes.T @ rows"""
+@inner
+def add_outer(weights: Array, slopes: Array, rows: Array, ahead: Array) -> None:
+    """weights += slopes.T @ rows. The addresses `ahead` are fetched meanwhile."""
     (count, width), units = rows.shape, weights.shape[0]
+    each = ahead.size // max(units // 4 * (count // 4), 1) + 1
     for unit in range(0, units - 3, 4):
         for row in range(0, count - 3, 4):
+            prefetch(ahead, unit // 4 * (count // 4) + row // 4, each)
             a, b = _four(slopes, row, unit), _four(slopes, row, unit + 1)
             c, d = _four(slopes, row, unit + 2), _four(slopes, row, unit + 3)
             for i in range(width):

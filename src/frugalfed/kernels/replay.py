@@ -4,7 +4,7 @@ import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
-from frugalfed.kernels.random import fill_direction, padded
+from frugalfed.kernels.random import DIRECTION, fill_signs, padded, subkey
 from frugalfed.kernels.vectors import aligned
 
 
@@ -16,7 +16,7 @@ def replay(start: Array, key: int, first: int, amounts: Array) -> Array:
     """
     x, signs = start.copy(), aligned(padded(start.size))
     for j in range(amounts.size):
-        fill_direction(key, 0, first + j, True, signs)
+        fill_signs(subkey(key, 0, DIRECTION, first + j), signs)
         amount = np.float32(amounts[j])
         for i in range(x.size):
             x[i] += amount * signs[i]

@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from frugalfed.core.types import Array, Walk
-from frugalfed.kernels.compiling import kernel
-from frugalfed.kernels.dense import batch_loss, gather, later_layers, layer
+from frugalfed.kernels.batches import gather, room_ahead
+from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.dense import batch_loss, block, later_layers, layer
 from frugalfed.kernels.random import fill_direction, padded
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
 
 f32 = np.float32
 
 
-@kernel
+@inner
 def _shifted(out: Array, base: Array, scale: float, change: Array) -> None:
     factor = f32(scale)
     for i in range(base.size):
@@ -50,22 +51,25 @@ def zeroth_order_loop(
     copy_into(x, start)
     v = aligned(padded(n))
     update = np.zeros(n if directions > 1 else 0, f32)
-    picks = np.empty(count, np.int64)
+    picks, ahead = np.empty(count, np.int64), room_ahead(features, count, rows.size)
     batch = aligned(count * sizes[0]).reshape(count, sizes[0])
     base, change = np.empty((count, sizes[1]), f32), np.empty((count, sizes[1]), f32)
     flat_base, flat_change = base.reshape(base.size), change.reshape(change.size)
     store = np.empty(count * sizes[1:].sum(), f32)
+    outputs = block(store, sizes, count, sizes.size - 2)
     split = (sizes[0] + bias) * sizes[1]
     tail, x_tail, v_tail, v_all = np.empty(n - split, f32), x[split:], v[split:n], v[:n]
 
     first_loss, informative, differences = 0.0, 0, np.empty((last - first, directions))
     for number in range(first, last):
-        gather(key, round, number, features, rows, picks, batch)
+        gather(key, round, number, features, rows, picks, batch, ahead)
         # The first layer is linear in its parameters, so every point of this step shares `base`.
         layer(x, 0, bias, batch, base)
         low = 0.0
         for j in range(directions):
-            fill_direction(direction_key, direction_round, number * directions + j, signs, v)
+            fill_direction(
+                direction_key, direction_round, number * directions + j, signs, v, ahead[: ahead.size * (j == 0)]
+            )
             scale = radius / math.sqrt(dot(v_all, v_all))
             layer(v, 0, bias, batch, change)
             high = 0.0
@@ -73,7 +77,7 @@ def zeroth_order_loop(
                 shift = scale if side == 0 else (-scale if central else 0.0)
                 _shifted(store, flat_base, shift, flat_change)
                 _shifted(tail, x_tail, shift, v_tail)
-                outputs = later_layers(tail, 0, sizes, bias, beta, store, count)
+                later_layers(tail, 0, sizes, bias, beta, store, count)
                 loss = batch_loss(outputs, labels, rows, weights, picks, head, False)
                 high, low = (loss, low) if side == 0 else (high, loss)
             informative += high != low

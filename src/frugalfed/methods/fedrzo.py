@@ -62,13 +62,12 @@ class FedRZO(ZerothOrderMethod):
             return state, self.slope_reply(client, work["x"])
         if request.kind == "stationarity":
             return state, self._two_gradients(client, work["x"])
-        pause, rule = work.get("pause", 0), (work["step"], work["pull"], self.estimator)
-        paused, early_loss, early = (
-            zeroth_order_steps(client, work["x"], range(pause), *rule)[:3] if pause else (work["x"], math.nan, 0)
-        )
-        x, loss, informative, _ = zeroth_order_steps(client, paused, range(pause, work["steps"]), *rule)
-        reply = {"x": x, "informative": early + informative} | loss_entry(loss) | loss_entry(early_loss)
-        return state, reply | {"paused": paused} if "pause" in work else reply
+        x, rule, reply = work["x"], (work["step"], work["pull"], self.estimator), {}
+        if "pause" in work:
+            x, loss, _, _ = zeroth_order_steps(client, x, range(work["pause"]), *rule)
+            reply = {"paused": x} | (loss_entry(loss) if work["pause"] else {})
+        x, loss, informative, _ = zeroth_order_steps(client, x, range(work.get("pause", 0), work["steps"]), *rule)
+        return state, {"x": x, "informative": informative} | loss_entry(loss) | reply
 
     def first_step(self, state: State, server: Server) -> float:
         return self.step_for_slope(server.ask("slope", {"x": state["x"]}, expect=SLOPE), state["x"].size, server)

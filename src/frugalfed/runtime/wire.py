@@ -6,7 +6,7 @@ An array that is in a message twice is sent once.
 """
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -17,21 +17,22 @@ from frugalfed.core.types import Array, Payload
 VERSION = 1
 _pack = msgspec.msgpack.Encoder().encode
 _Dtype = Literal["<f8", "<f4", "<i8", "<i4", "<i2", "|i1", "<u8", "<u4", "<u2", "|u1", "|b1", "<f2"]
+_DTYPES = {np.dtype(name): name for name in get_args(_Dtype)}
 _Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 _Field = bool | int | float | tuple[_Dtype, tuple[_Size, ...], _Size]
 _Weight = Annotated[float, msgspec.Meta(ge=0, le=1e100)]
 
 
 def _described(payload: Payload, arrays: dict[int, tuple[int, Array]]) -> dict[str, Any]:
-    fields = {}
+    fields = payload.copy()
     for name, value in payload.items():
-        if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-            fields[name] = (value.dtype.str, value.shape, arrays.setdefault(id(value), (len(arrays), value))[0])
+        if type(value) in (float, int):
+            continue
+        if isinstance(value, np.ndarray) and (dtype := _DTYPES.get(value.dtype)):
+            fields[name] = dtype, value.shape, arrays.setdefault(id(value), (len(arrays), value))[0]
         elif isinstance(value, np.generic):
             fields[name] = value.item()
-        elif isinstance(value, float | int):
-            fields[name] = value  # type: ignore[assignment]
-        else:
+        elif not isinstance(value, float | int):
             raise TypeError(
                 f"a message holds only numeric arrays and numbers, but {name!r} is a {type(value).__name__}"
             )

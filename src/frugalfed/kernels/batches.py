@@ -1,0 +1,31 @@
+"""Fetch a minibatch. Waiting for rows from memory would be half of a small step, so they are asked for a step ahead."""
+
+import numpy as np
+
+from frugalfed.core.types import Array
+from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.random import fill_batch
+from frugalfed.kernels.vectors import CACHE_LINE, copy_into
+
+
+@kernel
+def room_ahead(features: Array, count: int, held: int) -> Array:
+    """Room for the address of each cache line of a batch; none if every batch is all the rows."""
+    return np.zeros(0 if count == held else count * (features.strides[0] // CACHE_LINE + 1), np.int64)
+
+
+@inner
+def gather(
+    key: int, round: int, number: int, features: Array, rows: Array, picks: Array, batch: Array, ahead: Array
+) -> None:
+    """Copy this step's rows into `batch`, and note in `ahead` where the next step's are."""
+    if ahead.size:
+        fill_batch(key, round, number + 1, rows.size, picks)
+        lines = ahead.size // picks.size
+        for i in range(picks.size):
+            start = np.int64(features.ctypes.data) + rows[picks[i]] * features.strides[0]
+            for line in range(lines):
+                ahead[i * lines + line] = start + CACHE_LINE * line
+    fill_batch(key, round, number, rows.size, picks)
+    for i in range(picks.size):
+        copy_into(batch[i], features[rows[picks[i]]])
