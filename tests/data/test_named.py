@@ -120,3 +120,8 @@ def test_cifar_comes_out_of_its_archive(server, tmp_path, monkeypatch):
     data = ff.load_dataset("cifar10", clients=2)
     assert data.features.shape == (20, 3072)
     assert (data.labels[::4].tolist(), data.test_labels.tolist()) == ([0, 1, 2, 3, 4], [5] * 4)
+
+
+def test_digits_are_the_same_from_the_file_as_from_scikit_learn(digits, monkeypatch):
+    monkeypatch.setattr("frugalfed.data.named.Path.is_file", lambda path: False)
+    assert ff.load_dataset("digits").fingerprint() == digits.fingerprint()

@@ -1,5 +1,6 @@
 """The data sets that are loaded by name."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -15,6 +16,17 @@ from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_row
 from frugalfed.data.schema import Moments, Number, Schema
 
 NAMES = ("digits", *IMAGE_SETS, "synthetic")
+
+
+def _digits() -> tuple[Array, Array]:
+    """Importing scikit-learn takes seconds, so its file is read directly where it is in the usual place."""
+    spec = importlib.util.find_spec("sklearn")
+    if spec and spec.origin and (file := Path(spec.origin).with_name("datasets") / "data" / "digits.csv.gz").is_file():
+        table = np.loadtxt(file, delimiter=",")
+        return table[:, :-1], table[:, -1].astype(np.int64)
+    from sklearn.datasets import load_digits
+
+    return load_digits(return_X_y=True)
 
 
 def load_dataset(
@@ -48,9 +60,7 @@ def load_dataset(
         checks.whole("clients", clients, most=1_000_000)
         raw, labels, owner = synthetic.generate(clients, rows or max(10_000, 50 * clients), seed)
     elif name == "digits":
-        from sklearn.datasets import load_digits
-
-        (raw, labels), image = load_digits(return_X_y=True), (1, 8, 8)
+        (raw, labels), image = _digits(), (1, 8, 8)
     else:
         raw, labels, *official = read_images(name, folder)
         classes, image = IMAGE_SETS[name].classes.split(), IMAGE_SETS[name].shape
