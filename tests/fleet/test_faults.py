@@ -398,3 +398,11 @@ def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, m
     server = started(ff.serve, ff.RemoteLearning(label="ill"), rounds=2, broker=broker.address, clients=1)
     until(lambda: silent)
     assert sha(ff.join(sites["a"], name="a", broker=broker.address)) == sha(server.result(PATIENCE))
+
+
+def test_a_server_that_stops_before_its_devices_are_ready_still_has_a_result(broker, sites, monkeypatch):
+    employed = Device._employed
+    monkeypatch.setattr(Device, "_employed", lambda self, terms: time.sleep(2) or employed(self, terms))
+    with pytest.warns(ff.RunWarning, match="ran out before one round"):
+        summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2).summary
+    assert (summary["rounds"], len(summary["absent"])) == (0, 3)

@@ -56,10 +56,10 @@ class FleetBackend(Backend):
     """
 
     def __init__(
-        self, devices: Roster, rules: Rules, names: list[str], founders: int, largest: int, check: Callable[[], None]
+        self, devices: Roster, rules: Rules, names: list[str], founders: int, check: Callable[[], None]
     ) -> None:
-        self._roster, self._rules, self._names, self._largest, self._check = devices, rules, names, largest, check
-        self._founders = founders
+        self._roster, self._rules, self._names, self._check = devices, rules, names, check
+        self._founders, self.largest_reply = founders, 0
         self._sequence = self._era = 0
         self._turn = 1
         self._accepted: dict[int, int] = {}
@@ -100,7 +100,9 @@ class FleetBackend(Backend):
         devices, down, encoded = self._roster, 0, {id(request): request for request in requests}
         messages = {key: wire.encode(request) for key, request in encoded.items()}
         self._sequence += 1
-        collection = roster.Collection(self._sequence, self._largest + 4 * max(map(len, messages.values()), default=0))
+        collection = roster.Collection(
+            self._sequence, self.largest_reply + 4 * max(map(len, messages.values()), default=0)
+        )
         with devices.changed:
             devices.collection = collection
             for index, request in zip(indices, requests, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import msgspec
 import numpy as np
@@ -35,6 +36,11 @@ def member(name: str, summary: Summary) -> Member:
     return Member(name, summary.rows if isinstance(summary, TableSummary) and not summary.live else 0)
 
 
+def _some(group: Mapping[str, Summary]) -> list[Summary]:
+    """A few stand for a group, so that founding a large fleet does not compare every pair."""
+    return list(islice(group.values(), 16))
+
+
 @dataclass(frozen=True)
 class Invitation:
     """What the server was asked to run: rows for `learning`, black boxes, or whichever comes."""
@@ -62,12 +68,12 @@ class Invitation:
         groups: list[dict[str, Summary]] = []
         for name, summary in summaries.items():
             for group in [*groups, {}]:
-                if not self.conflict(summary, list(group.values())):
+                if not self.conflict(summary, _some(group)):
                     groups += [] if group else [group]
                     group[name] = summary
                     break
         best = max(groups, key=len, default={})
-        faults = {name: self.conflict(own, list(best.values())) for name, own in summaries.items() if name not in best}
+        faults = {name: self.conflict(own, _some(best)) for name, own in summaries.items() if name not in best}
         return in_order(best), {name: fault for name, fault in faults.items() if fault}
 
     def misfit(self, summary: Summary, agreement: Agreement, returning: bool) -> str | None:

@@ -63,13 +63,13 @@ class FleetTraining(Training):
         budget: Budget,
         enrolled: Callable[[], None],
     ) -> None:
-        start = problem.start(roster.terms.seed) | (problem.network.buffers if isinstance(problem, Learning) else {})
-        largest = _SPARE_BYTES + _MODELS * sum(array.nbytes for array in start.values())
         if rules.quorum is None:
             # Without one site a black box is another problem, where a model is only a little worse.
             rules = replace(rules, quorum=0.5 if isinstance(problem, Learning) else "all")
-        backend = FleetBackend(roster, rules, problem.names, charter.founders, largest, budget.check)
+        backend = FleetBackend(roster, rules, problem.names, charter.founders, budget.check)
         super().__init__(problem, method, roster.terms.seed, backend, budget)
+        model = sum(array.nbytes for array in (*self.state.method.values(), *self.state.buffers.values()))
+        backend.largest_reply = _SPARE_BYTES + _MODELS * model
         self._roster, self._invitation, self._charter, self._rules = roster, invitation, charter, rules
         self._enrolled, self._numbers = enrolled, {name: number for number, name in enumerate(problem.names)}
         self._evaluation_bytes, self._next_round, self._short = 0, 0.0, False

@@ -11,7 +11,7 @@ losses that its rounds report: the step falls when their mean does not.
 
 import math
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,6 +32,16 @@ class Prober(Protocol):
         """A server whose work leaves no trace once `discard` is called."""
 
     def discard(self) -> None: ...
+
+
+class _Look(NamedTuple):
+    """The loss at the model, at its mean since the last check and at the mean before; and what to keep for the next."""
+
+    now: float
+    averaged: float
+    before: float
+    noise: float
+    noted: State
 
 
 class AutoStep:
@@ -96,23 +106,28 @@ class AutoStep:
     def due(self, tuning: State, round: int) -> bool:
         return tuning["count"] >= max(_FIRST_CHECK, _CHECK_GROWTH * (round - tuning["count"] - tuning["since"]))
 
+    def _along_the_line(self, tuning: State, state: State, calls_a_round: float) -> _Look | None:
+        mean = (tuning["total"] / tuning["count"]).astype(state["x"].dtype)
+        points = [state["x"], (state["x"] + mean) / 2, mean, tuning["before"]]
+        try:
+            now, between, averaged, before = self._measure(state, points, calls_a_round * tuning["count"])
+        except NoReplies:
+            return None
+        return _Look(now, averaged, before, 2 * (now + averaged - 2 * between), {"before": mean})
+
+    def _as_reported(self, tuning: State) -> _Look:
+        """Noise cannot be seen here, so it is taken to be neither large nor small."""
+        now = float(tuning["total"][0]) / tuning["count"]
+        before = tuning.get("reported", math.nan)
+        return _Look(now, now, before, _CALM * (before - now), {"reported": now})
+
     def check(self, tuning: State, state: State, round: int, calls_a_round: float) -> State | None:
         """The next tuning state, or None if the model has got so much worse that it should go back."""
-        mean = (tuning["total"] / tuning["count"]).astype(state["x"].dtype)
-        if isinstance(self._method, Replicating):
-            now = averaged = float(mean[0])
-            if "reported" not in tuning:
-                return tuning | {"reported": now, "count": 0}
-            before, mean, noted = tuning["reported"], state["x"], {"reported": now}
-            # Noise cannot be seen, so it is taken to be neither large nor small.
-            noise = _CALM * (before - averaged)
-        else:
-            points, noted = [state["x"], (state["x"] + mean) / 2, mean, tuning["before"]], {}
-            try:
-                now, between, averaged, before = self._measure(state, points, calls_a_round * tuning["count"])
-            except NoReplies:
-                return tuning | {"count": 0}
-            noise = 2 * (now + averaged - 2 * between)
+        replicating = isinstance(self._method, Replicating)
+        look = self._as_reported(tuning) if replicating else self._along_the_line(tuning, state, calls_a_round)
+        if look is None or math.isnan(look.before):
+            return tuning | (look.noted if look else {}) | {"count": 0}
+        now, averaged, before, noise, noted = look
         progress = before - averaged
         tuning = {"first": before, "moved": 0.0, "retreats": 0} | tuning
         if tuning["retreats"] < 3 and self._much_worse(tuning, now, averaged, before):
@@ -132,7 +147,7 @@ class AutoStep:
             step = max(step, min(tuning["step"], tuning["ceiling"] * 1.5 / math.sqrt(round - tuning["since"])))
         tuning["moved"] += abs(progress)
         news = noted | {"step": step, "calm": calm, "progress": max(progress, 0.0)}
-        return tuning | news | {"anchor": state, "before": mean, "count": 0, "retreats": 0}
+        return tuning | news | {"anchor": state, "count": 0, "retreats": 0}
 
     def _much_worse(self, tuning: State, now: float, averaged: float, before: float) -> bool:
         """`moved` is all the change so far, which gives the loss a size whatever its units."""

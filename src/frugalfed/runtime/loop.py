@@ -202,7 +202,7 @@ class Loop:
         """The method's last word, on a copy, so that the run can still be extended."""
         training, state = self._training, self._training.state
         answer = state.method
-        if reason not in ("diverged", "error") and self._started and state.started:
+        if reason not in ("diverged", "error") and state.started:
             # A budget that has run out must not cost the answer its feasibility.
             self._budget.max_seconds, self._budget.interrupted = None, False
             try:

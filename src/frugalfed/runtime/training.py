@@ -42,7 +42,7 @@ class ServerState:
     first_loss: float | None = None
     skipped: int = 0
     round_calls: int = 0
-    # False while the method's own start waits for a stream's first rows.
+    # False until the method's own start is done, which may have to wait for a stream's first rows.
     started: bool = True
 
 
@@ -67,7 +67,8 @@ class Training(ABC):
         self.given_step = getattr(method, "step_size", 0.0)
         self.link = Link(problem, method, backend, budget, seed)
         self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
-        self.state = ServerState()
+        buffers = problem.network.buffers if isinstance(problem, Learning) else {}
+        self.state = ServerState(method=problem.start(seed), buffers=buffers, started=False)
         self._before: State = {}
 
     @abstractmethod
@@ -97,9 +98,6 @@ class Training(ABC):
         return
 
     def start(self) -> None:
-        state = self.state
-        state.buffers = self.problem.network.buffers if isinstance(self.problem, Learning) else {}
-        state.method, state.started = self.problem.start(self.seed), False
         with suppress(NoReplies):
             self._start_method()
 
