@@ -178,6 +178,7 @@ def test_one_cell_gets_the_key_that_a_column_gives_it():
     "content",
     [
         b"\xef\xbb\xbfU ; y\r\n1.5;caf\xc3\xa9\r\n",
+        b"# A logger\ru,y\r1.5,caf\xc3\xa9\r",
         b'u\ty\n\n"1.5"\tcaf\xe9',
         b'{"u": 1.5, "y": "Caf\\u00e9", "more": [1]}',
     ],

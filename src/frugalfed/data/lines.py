@@ -1,6 +1,7 @@
 """Rows from a stream of lines: CSV under a header line, or a JSON object a line."""
 
 import csv
+import io
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -14,12 +15,14 @@ Row = Mapping[str, Any]
 
 def lines_of(file: BinaryIO) -> Iterator[bytes]:
     """An endless line must not fill the memory, so it comes out as one that cannot be decoded."""
-    while line := file.readline(_LONGEST_LINE):
+    # Latin-1 keeps every byte, and the wrapper knows all three line endings.
+    text = io.TextIOWrapper(file, "latin-1")
+    while line := text.readline(_LONGEST_LINE):
         if len(line) == _LONGEST_LINE:
-            while len(line) == _LONGEST_LINE and not line.endswith(b"\n"):
-                line = file.readline(_LONGEST_LINE)
-            line = b"\x00"
-        yield line
+            while len(line) == _LONGEST_LINE and not line.endswith("\n"):
+                line = text.readline(_LONGEST_LINE)
+            line = "\x00"
+        yield line.encode("latin-1")
 
 
 def _decoded(line: bytes) -> str:
@@ -46,14 +49,14 @@ def _object(line: str) -> Row | None:
 
 
 def rows_of(items: Iterable[Row | str | bytes]) -> Iterator[Row | None]:
-    """None for each malformed line. Blank lines and a repeated header are passed over; a mapping is a row already."""
+    """None for each malformed line. Blank lines, opening remarks and a repeated header are passed over."""
     header, separator, objects = None, ",", False
     for item in items:
         if not isinstance(item, str | bytes):
             yield item if isinstance(item, Mapping) else None
             continue
         line = (_decoded(item) if isinstance(item, bytes) else item).strip("\r\n\ufeff")
-        if not line.strip():
+        if not line.strip() or (header is None and line.startswith(("# ", "sep="))):
             continue
         if "\x00" in line:
             if header is None and not objects:

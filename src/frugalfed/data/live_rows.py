@@ -98,7 +98,10 @@ def _column(name: str, cells: list[Any], reading: Reading) -> NumberSummary | Te
         # A stray cell costs its row, and is not a missing value.
         return NumberSummary(name, date=date).having(moments.count + len(cells) - len(values), moments.mean, moments.m2)
     if not categorical and reading.decimal is None and _as_numbers(cells, ","):
-        raise InputError(f"Column {name!r} of the stream seems to have decimal commas. Set `decimal` to ','.")
+        raise InputError(
+            f"Column {name!r} of the stream has commas in its numbers. If they are decimal commas, set `decimal` to "
+            "','; thousands must be written without them."
+        )
     keys = [key for key in _those_that_parse(cells, lambda cell: _category_key(_text(cell))) if key]
     told = keys if keep or tells_categories(name, len(cells), len(keys), len(set(keys))) else []
     return TextSummary(name, len(keys), len(told), sorted(set(told)))
