@@ -406,3 +406,24 @@ def test_a_server_that_stops_before_its_devices_are_ready_still_has_a_result(bro
     with pytest.warns(ff.RunWarning, match="ran out before one round"):
         summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2).summary
     assert (summary["rounds"], len(summary["absent"])) == (0, 3)
+
+
+def test_a_round_that_a_death_leaves_below_quorum_is_counted_and_done_again(broker):
+    calls = []
+
+    def fragile(x, rng):
+        if x[0] < -1.5:
+            raise OSError
+        return x[0]
+
+    def mended():
+        assert isinstance(first.exception(PATIENCE), ff.RunFailed)
+        ff.join(lambda x, rng: x[0], name="a", broker=broker.address)
+
+    first = started(ff.join, fragile, name="a", broker=broker.address)
+    started(mended)
+    sound, method = {"b": lambda x, rng: calls.append(1) or x[0]}, ff.FedRZO(step_size=1, local_steps=1)
+    with pytest.warns(ff.RunWarning, match="'a' stopped"):
+        result = served(broker, sound, ff.BlackBox([fragile], [0.0]), method, 4, clients=2)
+    assert result.x == pytest.approx(-4) and len(calls) == 2 * 5
+    assert result.summary["function_calls"] == len(calls) + 2 * 4

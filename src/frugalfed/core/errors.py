@@ -54,7 +54,11 @@ class NoReplies(Exception):
 
 
 class BelowQuorum(Exception):
-    """Too few devices replied in time, so the round is tried again."""
+    """Too few devices replied in time, so the round is tried again. `spent` is what the exchange had got by then."""
+
+    def __init__(self, spent: Any = None) -> None:
+        super().__init__()
+        self.spent = spent
 
 
 class Diverged(Exception):

@@ -90,7 +90,7 @@ class FleetBackend(Backend):
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> tuple[list[Reply | None], int, int]:
         replies, heard, down, up = self.collect(indices, requests, self._check, turn=self._turn)
         if heard < self._rules.needed(len(indices)):
-            raise BelowQuorum
+            raise BelowQuorum((replies, down, up))
         return replies, down, up
 
     def collect(

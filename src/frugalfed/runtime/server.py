@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frugalfed.core.errors import Diverged, Error, NoReplies, RunFailed, Stop
+from frugalfed.core.errors import BelowQuorum, Diverged, Error, NoReplies, RunFailed, Stop
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.method import Method, Replicating
 from frugalfed.core.notices import warn
@@ -127,27 +127,25 @@ class RoundServer:
     ) -> dict[int, Reply]:
         if not indices:
             raise NoReplies
-        link, counts = self._link, self._link.budget.counts
+        link = self._link
         allowance = link.budget.allowance(len(indices))
-        head = (link.run, self.round, counts["exchanges"], kind, payload)
+        head = (link.run, self.round, link.budget.counts["exchanges"], kind, payload)
         if extras is None:
             requests = [Request(*head, {}, allowance, self._probe)] * len(indices)
         else:
             requests = [Request(*head, extras[index], allowance, self._probe) for index in indices]
-        replies, down, up = link.backend.exchange(indices, requests)
-        counts["exchanges"] += 1
-        counts["bytes_down"] += down
-        counts["bytes_up"] += up
+        try:
+            replies = link.budget.charge(*link.backend.exchange(indices, requests))
+        except BelowQuorum as short:
+            link.budget.charge(*short.spent)
+            raise
         came = {}
         for index, reply in zip(indices, replies, strict=True):
             if reply is None:
                 self.unheard.add(index)
                 self._attachments.disregard(index)
-                continue
-            came[index] = reply
-            counts["function_calls"] += reply.usage.function_calls
-            counts["failed_calls"] += reply.usage.failed_calls
-            counts["gradient_calls"] += reply.usage.gradient_calls
+            else:
+                came[index] = reply
         for index, reply in came.items():
             if reply.error is not None:
                 raise client_failure(self.problem.names[index], self.round, reply.error)
