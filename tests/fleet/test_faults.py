@@ -329,7 +329,7 @@ def running(broker, sites):
     assert run.result(PATIENCE).summary["absent"] == []
 
 
-@pytest.mark.filterwarnings("ignore:Device .* (was refused|stopped with)")
+@pytest.mark.filterwarnings("ignore:Device .* (was refused|stopped with)", "ignore:Every round was skipped")
 @pytest.mark.usefixtures("running")
 class TestRefusals:
     def test_a_second_device_with_one_name(self, broker, sites):

@@ -56,14 +56,15 @@ class Device:
             if isinstance(self._source, LiveSource):
                 self._source.start(self._inbox.put)
             try:
-                return self._ended(self._serve())
+                end = self._serve()
             except KeyboardInterrupt:
                 self._send(Gone(self._instance, "stopped"))
-                return self._ended(End(0, "interrupted", ""))
+                end = End(0, "interrupted", "")
             except Exception as error:
                 about = f" in {error.setting}" if isinstance(error, SettingError) else ""
                 self._send(Gone(self._instance, (type(error.__cause__ or error).__name__ + about)[:64]))
                 raise
+            return self._ended(end)
 
     @property
     def _news(self) -> bool:

@@ -29,7 +29,8 @@ def make_feasible(x: Array, server: Server) -> Array:
         gaps = [*gaps_at(x, server), x - server.problem.clip(x)]
         lengths = np.linalg.norm(gaps, axis=1)
         if lengths.max() <= _TOLERANCE * (1 + np.abs(x).max()):
-            return server.problem.clip(x)
+            # The last rounding error goes too, so that a bound of 2 is not answered with 1.9999999999999998.
+            return server.problem.clip(x - gaps[int(lengths.argmax())])
         worst = [index for index in np.argsort(lengths)[-_MOST_CUTS // 4 :] if lengths[index] > 0]
         cuts += [(gaps[i] / lengths[i], gaps[i] @ x / lengths[i] - lengths[i]) for i in worst]
         cuts = cuts[-_MOST_CUTS:]
