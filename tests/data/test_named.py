@@ -57,8 +57,9 @@ def test_synthetic_features_have_the_stated_variances():
     np.testing.assert_allclose(data.features.var(axis=0), np.arange(1, 61) ** -1.2, rtol=0.06)
 
 
-def test_fedrzo_reaches_ninety_percent_on_mnist():
-    options = "--model relu:4 --method fedrzo --clients 5 --local-steps 20 --batch-size 8 --rounds 2000"
+@pytest.mark.parametrize("seed", range(3))
+def test_fedrzo_reaches_ninety_percent_on_mnist(seed):
+    options = f"--model relu:4 --method fedrzo --clients 5 --local-steps 20 --batch-size 8 --rounds 2000 --seed {seed}"
     assert cli_json("train", "mnist", "--data-dir", shared("mnist"), *options.split())["accuracy"] >= 0.9
 
 

@@ -22,9 +22,22 @@ from frugalfed.problems.base import Problem
 
 _LADDER, _MOST_TRIALS = 3.0, 12
 _FIRST_CHECK, _CHECK_GROWTH = 4, 0.4
-# Noise as a share of progress.
-_TOO_NOISY, _CALM = 0.3, 0.05
 _MEASURED_CLIENTS = 32
+
+
+class _Pace(NamedTuple):
+    """The search's best over the first step; and the shares of progress that noise is compared with."""
+
+    caution: float
+    calm: float
+    too_noisy: float
+
+
+# A short trial flatters a large step, the more so with many directions for noise to gather in.
+_FEW_PARAMETERS, _USUAL = _Pace(caution=2, calm=0.05, too_noisy=0.3), _Pace(caution=4, calm=0.05, too_noisy=0.3)
+# Random directions among thousands of parameters mostly push where the loss is flat, and no later, smaller step
+# takes that back. So a level step does better than one that peaks early and then falls.
+_LEVEL = _Pace(caution=6, calm=0.02, too_noisy=0.7)
 
 
 class Prober(Protocol):
@@ -89,9 +102,14 @@ class AutoStep:
             if found["step"] != first:
                 break
 
+    def _pace(self, state: State) -> _Pace:
+        size, method = state["x"].size, self._method
+        if size > 1000 and not (method.needs.gradients or isinstance(method, Replicating)):
+            return _LEVEL
+        return _USUAL if size > 100 else _FEW_PARAMETERS
+
     def begin(self, state: State, best: float, round: int) -> State:
-        """A short trial flatters a large step, the more so with many directions for noise to gather in."""
-        step = best / (4 if state["x"].size > 100 else 2)
+        step = best / self._pace(state).caution
         ceiling = math.inf if self._problem.settles_exactly else best
         return {"step": step, "ceiling": ceiling, "anchor": state, "before": state["x"], "count": 0, "since": round}
 
@@ -119,7 +137,7 @@ class AutoStep:
         """Noise cannot be seen here, so it is taken to be neither large nor small."""
         now = float(tuning["total"][0]) / tuning["count"]
         before = tuning.get("reported", math.nan)
-        return _Look(now, now, before, _CALM * (before - now), {"reported": now})
+        return _Look(now, now, before, _USUAL.calm * (before - now), {"reported": now})
 
     def check(self, tuning: State, state: State, round: int, calls_a_round: float) -> State | None:
         """The next tuning state, or None if the model has got so much worse that it should go back."""
@@ -132,15 +150,15 @@ class AutoStep:
         tuning = {"first": before, "moved": 0.0, "retreats": 0} | tuning
         if tuning["retreats"] < 3 and self._much_worse(tuning, now, averaged, before):
             return None
-        step, calm = tuning["step"], 0
+        step, calm, pace = tuning["step"], 0, self._pace(state)
         if not math.isfinite(noise - progress):
             # Some call failed, which tells nothing about the step.
             progress = 0.0
         elif progress <= 0.02 * tuning.get("progress", 0.0) or noise > progress:
             step *= 0.5
-        elif noise > _TOO_NOISY * progress:
+        elif noise > pace.too_noisy * progress:
             step *= 0.65
-        elif noise < _CALM * progress:
+        elif noise < pace.calm * progress:
             calm = tuning.get("calm", 0) + 1
             step = min(step * 1.5, tuning["ceiling"]) if calm > 1 else step
         if not self._problem.settles_exactly:
