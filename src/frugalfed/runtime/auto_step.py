@@ -33,8 +33,9 @@ class _Pace(NamedTuple):
     too_noisy: float
 
 
-# A short trial flatters a large step, the more so with many directions for noise to gather in.
-_FEW_PARAMETERS, _USUAL = _Pace(caution=2, calm=0.05, too_noisy=0.3), _Pace(caution=4, calm=0.05, too_noisy=0.3)
+_USUAL = _Pace(caution=4, calm=0.05, too_noisy=0.3)
+# A short trial flatters a large step, but less so with few directions for noise to gather in.
+_FEW_PARAMETERS = _USUAL._replace(caution=2)
 # Random directions among thousands of parameters mostly push where the loss is flat, and no later, smaller step
 # takes that back. So a level step does better than one that peaks early and then falls.
 _LEVEL = _Pace(caution=6, calm=0.02, too_noisy=0.7)
