@@ -3,12 +3,10 @@ import hashlib
 import json
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,15 +181,3 @@ def test_the_files_are_plain_and_a_newer_format_is_refused(digits, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(description | {"format": 2}))
     with pytest.raises(ff.Error, match="format 2"):
         ff.load(tmp_path)
-
-
-@pytest.mark.filterwarnings("ignore:The run began with another version")
-def test_a_stored_folder_of_format_1_loads_and_resumes(tmp_path):
-    """Users have such folders, so this one is never made again."""
-    folder = shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "run")
-    saved, data = ff.load(folder), ff.load_dataset("synthetic", clients=2, rows=400)
-    predicted = saved.predict(data.test_features).astype(str)
-    assert np.mean(predicted == data.test_labels.astype(int).astype(str)) == saved.summary["accuracy"]
-    resumed = ff.resume(folder, rounds=9)
-    assert [record["round"] for record in resumed.history] == [0, 3, 6, 9]
-    assert resumed.summary["loss"] < saved.history[0]["loss"] and not np.array_equal(resumed.x, saved.x)

@@ -1,0 +1,78 @@
+"""format-1/ has folders as a release left them. Users have such folders, so these are never made again.
+
+study/expected.json has that release's first predictions, and the start of its x after resuming to round 9.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fleets import PATIENCE, started
+from support import cli_json
+
+import frugalfed as ff
+
+STORED = Path(__file__).with_name("format-1")
+EXPECTED = json.loads((STORED / "study" / "expected.json").read_text())
+pytestmark = pytest.mark.filterwarnings("ignore:The run began with another version")
+
+
+@pytest.fixture
+def study(tmp_path):
+    """A copy, with the paths in its runs pointed at the copy."""
+    folder = shutil.copytree(STORED / "study", tmp_path / "study")
+    for description in folder.glob("*/run.json"):
+        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
+    return folder
+
+
+@pytest.mark.parametrize("kind", EXPECTED)
+def test_a_stored_run_loads_predicts_and_resumes_as_it_did(kind, study):
+    saved = ff.load(study / kind)
+    if "outputs" in EXPECTED[kind]:
+        outputs = (saved.probabilities if saved.model.classes else saved.predict)(study / "patients.csv")
+        np.testing.assert_allclose(outputs[:4], EXPECTED[kind]["outputs"], atol=1e-5)
+    summary = cli_json("resume", study / kind, "--rounds", 9)
+    assert set(saved.summary) <= set(summary)
+    resumed = ff.load(study / kind)
+    assert [record["round"] for record in resumed.history] == [0, 3, 6, 9][-len(saved.history) - 1 :]
+    np.testing.assert_allclose(resumed.x[:6], EXPECTED[kind]["resumed"], atol=2e-3)
+    assert np.abs(resumed.x - saved.x).max() > 2e-3
+
+
+def test_a_stored_run_on_a_named_set(tmp_path):
+    folder = shutil.copytree(STORED / "synthetic", tmp_path / "run")
+    saved, data = ff.load(folder), ff.load_dataset("synthetic", clients=2, rows=400)
+    predicted = saved.predict(data.test_features).astype(str)
+    assert np.mean(predicted == data.test_labels.astype(int).astype(str)) == saved.summary["accuracy"]
+    resumed = ff.resume(folder, rounds=9)
+    assert [record["round"] for record in resumed.history] == [0, 3, 6, 9]
+    assert resumed.summary["loss"] < saved.history[0]["loss"] and not np.array_equal(resumed.x, saved.x)
+
+
+ROWS = [{"u": float(np.sin(row) + 3 * (row % 2)), "kind": "ab"[row % 3 > 0], "y": "ny"[row % 2]} for row in range(40)]
+PROBLEM = ff.RemoteLearning(label="y", warm_up=30, stream=ff.Stream(slots=4, period=5, selector=ff.ODE(), chunk=3))
+METHOD = ff.Scaffnew(step_size=0.05)
+
+
+def run_fleet(folder, broker, live_rows, rounds):
+    devices = [
+        started(ff.join, rows, name=name, broker=broker.address, out=folder / name)
+        for name, rows in (("table", ROWS), ("live", iter(live_rows)))
+    ]
+    result = ff.serve(PROBLEM, METHOD, rounds, broker=broker.address, clients=2, out=folder / "server")
+    return result, [device.result(PATIENCE) for device in devices]
+
+
+def test_a_stored_fleet_loads_predicts_and_goes_on_with_its_devices_state(broker, tmp_path, caplog):
+    folder = shutil.copytree(STORED / "fleet", tmp_path / "fleet")
+    for name in ("server", "table", "live"):
+        assert list(ff.load(folder / name).predict(ROWS)) == [row["y"] for row in ROWS]
+    before = ff.load(folder / "server").summary
+    result, (_, live) = run_fleet(folder, broker, ROWS[:1], 9)
+    assert [record["round"] for record in result.history] == list(range(10))
+    assert result.summary["loss"] < before["loss"] and "not the one that the server knows" not in caplog.text
+    assert (live.summary["arrivals"], live.summary["max_stored_samples"]) == (41, 4)
+    assert set(before) <= set(result.summary)
