@@ -13,8 +13,8 @@ import pytest
 from support import ROOT, loopback_only
 
 import frugalfed as ff
+from frugalfed.api.options import OPTIONS
 from frugalfed.experiments.catalogue import EXPERIMENTS
-from frugalfed.workflows.options import OPTIONS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*) ?(.*)\n((?:.*\n)*?)```", re.MULTILINE)

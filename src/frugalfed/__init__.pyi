@@ -1,4 +1,11 @@
 # The public names. Each is imported on first use, so that a device loads only what it needs.
+from .api.comparing import compare as compare
+from .api.comparison import Comparison as Comparison
+from .api.conformance import check_method as check_method, check_selector as check_selector
+from .api.joining import join as join
+from .api.running import run as run
+from .api.saved import SavedRun as SavedRun, load as load, resume as resume
+from .api.serving import serve as serve
 from .core.errors import (
     Error as Error,
     EvaluationFailed as EvaluationFailed,
@@ -32,7 +39,6 @@ from .problems.constraints import Ball as Ball, Box as Box, HalfSpace as HalfSpa
 from .problems.learning import Learning as Learning
 from .problems.tune_l2 import TuneL2 as TuneL2
 from .problems.worst_class import WorstClass as WorstClass
-from .runtime.result import Result as Result
 from .selection.balanced import Balanced as Balanced
 from .selection.baselines import (
     FIFO as FIFO,
@@ -46,12 +52,6 @@ from .selection.baselines import (
 from .selection.buffer import Buffer as Buffer
 from .selection.default import Fresh as Fresh
 from .selection.ode import ODE as ODE
-from .workflows.comparing import compare as compare
-from .workflows.comparison import Comparison as Comparison
-from .workflows.conformance import check_method as check_method, check_selector as check_selector
-from .workflows.joining import join as join
-from .workflows.running import run as run
-from .workflows.saved import SavedRun as SavedRun, load as load, resume as resume
-from .workflows.serving import serve as serve
+from .storage.result import Result as Result
 
 __version__: str

@@ -12,11 +12,11 @@ from fleets import PATIENCE, served, started, until, write_sites
 from support import cli_json, sha
 
 import frugalfed as ff
-from frugalfed.fleet import protocol
-from frugalfed.fleet.device import Device
-from frugalfed.fleet.protocol import Answer, Hello, Work
-from frugalfed.runtime import wire
-from frugalfed.runtime.local import LocalBackend
+from frugalfed.fleet import messages
+from frugalfed.fleet.device.lifecycle import Device
+from frugalfed.fleet.messages import Answer, Hello, Work
+from frugalfed.runtime.backends.local import LocalBackend
+from frugalfed.storage import wire
 
 pytestmark = pytest.mark.filterwarnings("ignore:Device .* missed the deadline")
 
@@ -105,19 +105,19 @@ def meddling(monkeypatch, name, outgoing=lambda message, request: [message], inc
     send, heard, requests = Device._send, Device._heard, {}
 
     def _heard(self, topic, data):
-        message = protocol.decode_down(data)
+        message = messages.decode_down(data)
         if self._name != name or not isinstance(message, Work):
             return heard(self, topic, data)
         requests[message.sequence] = wire.decode_request(message.request)
         for own in incoming(message):
-            heard(self, topic, protocol.encode(own))
+            heard(self, topic, messages.encode(own))
         return None
 
     def _send(self, message):
         if self._name != name or not isinstance(message, Answer):
             return send(self, message)
         for own in outgoing(message, requests[message.sequence]):
-            self._connection.publish(self._topic, own if isinstance(own, bytes) else protocol.encode(own))
+            self._connection.publish(self._topic, own if isinstance(own, bytes) else messages.encode(own))
         return None
 
     monkeypatch.setattr(Device, "_heard", _heard)
@@ -352,7 +352,7 @@ class TestRefusals:
             ff.join(sites["a"], name="old", broker=broker.address)
 
     def test_another_protocol(self, command, sites, tmp_path):
-        (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import protocol\nprotocol.VERSION = 2\n")
+        (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import messages\nmessages.VERSION = 2\n")
         device = command("join", sites["a"], "--name", "new", env={"PYTHONPATH": str(tmp_path)})
         assert "another version of frugalfed: it speaks protocol 1" in refusal(device)
 
@@ -388,7 +388,9 @@ def test_the_odd_one_among_the_first_devices_is_refused_even_if_it_came_first(br
 def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, monkeypatch):
     silent, send = [], Device._send
     monkeypatch.setattr(Device, "_send", lambda self, message: self in silent or send(self, message))
-    monkeypatch.setattr(Device, "_employed", lambda self, terms, own=Device._employed: first(self) or own(self, terms))
+    monkeypatch.setattr(
+        Device, "_employed", lambda self, remote, own=Device._employed: first(self) or own(self, remote)
+    )
 
     def first(device):
         if not silent:
@@ -402,7 +404,7 @@ def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, m
 
 def test_a_server_that_stops_before_its_devices_are_ready_still_has_a_result(broker, sites, monkeypatch):
     employed = Device._employed
-    monkeypatch.setattr(Device, "_employed", lambda self, terms: time.sleep(2) or employed(self, terms))
+    monkeypatch.setattr(Device, "_employed", lambda self, remote: time.sleep(2) or employed(self, remote))
     with pytest.warns(ff.RunWarning, match="ran out before one round"):
         summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2).summary
     assert (summary["rounds"], len(summary["absent"])) == (0, 3)

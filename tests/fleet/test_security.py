@@ -13,9 +13,9 @@ from fleets import PATIENCE, Command, Mosquitto, started, until
 from support import ROOT, cli
 
 import frugalfed as ff
+from frugalfed.api.remote_settings import assemble, portable
 from frugalfed.fleet.connection import Connection
-from frugalfed.fleet.protocol import Terms
-from frugalfed.workflows.terms import assemble, portable
+from frugalfed.fleet.messages import RemoteSettings
 
 NAMES = ("server", "a", "b2")
 
@@ -202,5 +202,5 @@ def test_a_device_makes_nothing_that_a_message_names(tmp_path):
         (None, learning | {"settings": {"test": str(tmp_path / "trap.py")}}),
     ):
         with pytest.raises(ff.InputError):
-            assemble(Terms(0, 0, "run", 0, method, rows, False, None, False), {})
+            assemble(RemoteSettings(0, 0, "run", 0, method, rows, False, None, False), {})
     assert not (tmp_path / "sprung").exists()

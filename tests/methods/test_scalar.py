@@ -9,7 +9,7 @@ from support import blobs, cli_json, sha, shared, threefry
 
 import frugalfed as ff
 from frugalfed.kernels.replay import replay
-from frugalfed.runtime.local import LocalBackend
+from frugalfed.runtime.backends.local import LocalBackend
 
 
 def signs(key, number, size):

@@ -5,7 +5,7 @@ from support import blobs, client_of, sha
 from torch import nn
 
 import frugalfed as ff
-from frugalfed.workflows.building import METHODS, SELECTORS
+from frugalfed.api.building import METHODS, SELECTORS
 
 
 def small_module(*middle):

@@ -13,7 +13,7 @@ from fleets import write_sites
 from support import EVERY_BACKEND, SITES_PY, blobs, cli_json, sha
 
 import frugalfed as ff
-from frugalfed.runtime.cluster import RayBackend
+from frugalfed.runtime.backends.ray_cluster import RayBackend
 
 SAME = ("model_sha256", "bytes_up", "bytes_down", "exchanges", "function_calls", "gradient_calls", "stored_by_class")
 

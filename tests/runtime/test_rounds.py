@@ -9,11 +9,11 @@ import pytest
 from support import blobs, sha, shared
 
 import frugalfed as ff
+from frugalfed.api.building import METHODS
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.runtime import wire
+from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.runtime.clients import Clients
-from frugalfed.runtime.local import LocalBackend
-from frugalfed.workflows.building import METHODS
+from frugalfed.storage import wire
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class TestEveryMethod:
         assert ff.run(problem_for(name, blobs()), METHODS[name], rounds=30).summary["accuracy"] > 0.85
 
     def test_threads_do_not_change_the_bits_but_seeds_do(self, name, digits, monkeypatch):
-        monkeypatch.setattr("frugalfed.runtime.local._Pace.use_threads", lambda self: True)
+        monkeypatch.setattr("frugalfed.runtime.backends.local._Pace.use_threads", lambda self: True)
         problem = problem_for(name, digits)
         one, two = (ff.run(problem, METHODS[name], 9, threads=threads) for threads in (1, 2))
         assert sha(one) == sha(two) != sha(ff.run(problem, METHODS[name], 9, seed=1))

@@ -6,9 +6,9 @@ from scipy import stats
 from support import blobs, cli_json, sha, shared, softmax_gradient
 
 import frugalfed as ff
-from frugalfed.runtime.folder import RunFolder
+from frugalfed.api.building import SELECTORS
 from frugalfed.selection.feed import Feed
-from frugalfed.workflows.building import SELECTORS
+from frugalfed.storage.folder import RunFolder
 
 LIVE = [name for name, selector in SELECTORS.items() if not selector.needs.simulation]
 RNG = np.random.default_rng(0)

@@ -2,9 +2,9 @@ from typing import Annotated, Any
 
 import typer
 
+from frugalfed.api import options
 from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import print_json, working
-from frugalfed.workflows import options
 
 
 @with_options(options.TRAINING)
@@ -19,7 +19,7 @@ def compare(
     Each row takes its best from lists of --step-size and --radius, on validation rows.
     """
     given = options.gather(flags)
-    from frugalfed.workflows import commands
+    from frugalfed.api import commands
 
     with working():
         comparison = commands.compare_lists(given, seeds, target)

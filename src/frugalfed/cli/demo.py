@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
+from frugalfed.api import options
 from frugalfed.cli.output import finish, print_json, say, working
-from frugalfed.workflows import options
 
 _FIRST = {"rounds": 500}
 _SECOND = {"method": "fedrzo-scalar", "model": "mlp:32", "buffer": 5, "rounds": 500}
@@ -14,7 +14,7 @@ def demo(
     out: Annotated[str | None, typer.Option(help="A new folder to keep the first run in.", metavar="DIR")] = None,
 ) -> None:
     """Learn to read digits with no gradients, then with five samples and a few hundred bytes too. Offline."""
-    from frugalfed.workflows import commands
+    from frugalfed.api import commands
 
     results = []
     for story, flags, folder in (

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from frugalfed.workflows.options import Option
+from frugalfed.api.options import Option
 
 Command = Callable[..., None]
 _SOURCE = "digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder with a file a client, or file.py:name."

@@ -2,16 +2,16 @@ from typing import Any
 
 import typer
 
+from frugalfed.api import options
 from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import FAILED, print_json, say, shown, working
-from frugalfed.workflows import options
 
 
 @with_options(options.JOINING, "A file of rows, file.py:name for a black box, or - for rows on standard input.")
 def join(**flags: Any) -> None:
     """Be one device of a fleet, until its run ends."""
     settings = options.single(options.gather(flags))
-    from frugalfed.workflows import deploying
+    from frugalfed.api import deploying
 
     with working():
         result = deploying.join_with(settings)

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from frugalfed.api.options import OPTIONS
 from frugalfed.core.errors import Error, RunFailed, RunWarning, SettingError
 from frugalfed.core.notices import counted, log
-from frugalfed.workflows.options import OPTIONS
 
 if TYPE_CHECKING:
-    from frugalfed.runtime.result import Result
+    from frugalfed.storage.result import Result
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _SPELLINGS = {
@@ -96,7 +96,7 @@ def working() -> Iterator[None]:
 
 
 def print_json(value: Any) -> None:
-    from frugalfed.runtime.folder import to_json
+    from frugalfed.storage.folder import to_json
 
     print(json.dumps(json.loads(to_json(value))))
 

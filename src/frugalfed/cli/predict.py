@@ -13,8 +13,8 @@ def predict(
     carry: Annotated[str, typer.Option(help="Columns to copy into the output, such as an id.", metavar="COL,COL")] = "",
 ) -> None:
     """Print a prediction for each row, as CSV."""
-    from frugalfed.workflows.predicting import write_predictions
-    from frugalfed.workflows.saved import load
+    from frugalfed.api.predicting import write_predictions
+    from frugalfed.api.saved import load
 
     out = sys.stdout
     if isinstance(out, io.TextIOWrapper):

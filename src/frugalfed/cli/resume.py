@@ -15,7 +15,7 @@ def resume(
     json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
-    from frugalfed.workflows import saved
+    from frugalfed.api import saved
 
     with working():
         result = saved.resume(

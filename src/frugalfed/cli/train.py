@@ -1,15 +1,15 @@
 from typing import Any
 
+from frugalfed.api import options
 from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import finish, working
-from frugalfed.workflows import options
 
 
 @with_options(options.TRAINING)
 def train(**flags: Any) -> None:
     """Train one model, or solve one problem."""
     settings = options.single(options.gather(flags))
-    from frugalfed.workflows import commands
+    from frugalfed.api import commands
 
     with working():
         result = commands.train(settings)

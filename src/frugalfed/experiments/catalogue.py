@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from textwrap import fill
 
+from frugalfed.api.building import METHODS, SELECTORS, named
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method
@@ -13,7 +14,6 @@ from frugalfed.core.selector import Selector
 from frugalfed.experiments import complexity, frugal, hierarchical, ode_studies, ode_tables, relu_network
 from frugalfed.experiments.lab import Findings, Lab
 from frugalfed.report.plots import draw
-from frugalfed.workflows.building import METHODS, SELECTORS, named
 
 EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
     "fedrzo-mnist": ("The ReLU network on MNIST, over η and H", relu_network.mnist),

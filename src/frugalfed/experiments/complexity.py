@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from frugalfed.api.running import run
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.experiments.hierarchical import SOLVERS
 from frugalfed.experiments.lab import Findings, Lab, Verdict
@@ -16,7 +17,6 @@ from frugalfed.problems.black_box import BlackBox
 from frugalfed.report.curves import Band
 from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
-from frugalfed.workflows.running import run
 
 _TARGET = 0.05
 # Exchanges in all; and the power of m in them at a fixed error, where mK is fixed.

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from frugalfed.api.comparing import Entry
 from frugalfed.data.streams import Stream
 from frugalfed.experiments import stream_tasks
 from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean
@@ -16,7 +17,6 @@ from frugalfed.report.plots import Panel
 from frugalfed.selection.balanced import Balanced
 from frugalfed.selection.baselines import FIFO
 from frugalfed.selection.default import Fresh
-from frugalfed.workflows.comparing import Entry
 
 _SHARE, _OURS = 0.2, "fedrzo-scalar"
 

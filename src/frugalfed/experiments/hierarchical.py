@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from frugalfed.api.comparing import Entry
 from frugalfed.core.types import Array
 from frugalfed.data.named import load_dataset
 from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean
@@ -13,7 +14,6 @@ from frugalfed.problems.tune_l2 import TuneL2
 from frugalfed.problems.worst_class import WorstClass
 from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
-from frugalfed.workflows.comparing import Entry
 
 SOLVERS = {"Local SGD": LocalSGD(), "FedAc": FedAc(), "LFD": LFD()}
 

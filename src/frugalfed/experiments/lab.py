@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.api.comparing import Entry, compare
+from frugalfed.api.comparison import Comparison
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
 from frugalfed.core.selector import Selector
@@ -17,8 +19,6 @@ from frugalfed.problems.base import Problem
 from frugalfed.report.curves import Band, band
 from frugalfed.report.formats import with_spread
 from frugalfed.report.plots import Panel
-from frugalfed.workflows.comparing import Entry, compare
-from frugalfed.workflows.comparison import Comparison
 
 _QUICK_ROUNDS = 6
 

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from frugalfed.api.building import SELECTORS
+from frugalfed.api.comparison import Comparison
 from frugalfed.data.streams import Stream
 from frugalfed.experiments import stream_tasks
 from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
@@ -13,8 +15,6 @@ from frugalfed.report.curves import Band
 from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
 from frugalfed.selection.ode import ODE
-from frugalfed.workflows.building import SELECTORS
-from frugalfed.workflows.comparison import Comparison
 
 _WHERE = ("at the paper's step", "at the best steps")
 _SWEEPS = {"slots": (2, 5, 20), "local_steps": (1, 5, 10), "participation": (0.1, 0.2, 0.5)}

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from frugalfed.api.building import SELECTORS
+from frugalfed.api.comparison import Comparison
 from frugalfed.core.selector import Selector
 from frugalfed.experiments import stream_tasks
 from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
@@ -11,8 +13,6 @@ from frugalfed.report.curves import first_reaching
 from frugalfed.report.formats import figure, markdown_table
 from frugalfed.report.plots import Panel
 from frugalfed.selection.ode import ODE
-from frugalfed.workflows.building import SELECTORS
-from frugalfed.workflows.comparison import Comparison
 
 _RIVALS = ("fifo", "reservoir", "high-loss", "grad-norm", "fedbalancer", "sld")
 _IN_THE_PAPER = ("fifo", "high-loss", "grad-norm", "fedbalancer", "sld", "ode-exact", "ode", "full")

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from frugalfed.api.comparing import Entry
+from frugalfed.api.comparison import Comparison
 from frugalfed.core.types import Metrics, State
 from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
@@ -15,8 +17,6 @@ from frugalfed.problems.learning import Learning
 from frugalfed.report.curves import Band
 from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
-from frugalfed.workflows.comparing import Entry
-from frugalfed.workflows.comparison import Comparison
 
 _RADII = (0.1, 0.01, 0.001)
 

@@ -13,14 +13,14 @@ from frugalfed.core.method import Method, Replicating
 from frugalfed.core.notices import counted, log, some_of
 from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.fleet import tallies
-from frugalfed.fleet.backend import FleetBackend, Rules
-from frugalfed.fleet.charter import Charter, Invitation, member
-from frugalfed.fleet.protocol import EVALUATE
-from frugalfed.fleet.roster import Roster
+from frugalfed.fleet.messages import EVALUATE
+from frugalfed.fleet.server.backend import FleetBackend, Rules
+from frugalfed.fleet.server.membership import Admission, Membership, member
+from frugalfed.fleet.server.presence import Presence
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
-from frugalfed.runtime.attachments import BUFFERS, NEWS, STALE, prefixed
 from frugalfed.runtime.budget import Budget
+from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, prefixed
 from frugalfed.runtime.replies import fault
 from frugalfed.runtime.training import Training
 
@@ -28,35 +28,38 @@ from frugalfed.runtime.training import Training
 _SPARE_BYTES, _MODELS = 2**16, 4
 
 
-def gather(roster: Roster, invitation: Invitation, clients: int) -> Charter:
+def gather(presence: Presence, admission: Admission, clients: int) -> Membership:
     """Wait for enough devices that fit together."""
     log.info("Waiting for %s.", counted(clients, "device"))
     told = 0
-    with roster.changed:
+    with presence.changed:
         while True:
-            if len(roster.applying) != told:
+            if len(presence.applying) != told:
                 log.info(
-                    "%d of %d are here: %s.", len(roster.applying), clients, some_of(list(roster.applying)) or "none"
+                    "%d of %d are here: %s.",
+                    len(presence.applying),
+                    clients,
+                    some_of(list(presence.applying)) or "none",
                 )
-            if (told := len(roster.applying)) >= clients:
-                names, refused = invitation.founders(roster.applying)
+            if (told := len(presence.applying)) >= clients:
+                names, refused = admission.founders(presence.applying)
                 for name, reason in refused.items():
-                    roster.refuse(name, reason)
+                    presence.refuse(name, reason)
                 if len(names) >= clients:
-                    return invitation.found(roster.terms.run, {name: roster.applying[name] for name in names})
-            roster.wait(1)
+                    return admission.found(presence.remote.run, {name: presence.applying[name] for name in names})
+            presence.wait(1)
 
 
 class FleetTraining(Training):
-    """`enrolled` is called when the charter has gained a member, before the device is told."""
+    """`enrolled` is called when the membership has gained a member, before the device is told."""
 
     backend: FleetBackend
 
     def __init__(
         self,
-        roster: Roster,
-        invitation: Invitation,
-        charter: Charter,
+        presence: Presence,
+        admission: Admission,
+        membership: Membership,
         problem: Problem,
         method: Method,
         rules: Rules,
@@ -66,11 +69,11 @@ class FleetTraining(Training):
         if rules.quorum is None:
             # Without one site a black box is another problem, where a model is only a little worse.
             rules = replace(rules, quorum=0.5 if isinstance(problem, Learning) else "all")
-        backend = FleetBackend(roster, rules, problem.names, charter.founders, budget.check)
-        super().__init__(problem, method, roster.terms.seed, backend, budget)
+        backend = FleetBackend(presence, rules, problem.names, membership.founders, budget.check)
+        super().__init__(problem, method, presence.remote.seed, backend, budget)
         model = sum(array.nbytes for array in (*self.state.method.values(), *self.state.buffers.values()))
         backend.largest_reply = _SPARE_BYTES + _MODELS * model
-        self._roster, self._invitation, self._charter, self._rules = roster, invitation, charter, rules
+        self._presence, self._admission, self._membership, self._rules = presence, admission, membership, rules
         self._enrolled, self._numbers = enrolled, {name: number for number, name in enumerate(problem.names)}
         self._evaluation_bytes, self._next_round, self._short = 0, 0.0, False
         # The first round waits for every member, for a deadline at most, and not only for a quorum.
@@ -78,19 +81,19 @@ class FleetTraining(Training):
         self._final: Metrics = {}
 
     def _admit(self) -> None:
-        roster, charter = self._roster, self._charter
-        for name, summary in list(roster.applying.items()):
-            if reason := self._invitation.misfit(summary, charter.agreement, name in self._numbers):
-                roster.refuse(name, reason)
+        presence, membership = self._presence, self._membership
+        for name, summary in list(presence.applying.items()):
+            if reason := self._admission.misfit(summary, membership.agreement, name in self._numbers):
+                presence.refuse(name, reason)
                 continue
             if name not in self._numbers:
                 self._numbers[name] = len(self._numbers)
                 self.problem.names.append(name)
-                charter.members.append(member(name, summary))
+                membership.members.append(member(name, summary))
                 self._enrolled()
             if not self._full_house_by:
                 log.info("Device %r has joined, in round %s.", name, f"{self.state.round + 1:,}")
-            roster.admit(name, self._numbers[name])
+            presence.admit(name, self._numbers[name])
 
     def _can_begin(self) -> bool:
         names, present = self.problem.names, self.backend.present()
@@ -110,12 +113,12 @@ class FleetTraining(Training):
         return [name for number, name in enumerate(self.problem.names) if number not in present]
 
     def wait(self) -> None:
-        with self._roster.changed:
+        with self._presence.changed:
             self._admit()
             while not self._can_begin():
                 self.budget.check()
                 early = self._next_round - time.monotonic()
-                self._roster.wait(early if early > 0 else 1)
+                self._presence.wait(early if early > 0 else 1)
                 self._admit()
 
     def advance(self, diagnosing: bool) -> None:
@@ -164,7 +167,7 @@ class FleetTraining(Training):
             elif flaw := fault(reply.payload, example, shapes) or (
                 any(np.min(value, initial=0) < 0 for value in reply.payload.values()) and "has a count below zero"
             ):
-                self._roster.complain(self.problem.names[index], f"sent counts that were dropped: its reply {flaw}")
+                self._presence.complain(self.problem.names[index], f"sent counts that were dropped: its reply {flaw}")
             else:
                 found[index] = reply.payload, reply.weight
         return found | (self._tallies(state, final, stale, whole=True) if stale and not whole else {})
@@ -172,7 +175,7 @@ class FleetTraining(Training):
     def facts(self) -> Metrics:
         facts = self.problem.facts() | self._final | {"evaluation_bytes": self._evaluation_bytes}
         if isinstance(self.problem, Learning):
-            facts["train_rows"] = sum(own.rows for own in self._charter.members)
+            facts["train_rows"] = sum(own.rows for own in self._membership.members)
         return facts | ({"selector": self.selector.name} if self.selector else {})
 
     def snapshot(self) -> State:

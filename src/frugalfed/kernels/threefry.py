@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from frugalfed.kernels.lanes import WORD, Lanes
+from frugalfed.kernels.simd import WORD, Vector
 
 # Counters in a block. Each gives two words, and so four normals or 64 signs.
 BLOCK = 32
@@ -17,10 +17,10 @@ _TURNS = (13, 15, 26, 6, 17, 29, 16, 24)
 _SIGN, _ONE, _ROOT_HALF = 0x80000000, 0x3F800000, 0x3F3504F3
 
 
-def _threefry(builder: Any, key: Any, first: Lanes, second: Lanes, rounds: int) -> tuple[Lanes, Lanes]:
+def _threefry(builder: Any, key: Any, first: Vector, second: Vector, rounds: int) -> tuple[Vector, Vector]:
     """The key's low word comes first."""
     halves = key, builder.lshr(key, key.type(32))
-    low, high = (Lanes.spread(builder, builder.trunc(half, WORD), first.value.type.count) for half in halves)
+    low, high = (Vector.spread(builder, builder.trunc(half, WORD), first.value.type.count) for half in halves)
     keys = low, high, low ^ high ^ 0x1BD11BDA
     a, b = first + low, second + high
     for done in range(1, rounds + 1):
@@ -32,12 +32,12 @@ def _threefry(builder: Any, key: Any, first: Lanes, second: Lanes, rounds: int) 
     return a, b
 
 
-def _block(builder: Any, key: Any, number: Any, rounds: int) -> tuple[Lanes, Lanes]:
-    counters = (Lanes.spread(builder, builder.trunc(number, WORD), BLOCK) * BLOCK).counting()
+def _block(builder: Any, key: Any, number: Any, rounds: int) -> tuple[Vector, Vector]:
+    counters = (Vector.spread(builder, builder.trunc(number, WORD), BLOCK) * BLOCK).counting()
     return _threefry(builder, key, counters, counters & 0, rounds)
 
 
-def _normal_pair(word: Lanes) -> tuple[Lanes, Lanes]:
+def _normal_pair(word: Vector) -> tuple[Vector, Vector]:
     """Box-Muller on a word's two halves, with polynomials that are good to 2e-4 in place of log, sin and cos."""
     # The low half plus ½ is 2^(exponent − 1) times a mantissa in [√½, √2).
     shifted = (word << 1 & 0x1FFFE | 1).number().bits() + (2**32 - _ROOT_HALF)
@@ -64,7 +64,7 @@ def word_pair(typing: Any, key: Any, first: Any, second: Any) -> Any:
     """The two words for the counter (first, second), joined low word first."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = (Lanes.spread(builder, builder.trunc(part, WORD), 1) for part in arguments[1:])
+        counter = (Vector.spread(builder, builder.trunc(part, WORD), 1) for part in arguments[1:])
         words = _threefry(builder, arguments[0], next(counter), next(counter), ROUNDS)
         low, high = (builder.zext(word.lane(0), ir.IntType(64)) for word in words)
         return builder.or_(low, builder.shl(high, high.type(32)))
@@ -95,7 +95,7 @@ def words_to_normals(typing: Any, start: Any, out: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = _data(context, builder, signature, arguments)
-        words = Lanes.spread(builder, WORD(0), BLOCK).loaded(data, arguments[0])
+        words = Vector.spread(builder, WORD(0), BLOCK).loaded(data, arguments[0])
         for half, normals in enumerate(_normal_pair(words)):
             normals.store(data, _index(builder, arguments[0], 1, 2 * half * BLOCK))
 
@@ -108,7 +108,7 @@ def word_to_signs(typing: Any, place: Any, start: Any, out: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = _data(context, builder, signature, arguments)
-        word = Lanes.spread(builder, builder.bitcast(builder.load(builder.gep(data, [arguments[0]])), WORD), 32)
+        word = Vector.spread(builder, builder.bitcast(builder.load(builder.gep(data, [arguments[0]])), WORD), 32)
         (word >> (word & 0).counting() << 31 | _ONE).store(data, arguments[1])
 
     return types.void(types.int64, types.int64, out), generate

@@ -15,7 +15,7 @@ from frugalfed.core.types import Metrics
 from frugalfed.report import formats
 from frugalfed.report.curves import band
 from frugalfed.report.plots import Panel, draw
-from frugalfed.runtime.folder import RUN, RunFolder
+from frugalfed.storage.folder import RUN, RunFolder
 
 _SCORES = (
     "accuracy",

@@ -1,1 +1,1 @@
-"""The round loop, backends, the wire format and run folders."""
+"""The round loop, and the backends that carry its requests."""

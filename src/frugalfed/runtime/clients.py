@@ -11,7 +11,7 @@ from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.random import key_of
 from frugalfed.problems.base import BaseClient, Problem, Visit
 from frugalfed.problems.learner import Learner
-from frugalfed.runtime.attachments import BUFFERS, MODEL, NEWS, SELECTOR, STALE, TAKE_PART, prefixed, unprefixed
+from frugalfed.runtime.extras import BUFFERS, MODEL, NEWS, SELECTOR, STALE, TAKE_PART, prefixed, unprefixed
 
 
 class Stores(Protocol):

@@ -12,13 +12,13 @@ from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, RunFailed, S
 from frugalfed.core.notices import counted, log
 from frugalfed.core.types import Metrics, State
 from frugalfed.kernels.compiling import working_time
-from frugalfed.runtime.attachments import Attachments
-from frugalfed.runtime.folder import RunFolder
+from frugalfed.runtime.extras import Attachments
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.progress import Show, live_progress
-from frugalfed.runtime.result import Result, result_of
-from frugalfed.runtime.server import RoundServer
+from frugalfed.runtime.round import RoundServer
 from frugalfed.runtime.training import Training
+from frugalfed.storage.folder import RunFolder
+from frugalfed.storage.result import Result, result_of
 
 Callback = Callable[[Metrics], object]
 _STATUS = {"interrupted": "interrupted", "diverged": "diverged", "error": "failed"}

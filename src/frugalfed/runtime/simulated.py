@@ -5,7 +5,7 @@ from frugalfed.core.method import Method, Replicating
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
-from frugalfed.runtime.backend import Simulation
+from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.training import Training

@@ -16,12 +16,12 @@ from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
-from frugalfed.runtime.attachments import Attachments, Selecting
 from frugalfed.runtime.auto_step import AutoStep
-from frugalfed.runtime.backend import Backend, Simulation
+from frugalfed.runtime.backends.base import Backend, Simulation
 from frugalfed.runtime.budget import Budget
+from frugalfed.runtime.extras import Attachments, Selecting
 from frugalfed.runtime.replies import fault
-from frugalfed.runtime.server import Link, RoundServer
+from frugalfed.runtime.round import Link, RoundServer
 from frugalfed.selection.default import selector_of
 
 # The share of a budget that the automatic step's first search may use.

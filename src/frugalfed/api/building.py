@@ -1,0 +1,192 @@
+"""From typed options to a problem, a method and the arguments of `run`."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from frugalfed.api.describing import fields_of, load_problem, load_torch_model
+from frugalfed.api.options import Settings
+from frugalfed.api.references import is_reference, load_reference
+from frugalfed.api.running import default_method, run
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.method import Method
+from frugalfed.core.needs import Offers
+from frugalfed.core.selector import Selector
+from frugalfed.data.dataset import Dataset
+from frugalfed.data.named import NAMES, load_dataset
+from frugalfed.data.streams import Stream
+from frugalfed.methods.bilevel import FedRZOBilevel
+from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
+from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.lower import LFD, FedAc, LocalSGD
+from frugalfed.methods.scaffnew import Scaffnew
+from frugalfed.methods.scalar import FedRZOScalar
+from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
+from frugalfed.models.pytorch import LeNet
+from frugalfed.problems.base import Problem
+from frugalfed.problems.objectives import OBJECTIVES
+from frugalfed.selection.balanced import Balanced
+from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
+from frugalfed.selection.default import DEFAULT_SELECTOR
+from frugalfed.selection.ode import ODE
+
+METHODS: dict[str, Method] = {
+    "fedrzo": FedRZO(),
+    "fedrzo-scalar": FedRZOScalar(),
+    "fedavg": FedAvg(),
+    "fedprox": FedProx(),
+    "fedmspp": FedMSPP(),
+    "scaffnew": Scaffnew(),
+    "fedrzo-bilevel": FedRZOBilevel(),
+}
+SELECTORS: dict[str, Selector] = {
+    selector.name: selector
+    for selector in (
+        *(DEFAULT_SELECTOR, FIFO(), Reservoir(), Balanced(), HighLoss(), GradientNorm(), FedBalancer(), SLD()),
+        *(ODE(), ODE(exact=True), ODE(last_layer=True), FullData()),
+    )
+}
+_LOWER_SOLVERS = {"local-sgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
+METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
+DATA_OPTIONS = ("label", "client", "time", "drop", "categorical", "test", "task", "data_dir", "clients", "partition")
+STREAM_OPTIONS = ("buffer", "period", "order", "selector")
+_RUN_OPTIONS = ("rounds", "seed", "out", "threads", "backend", "max_calls", "max_seconds", "eval_every", "diagnostics")
+
+
+def picked(settings: Settings, names: Collection[str]) -> Settings:
+    return {name: settings[name] for name in names if name in settings}
+
+
+def section_of(settings: Settings, section: str) -> Settings:
+    return {name.partition(".")[2]: value for name, value in settings["set"].items() if name.startswith(f"{section}.")}
+
+
+def known(section: str, given: Settings, names: Collection[str]) -> Settings:
+    for name in given:
+        if name not in names:
+            options = checks.suggestion(name, names) if names else "It has no settings."
+            raise SettingError("set", f"cannot set {section}.{name}: there is no such setting. {options}")
+    return given
+
+
+def accepted(section: str, settings: Settings, function: Callable[..., Any], *hidden: str) -> Settings:
+    return known(
+        section,
+        section_of(settings, section),
+        [name for name in inspect.signature(function).parameters if name not in hidden],
+    )
+
+
+def _changed(section: str, part: Any, changes: Settings) -> Any:
+    return dataclasses.replace(part, **changes) if known(section, changes, fields_of(part)) else part
+
+
+def refuse(settings: Settings, names: Collection[str], sections: Collection[str], why: str) -> None:
+    for name in picked(settings, names):
+        raise SettingError(name, f"does not apply: {why}")
+    for section in sections:
+        for name in section_of(settings, section):
+            raise SettingError("set", f"cannot set {section}.{name}: {why}")
+
+
+def named(setting: str, name: str, parts: dict[str, Any], kind: type) -> Any:
+    if is_reference(name):
+        return load_reference(name, kind)
+    checks.one_of(setting, name, parts)
+    return parts[name]
+
+
+def build_data(settings: Settings) -> Dataset:
+    source, given = settings["source"], picked(settings, (*DATA_OPTIONS, "seed"))
+    if source in NAMES:
+        refuse(
+            settings,
+            ("label", "client", "time", "drop", "categorical", "task"),
+            (),
+            f"{source} is a named data set, not a table.",
+        )
+        return load_dataset(source, **given | accepted("data", settings, load_dataset, "name"))
+    if not Path(source).exists():
+        raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")
+    from frugalfed.data.tables import read_table
+
+    refuse(settings, ["data_dir"], (), "it is for named data sets.")
+    return read_table(source, **given | accepted("data", settings, read_table, "source"))
+
+
+def build_model(settings: Settings) -> Model:
+    text = settings.get("model", "linear")
+    kind, _, sizes = text.partition(":")
+    widths = [int(width) if width.strip().isdecimal() else 0 for width in sizes.split(",")] if sizes else []
+    model: Model
+    if is_reference(text):
+        model = load_torch_model(text)
+    elif kind not in ("linear", "mlp", "relu", "lenet"):
+        kinds = ["linear", "mlp:64,32", "relu:4", "lenet", "file.py:name"]
+        raise SettingError("model", f"cannot be {text!r}. {checks.suggestion(text, kinds)}")
+    elif not all(widths) or len(widths) > {"mlp": len(widths), "relu": 1}.get(kind, 0):
+        raise SettingError("model", f"cannot be {text!r}. Widths are whole numbers above 0, as in mlp:64,32 or relu:4.")
+    elif kind == "mlp":
+        model = MLP(hidden=widths or [32])
+    elif kind == "relu":
+        model = ReLUNetwork(neurons=widths[0] if widths else 4)
+    else:
+        model = Linear() if kind == "linear" else LeNet()
+    return _changed("model", model, section_of(settings, "model"))
+
+
+def build_stream(settings: Settings) -> Stream | None:
+    if "buffer" not in settings and settings.get("selector") != "full":
+        refuse(settings, STREAM_OPTIONS, ("stream", "selector"), "there is no stream without --buffer SLOTS.")
+        return None
+    selector = named("selector", settings.get("selector", DEFAULT_SELECTOR.name), SELECTORS, Selector)
+    given = picked(settings, ("period", "order")) | {"slots": settings.get("buffer", 1)}
+    stream = Stream(selector=_changed("selector", selector, section_of(settings, "selector")), **given)
+    return _changed("stream", stream, section_of(settings, "stream"))
+
+
+def build_problem(settings: Settings, data: Callable[[Settings], Dataset] = build_data) -> Problem:
+    if not settings.get("source"):
+        raise InputError(f"Name the data: {', '.join(NAMES)}, a file, a folder or file.py:name.")
+    if is_reference(settings["source"]):
+        names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "objective")
+        refuse(
+            settings,
+            names,
+            ("data", "model", "problem", "stream", "selector"),
+            "the Python file makes the whole problem.",
+        )
+        return load_problem(settings["source"])
+    checks.one_of("objective", settings.get("objective", "plain"), OBJECTIVES)
+    kind = OBJECTIVES[settings.get("objective", "plain")]
+    model, stream, extra = (
+        build_model(settings),
+        build_stream(settings),
+        accepted("problem", settings, kind, "data", "model", "stream"),
+    )
+    return kind(data(settings), model, stream=stream, **extra)
+
+
+def plain_method(settings: Settings, offers: Offers) -> Method:
+    return named("method", settings["method"], METHODS, Method) if "method" in settings else default_method(offers)
+
+
+def build_method(settings: Settings, offers: Offers) -> Method:
+    method, changes = plain_method(settings, offers), section_of(settings, "method")
+    foreign = [name for name in METHOD_OPTIONS if name not in fields_of(method)]
+    refuse(settings, foreign, (), f"{type(method).__name__} has no such setting.")
+    if isinstance(method, FedRZOBilevel):
+        lower = method.lower
+        if "lower" in changes:
+            checks.one_of("method.lower", changes["lower"], _LOWER_SOLVERS)
+            lower = _LOWER_SOLVERS[changes["lower"]]
+        inner = {name.removeprefix("lower."): changes.pop(name) for name in list(changes) if name.startswith("lower.")}
+        changes["lower"] = _changed("method.lower", lower, inner)
+    return _changed("method", method, picked(settings, METHOD_OPTIONS) | changes)
+
+
+def run_arguments(settings: Settings) -> Settings:
+    return picked(settings, _RUN_OPTIONS) | accepted("run", settings, run, "problem", "method", "callback")

@@ -1,0 +1,55 @@
+"""What `train` and `compare` do with their options."""
+
+from frugalfed.api import building, options
+from frugalfed.api.comparing import Entry, compare
+from frugalfed.api.comparison import Comparison
+from frugalfed.api.describing import fields_of
+from frugalfed.api.options import Settings
+from frugalfed.api.running import run
+from frugalfed.core import checks
+from frugalfed.data.dataset import Dataset
+from frugalfed.storage.folder import RunFolder
+from frugalfed.storage.result import Result
+
+# Lists of these are tuned on validation rows. A list of anything else gives a row for each value.
+_TUNED = ("step_size", "radius")
+
+
+def train(settings: Settings) -> Result:
+    arguments = building.run_arguments(settings)
+    if "out" in arguments:
+        RunFolder(arguments["out"]).check_free()
+    problem = building.build_problem(settings)
+    return run(problem, building.build_method(settings, problem.offers), **arguments)
+
+
+def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparison:
+    checks.whole("seeds", seeds)
+    named, grid = options.combinations(given, _TUNED)
+    loaded: dict[object, Dataset] = {}
+
+    def data(settings: Settings) -> Dataset:
+        split = settings.get("clients"), settings.get("partition")
+        if split not in loaded:
+            loaded[split] = building.build_data(settings)
+        return loaded[split]
+
+    problems = {name: building.build_problem(settings, data) for name, settings in named.items()}
+    fields = {name: fields_of(building.plain_method(named[name], problem.offers)) for name, problem in problems.items()}
+    somebodys = {field for own in fields.values() for field in own}
+    entries: dict[str, Entry] = {}
+    for name, settings in named.items():
+        # A setting that only some of the methods have is for those.
+        foreign = somebodys - set(fields[name])
+        own = {key: value for key, value in settings.items() if key not in foreign}
+        own["set"] = {
+            key: value
+            for key, value in settings["set"].items()
+            if not (key.startswith("method.") and key.split(".")[1] in foreign)
+        }
+        entries[name] = problems[name], building.build_method(own, problems[name].offers)
+    arguments = building.run_arguments(next(iter(named.values())))
+    first = arguments.pop("seed", 0)
+    return compare(
+        next(iter(problems.values())), entries, seeds=range(first, first + seeds), grid=grid, target=target, **arguments
+    )

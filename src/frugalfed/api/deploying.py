@@ -1,0 +1,88 @@
+"""What `serve` and `join` do with their options."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from frugalfed.api import building
+from frugalfed.api.building import accepted, known, picked, refuse, section_of
+from frugalfed.api.describing import load_problem
+from frugalfed.api.joining import READING, join
+from frugalfed.api.options import Settings
+from frugalfed.api.references import is_reference, load_reference
+from frugalfed.api.serving import serve
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.method import Method
+from frugalfed.core.needs import Offers
+from frugalfed.core.selector import Selector
+from frugalfed.data.lines import lines_of
+from frugalfed.fleet.broker import Broker, is_name
+from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.problems.objectives import OBJECTIVES
+from frugalfed.storage.result import Result
+
+_LEARNING = (*READING, *building.STREAM_OPTIONS, "model", "objective", "labels", "warm_up")
+_LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
+_SERVING = (
+    *("rounds", "clients", "deadline", "quorum", "round_interval", "seed"),
+    *("max_calls", "max_seconds", "out", "eval_every", "diagnostics"),
+)
+
+
+def _broker(settings: Settings) -> Broker:
+    if "broker" not in settings:
+        raise SettingError("broker", "is needed, as in mqtts://HOST:8883 or mqtt://localhost:1883.")
+    return Broker(settings["broker"], **picked(settings, [field.name for field in fields(Broker)]))
+
+
+def _reading(settings: Settings) -> Settings:
+    return picked(settings, READING) | known("data", section_of(settings, "data"), READING)
+
+
+def _learning(settings: Settings) -> RemoteLearning | None:
+    """None if no option speaks of rows, so that the devices may bring black boxes instead."""
+    if not picked(settings, _LEARNING) and not any(section_of(settings, name) for name in _LEARNING_SECTIONS):
+        return None
+    kind = OBJECTIVES.get(settings.get("objective", "plain"), OBJECTIVES["plain"])
+    return RemoteLearning(
+        model=building.build_model(settings),
+        stream=building.build_stream(settings),
+        settings=accepted("problem", settings, kind, "data", "model", "stream"),
+        **_reading(settings) | picked(settings, ("objective", "labels", "warm_up")),
+    )
+
+
+def serve_with(settings: Settings) -> Result:
+    problem: Any
+    if "source" not in settings:
+        problem = _learning(settings)
+    elif is_reference(settings["source"]):
+        refuse(settings, _LEARNING, _LEARNING_SECTIONS, "the Python file makes the whole problem.")
+        problem = load_problem(settings["source"])
+    else:
+        raise InputError(f"A server holds no rows. Give {settings['source']} to a device, with `frugalfed join`.")
+    chosen = picked(settings, ("method", *building.METHOD_OPTIONS)) or section_of(settings, "method")
+    method = building.build_method(settings, problem.offers if problem else Offers()) if chosen else None
+    more = accepted("run", settings, serve, "problem", "method", "callback", "broker")
+    return serve(problem, method, broker=_broker(settings), **picked(settings, _SERVING) | more)
+
+
+def join_with(settings: Settings) -> Result | None:
+    refuse(settings, (), ("model", "problem", "method", "stream", "selector", "run"), "the server sets that.")
+    if (source := settings.get("source")) is None:
+        raise InputError("Name this device's rows or black box: a file, file.py:name, or - for standard input.")
+    name = settings.get("name")
+    if source == "-":
+        # Not sys.stdin, whose lock a thread that is still reading would hold as the process ends.
+        source = lines_of(open(0, "rb", closefd=False))  # noqa: SIM115
+    else:
+        stem = Path(source.rpartition(":")[0] if is_reference(source) else source.removesuffix(".gz")).stem
+        name = stem if name is None and is_name(stem) else name
+        source = load_reference(source) if is_reference(source) else source
+    if name is None:
+        raise SettingError("name", "is needed: give this device a name that no other has.")
+    own: Settings = {"model": building.build_model(settings)} if "model" in settings else {}
+    for role, parts, kind in (("method", building.METHODS, Method), ("selector", building.SELECTORS, Selector)):
+        if role in settings:
+            own[role] = building.named(role, settings[role], parts, kind)
+    return join(source, name=name, broker=_broker(settings), out=settings.get("out"), **own, **_reading(settings))

@@ -1,0 +1,72 @@
+"""`ff.join`: be one device of a fleet."""
+
+import os
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+from frugalfed.api.remote_settings import assemble
+from frugalfed.api.running import description_of
+from frugalfed.core import checks
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.method import Method
+from frugalfed.core.selector import Selector
+from frugalfed.data.reading import Reading
+from frugalfed.fleet.broker import SERVER, Broker, check_name
+from frugalfed.fleet.device.folder import DeviceFolder
+from frugalfed.fleet.device.lifecycle import Device
+from frugalfed.fleet.device.sources import BoxSource, LiveSource, Source, TableSource
+from frugalfed.models.builtin import Model
+from frugalfed.problems.base import Problem
+from frugalfed.problems.black_box import BlackBox
+from frugalfed.runtime.loop import Plan
+from frugalfed.storage.result import Result
+
+READING = [field.name for field in fields(Reading)]
+
+
+def join(
+    source: Any,
+    *,
+    name: str,
+    broker: Broker | str,
+    out: str | os.PathLike[str] | None = None,
+    method: Method | None = None,
+    selector: Selector | None = None,
+    model: Model | None = None,
+    **reading: Any,
+) -> Result | None:
+    """Work for the server at `broker` until its run ends, and return the last model, if one came.
+
+    `source` is anything that `read_table` reads; an iterator of dictionaries or of lines, for a live
+    stream; a black box; or just an objective, if the server has the rest. `reading` is `read_table`'s
+    settings, where this device's differ from the server's. `method`, `selector` and `model` are needed
+    only if the server's are not built in. `out` keeps the latest model, and the state to come back with.
+    """
+    check_name("name", name)
+    if name == SERVER:
+        raise SettingError("name", f"cannot be {SERVER!r}, which is the server's. Choose another.")
+    for setting in reading:
+        checks.one_of("a setting of join", setting, READING)
+    own = {"method": method, "selector": selector, "model": model}
+    home = None if out is None else DeviceFolder(out, name, partial(description_of, plan=Plan(rounds=None), name=name))
+    broker = broker if isinstance(broker, Broker) else Broker(broker)
+    device = Device(_source(source, name, reading), name, broker, partial(assemble, own=own), home)
+    with home.occupied() if home else nullcontext():
+        return device.run()
+
+
+def _source(source: Any, name: str, reading: dict[str, Any]) -> Source:
+    if isinstance(source, Iterator):
+        return LiveSource(source, name, reading)
+    if isinstance(source, Problem) and not isinstance(source, BlackBox):
+        raise InputError("A device takes its model from the server. Give it just its rows.")
+    if isinstance(source, BlackBox) or callable(source):
+        for setting in reading:
+            raise SettingError(setting, "does not apply to a black box.")
+        return BoxSource(source, name)
+    if isinstance(source, str | os.PathLike) and not os.path.exists(source):  # noqa: PTH110
+        raise InputError(f"Cannot read {source}: there is no such file.")
+    return TableSource(source, name, reading)

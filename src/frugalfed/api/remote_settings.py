@@ -1,0 +1,59 @@
+"""Settings as they travel to a device. It makes them only of built-in classes and those that its user gave it."""
+
+import dataclasses
+from typing import Any
+
+from frugalfed.api.describing import BUILT_IN, describe, fields_of
+from frugalfed.core.errors import InputError
+from frugalfed.core.method import Method
+from frugalfed.fleet.messages import RemoteSettings
+from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.models.pytorch import TorchModel
+
+OWN_PARTS = ("method", "selector", "model")
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, list) else not isinstance(value, dict)
+
+
+def portable(part: Any) -> dict[str, Any]:
+    """Its class's name and its settings, without paths, functions or modules."""
+    kind, settings = type(part), {}
+    for name in fields_of(part):
+        value = getattr(part, name)
+        if _is_plain(described := describe(value)):
+            settings[name] = described
+        elif name in OWN_PARTS or type(value) in BUILT_IN.values():
+            settings[name] = portable(value)
+    if isinstance(part, TorchModel):
+        del settings["reference"]
+    return {"class": kind.__name__, "own": BUILT_IN.get(kind.__name__) is not kind, "settings": settings}
+
+
+def assemble(remote: RemoteSettings, own: dict[str, Any]) -> tuple[Method | None, RemoteLearning | None]:
+    """`own` has the device's own method, selector and model, or None for each."""
+
+    def made(role: str, told: Any) -> Any:
+        if not isinstance(told, dict):
+            return told
+        name, given = told["class"], own.get(role)
+        settings = {setting: made(setting, value) for setting, value in told["settings"].items()}
+        if given is not None and type(given).__name__ != name:
+            raise InputError(f"The server's {role} is {name}, and this device was given {type(given).__name__}.")
+        if not told["own"]:
+            return BUILT_IN[name](**settings)
+        if given is None:
+            raise InputError(
+                f"The server's {role}, {name}, is not built in, and no code travels. Give this device its own copy "
+                f"with `{role}`, as file.py:name on the command line."
+            )
+        return dataclasses.replace(given, **settings) if settings else given
+
+    try:
+        method, learning = made("method", remote.method), made("learning", remote.learning)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"The server's settings do not fit this device's classes: {error!r}.") from error
+    if not isinstance(method, Method | None) or not isinstance(learning, RemoteLearning | None):
+        raise InputError("The server's settings are not a method and a problem.")
+    return method, learning

@@ -1,0 +1,234 @@
+"""`ff.serve`: run the server half for a fleet of devices."""
+
+import os
+import secrets
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+
+from frugalfed.api.describing import check_same, describe, rebuilt
+from frugalfed.api.remote_settings import portable
+from frugalfed.api.running import DEFAULT_ROUNDS, budget_for, default_method, description_of
+from frugalfed.core import checks
+from frugalfed.core.errors import Error, InputError, SettingError
+from frugalfed.core.method import Method, must_be_method
+from frugalfed.core.notices import log, warn
+from frugalfed.fleet.broker import Broker
+from frugalfed.fleet.messages import End, RemoteSettings
+from frugalfed.fleet.problem_spec import ProblemSpec
+from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.server.backend import Rules
+from frugalfed.fleet.server.membership import Admission, Membership
+from frugalfed.fleet.server.presence import Presence
+from frugalfed.fleet.training import FleetTraining, gather
+from frugalfed.problems.black_box import BlackBox
+from frugalfed.runtime.loop import Callback, Loop, Plan
+from frugalfed.runtime.training import check_parts
+from frugalfed.selection.default import selector_of
+from frugalfed.storage.folder import MEMBERSHIP, RunFolder
+from frugalfed.storage.result import Result
+
+
+def serve(
+    problem: RemoteLearning | BlackBox | None = None,
+    method: Method | None = None,
+    rounds: int | None = None,
+    *,
+    broker: Broker | str,
+    clients: int | None = None,
+    deadline: float = Rules.deadline,
+    quorum: int | float | str | None = None,
+    round_interval: float | None = None,
+    seed: int = 0,
+    max_calls: int | None = None,
+    max_seconds: float | None = None,
+    out: str | os.PathLike[str] | None = None,
+    callback: Callback | None = None,
+    eval_every: int | None = None,
+    diagnostics: bool = False,
+    checkpoint_seconds: float = 5.0,
+    progress: bool = True,
+) -> Result:
+    """`run`, with devices for clients. It begins once `clients` of them have joined, and more may join later.
+
+    Of a black box the server uses only the shared parts. With no `problem`, it takes what the devices bring.
+    An exchange waits `deadline` seconds, and counts if a `quorum` replied: a number, a share or `all`.
+    Left out, that is all for a black box and half for rows. With a `round_interval`, rounds begin that
+    many seconds apart until the run is stopped, and only devices with new rows take part. Given the `out`
+    folder of an earlier call, it goes on with that run.
+    """
+    if isinstance(problem, BlackBox):
+        admission, clients = Admission(None, True, ProblemSpec.of(problem)), clients or len(problem.names)
+    elif isinstance(problem, RemoteLearning | None):
+        admission = Admission(problem or RemoteLearning(), boxes=problem is None)
+    else:
+        raise SettingError("problem", "must be an ff.RemoteLearning or a black box, since a server holds no rows.")
+    if clients is None:
+        raise SettingError("clients", "is needed: say how many devices to wait for before the first round.")
+    checks.whole("seed", seed, 0, 2**63 - 1)
+    if (rounds, max_calls, max_seconds, round_interval) == (None,) * 4:
+        rounds = DEFAULT_ROUNDS
+    plan = Plan(
+        rounds=rounds,
+        max_calls=max_calls,
+        max_seconds=max_seconds,
+        eval_every=1 if round_interval and eval_every is None else eval_every,
+        diagnostics=diagnostics,
+        checkpoint_seconds=checkpoint_seconds,
+    )
+    rules = Rules(clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval)
+    server = _Server(admission, method, int(seed), broker if isinstance(broker, Broker) else Broker(broker), rules)
+    if out is None:
+        return server.run(plan, None, None, callback, progress)
+    folder = RunFolder(out)
+    with folder.claimed() as description:
+        if description:
+            server.check_same(folder, description)
+        return server.run(plan, folder, description, callback, progress)
+
+
+def resume_serving(
+    folder: RunFolder,
+    description: dict[str, Any],
+    plan: Plan,
+    given: dict[str, Any],
+    callback: Callback | None,
+    progress: bool,
+) -> Result:
+    """`given` has the caller's `problem` and `method`, or None for each."""
+    fleet, problem = description["fleet"], given["problem"]
+    learning = rebuilt("problem", problem if isinstance(problem, RemoteLearning) else None, description)
+    outline = _membership(folder).agreement.outline
+    admission = Admission(None if outline else learning, bool(outline), outline)
+    method = rebuilt("method", given["method"], description)
+    server = _Server(admission, method, description["seed"], Broker(**fleet["broker"]), Rules(**fleet["rules"]))
+    server.check_same(folder, description)
+    return server.run(plan, folder, description, callback, progress)
+
+
+def _membership(folder: RunFolder) -> Membership:
+    try:
+        return msgspec.msgpack.decode((folder.path / MEMBERSHIP).read_bytes(), type=Membership)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{folder.path / MEMBERSHIP} is missing or damaged: {error}.") from None
+
+
+class _Server:
+    def __init__(self, admission: Admission, method: Method | None, seed: int, broker: Broker, rules: Rules) -> None:
+        self._admission, self._method, self._seed, self._broker, self._rules = admission, method, seed, broker, rules
+        self._training: FleetTraining | None = None
+        learning, outline = admission.learning, admission.outline
+        if method is not None:
+            must_be_method(method)
+        # What can be refused is refused before any device is waited for.
+        if outline or (learning and not admission.boxes):
+            offers = outline.problem(["anyone"]).offers if outline else learning.offers  # type: ignore[union-attr]
+            selector = selector_of(learning.stream) if learning and learning.stream else None
+            check_parts(method or default_method(offers), selector, offers, simulated=False)
+
+    def check_same(self, folder: RunFolder, description: dict[str, Any]) -> None:
+        if "fleet" not in description:
+            folder.check_free()
+        outline, agreed = self._admission.outline, _membership(folder).agreement.outline
+        if outline and (difference := outline.conflict(agreed) if agreed else "it was on rows"):
+            raise InputError(f"{folder.path} holds another run: {difference}.")
+        if not (agreed and self._admission.boxes):
+            check_same("problem", self._admission.learning, description["problem"])
+        check_same("method", self._method, description["method"])
+        check_same("seed", self._seed, description["seed"])
+        self._method = rebuilt("method", self._method, description)
+
+    def _complain(self, name: str, complaint: str) -> None:
+        message = f"Device {name!r} {complaint}."
+        self._training.link.warn(message, f"client {name} {complaint[:16]}") if self._training else warn(message)
+
+    def _remote(self, run: str, membership: Membership | None) -> RemoteSettings:
+        learning, agreement = self._admission.learning, membership.agreement if membership else None
+        return RemoteSettings(
+            instance=0,
+            session=0,
+            run=run,
+            seed=self._seed,
+            method=portable(self._method) if self._method else None,
+            learning=portable(learning) if learning else None,
+            boxes=self._admission.boxes,
+            outline=agreement.outline if agreement else self._admission.outline,
+            frozen=agreement is not None,
+            agreement=agreement,
+        )
+
+    def run(
+        self,
+        plan: Plan,
+        folder: RunFolder | None,
+        description: dict[str, Any] | None,
+        callback: Callback | None,
+        progress: bool,
+    ) -> Result:
+        membership = _membership(folder) if folder and description else None
+        presence = Presence(
+            self._broker,
+            self._remote(membership.run if membership else secrets.token_hex(8), membership),
+            self._complain,
+        )
+        with presence.listening():
+            try:
+                loop = self._prepared(
+                    presence, membership or self._founded(presence), plan, folder, callback, membership is not None
+                )
+                result = loop.run(progress)
+            except Error as error:
+                # Devices wait for a server that can be resumed.
+                if not (folder and self._training):
+                    presence.send(None, End(presence.session, "failed", str(error)))
+                raise
+            if result.summary["status"] != "interrupted":
+                presence.send(None, End(presence.session, result.summary["status"], result.summary.get("message", "")))
+            return result
+
+    def _founded(self, presence: Presence) -> Membership:
+        membership = gather(presence, self._admission, self._rules.clients)
+        if membership.understood:
+            log.info("%s", "\n".join(membership.understood))
+        return membership
+
+    def _prepared(
+        self,
+        presence: Presence,
+        membership: Membership,
+        plan: Plan,
+        folder: RunFolder | None,
+        callback: Callback | None,
+        resuming: bool,
+    ) -> Loop:
+        problem = self._admission.problem(membership)
+        self._method = method = self._method or default_method(problem.offers)
+
+        def enrolled() -> None:
+            if folder:
+                folder.write(MEMBERSHIP, msgspec.msgpack.encode(membership))
+
+        training = FleetTraining(
+            presence, self._admission, membership, problem, method, self._rules, budget_for(plan, method), enrolled
+        )
+        loop = Loop(training, plan, folder, callback)
+        if folder:
+            if resuming:
+                loop.resume()
+            enrolled()
+            fleet = {"broker": asdict(self._broker), "rules": asdict(self._rules)}
+            learning = None if membership.agreement.outline else self._admission.learning
+            own = {
+                "problem": describe(learning),
+                "fingerprint": membership.run,
+                "understood": membership.understood,
+                "fleet": fleet,
+            }
+            folder.save_description(description_of(problem, method, self._seed, plan, None) | own)
+        with presence.changed:
+            self._training = training
+            presence.remote = msgspec.structs.replace(
+                self._remote(membership.run, membership), session=presence.session
+            )
+        return loop

@@ -1,0 +1,1 @@
+"""One device of a fleet: its data, its answers and its folder."""

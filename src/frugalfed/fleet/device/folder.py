@@ -1,0 +1,60 @@
+"""A device's folder: a run folder with the latest model in it, and the device's own state beside that."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.method import Method
+from frugalfed.core.notices import warn
+from frugalfed.core.types import State
+from frugalfed.fleet.messages import RemoteSettings
+from frugalfed.problems.base import Problem
+from frugalfed.storage.arrays import Damaged, pack, unpack
+from frugalfed.storage.folder import RunFolder
+
+_STATE = "device.safetensors"
+
+
+class DeviceFolder:
+    """`describe` gives the usual contents of a run's description, from its problem, method and seed."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], name: str, describe: Callable[[Problem, Method, int], dict[str, Any]]
+    ) -> None:
+        self.folder, self._name, self._describe = RunFolder(path), name, describe
+        self._before: dict[str, Any] | None = None
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        with self.folder.claimed() as self._before:
+            if self._before and self._before.get("device", {}).get("name") != self._name:
+                raise InputError(
+                    f"{self.folder.path} is not the folder of device {self._name!r}. Choose a new or empty one."
+                )
+            yield
+
+    def check_run(self, run: str) -> None:
+        if self._before and self._before["device"]["run"] != run:
+            raise InputError(
+                f"{self.folder.path} belongs to another run than the server's, and nothing is overwritten. Choose a "
+                "new or empty folder, or resume that run on the server."
+            )
+
+    def move_in(self, remote: RemoteSettings, problem: Problem, method: Method) -> State | None:
+        """Describe the run, and return the state that was saved for it, if any."""
+        before, now = self._before, self._describe(problem, method, remote.seed)
+        self._before = now | {"device": {"name": self._name, "run": remote.run}}
+        if before and before["fingerprint"] != now["fingerprint"]:
+            warn("This device's data or problem has changed since it last ran, so it starts with an empty state.")
+            (self.folder.path / _STATE).unlink(missing_ok=True)
+        self.folder.save_description(self._before)
+        try:
+            return unpack(self.folder.path / _STATE) if (self.folder.path / _STATE).exists() else None
+        except Damaged as damage:
+            warn(f"{self.folder.path / _STATE} is damaged ({damage}), so this device starts with an empty state.")
+            return None
+
+    def save(self, snapshot: State) -> None:
+        self.folder.write(_STATE, pack(snapshot))

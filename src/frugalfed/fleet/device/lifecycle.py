@@ -1,0 +1,210 @@
+"""One device's life: greet the server, tell a summary, answer requests, and mind its stream in between."""
+
+import queue
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from frugalfed.core.errors import InputError, RunFailed, SettingError
+from frugalfed.core.method import Method
+from frugalfed.core.notices import log
+from frugalfed.core.release import RELEASE
+from frugalfed.fleet import messages
+from frugalfed.fleet.broker import Broker
+from frugalfed.fleet.connection import Connection
+from frugalfed.fleet.device.folder import DeviceFolder
+from frugalfed.fleet.device.live import LiveStore
+from frugalfed.fleet.device.sources import Arrival, LiveSource, Source
+from frugalfed.fleet.device.worker import Worker
+from frugalfed.fleet.messages import Answer, End, Gone, Hello, Refusal, RemoteSettings, RollCall, Summary, Up, Work
+from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.problems.learning import Learning
+from frugalfed.runtime.numerics import repeatable
+from frugalfed.storage.result import Result
+
+# Makes the method and the learning problem from the server's remote, out of classes that the device has already.
+Assemble = Callable[[RemoteSettings], tuple[Method | None, RemoteLearning | None]]
+# Seconds: between greetings that get no answer, and between checkpoints of a live buffer outside rounds.
+_GREET_EVERY, _SAVE_EVERY = 1.0, 5.0
+
+
+class Device:
+    def __init__(
+        self, source: Source, name: str, broker: Broker, assemble: Assemble, home: DeviceFolder | None
+    ) -> None:
+        self._source, self._name, self._assemble, self._folder = source, name, assemble, home
+        self._instance, self._topic = secrets.randbelow(2**32 - 1) + 1, broker.topic("from", name)
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._remote: RemoteSettings | None = None
+        self._summary: Summary | None = None
+        self._worker: Worker | None = None
+        self._answer: Answer | None = None
+        self._seated = self._busy = False
+        self._greeted = self._saved = 0.0
+        self._numerics = ExitStack()
+        will = self._topic, messages.encode(Gone(self._instance, "lost"))
+        topics = [broker.topic("to", name), broker.topic("all")]
+        self._connection = Connection(broker, name, topics, self._heard, self._greet, will)
+
+    def run(self) -> Result | None:
+        """Until the run ends or the user interrupts. The result is the last model that came."""
+        with self._connection.opened(), self._numerics:
+            log.info("Device %r is waiting for its server.", self._name)
+            if isinstance(self._source, LiveSource):
+                self._source.start(self._inbox.put)
+            try:
+                end = self._serve()
+            except KeyboardInterrupt:
+                self._send(Gone(self._instance, "stopped"))
+                end = End(0, "interrupted", "")
+            except Exception as error:
+                about = f" in {error.setting}" if isinstance(error, SettingError) else ""
+                self._send(Gone(self._instance, (type(error.__cause__ or error).__name__ + about)[:64]))
+                raise
+            return self._ended(end)
+
+    @property
+    def _news(self) -> bool:
+        return self._worker is None or self._worker.live is None or self._worker.live.news
+
+    def _send(self, message: Up) -> None:
+        self._connection.publish(self._topic, messages.encode(message))
+
+    def _greet(self) -> None:
+        self._greeted, session, seated = time.monotonic(), self._remote.session if self._remote else 0, self._seated
+        summary = None if seated else self._summary
+        self._send(Hello(self._instance, RELEASE, session, summary, seated, self._busy, self._news))
+
+    def _heard(self, topic: str, data: bytes) -> None:
+        """On paho's thread, which answers a roll call even while the device's own is at work."""
+        try:
+            message = messages.decode_down(data)
+        except messages.OtherVersion as error:
+            raise InputError(f"The server runs another version of frugalfed: {error}.") from None
+        except ValueError as error:
+            log.warning("A message from the server was dropped: %s.", str(error)[:200])
+            return
+        if isinstance(message, RollCall):
+            self._greet()
+        elif isinstance(message, End) or message.instance == self._instance:
+            self._inbox.put(message)
+
+    def _serve(self) -> End:
+        while True:
+            self._connection.check()
+            if self._remote is None and time.monotonic() > self._greeted + _GREET_EVERY:
+                self._greet()
+            if self._worker and self._worker.unsaved and time.monotonic() > self._saved + _SAVE_EVERY:
+                self._save()
+            with suppress(queue.Empty):
+                match event := self._inbox.get(timeout=0.2):
+                    case Work():
+                        self._work(event)
+                    case Arrival() | StopIteration():
+                        self._arrive(event)
+                    case RemoteSettings():
+                        self._accept(event)
+                    case Refusal():
+                        raise InputError(f"The server refused device {self._name!r}: {event.reason.rstrip('.')}.")
+                    case End() if self._remote and event.session == self._remote.session:
+                        return event
+                    case Exception():
+                        raise event
+
+    def _accept(self, remote: RemoteSettings) -> None:
+        known, seated = self._remote, self._seated
+        if known is None or known.run != remote.run:
+            if known:
+                log.info("The server has begun a new run.")
+            if self._folder:
+                self._folder.check_run(remote.run)
+            self._worker, self._summary, self._seated = None, None, False
+            self._numerics.close()
+            self._source.open(remote, self._assemble(remote)[1])
+            self._summary = self._source.summary()
+        if remote.agreement and self._worker is None:
+            self._worker = self._employed(remote)
+        self._remote, self._seated = remote, remote.agreement is not None
+        # Answering remote that say nothing new would set the two sides talking without end.
+        if known is None or (known.session, seated) != (remote.session, self._seated):
+            self._greet()
+
+    def _employed(self, remote: RemoteSettings) -> Worker:
+        source, (method, _) = self._source, self._assemble(remote)
+        problem, live = source.problem(remote), None
+        if isinstance(source, LiveSource) and isinstance(problem, Learning):
+            live = LiveStore(problem, source.reading, remote.seed)
+        assert method is not None
+        worker = Worker(problem, method, remote.seed, live, source.unknown_labels)
+        self._numerics.enter_context(repeatable(problem))
+        if self._folder and (snapshot := self._folder.move_in(remote, problem, method)):
+            worker.restore(snapshot)
+            log.info("Going on with the state in %s.", self._folder.folder.path)
+        worker.warm_up()
+        if live and isinstance(source, LiveSource):
+            for row in source.held():
+                live.arrive(row, None)
+        log.info("Device %r has joined the run.", self._name)
+        return worker
+
+    def _arrive(self, event: Arrival | StopIteration) -> None:
+        source, worker = self._source, self._worker
+        assert isinstance(source, LiveSource)
+        if isinstance(event, StopIteration):
+            source.ended()
+        elif worker and worker.live:
+            had_news = worker.live.news
+            worker.live.arrive(event.row, worker.model)
+            source.handled()
+            worker.unsaved = True
+            if worker.live.news and not had_news:
+                self._greet()
+        else:
+            source.hold(event.row)
+        if self._remote and self._summary is None and (summary := source.summary()):
+            self._summary = summary
+            self._greet()
+
+    def _work(self, work: Work) -> None:
+        worker, last = self._worker, self._answer
+        if worker is None or self._remote is None or work.session != self._remote.session:
+            return
+        if last and last.session == work.session and work.sequence <= last.sequence:
+            if work.sequence == last.sequence:
+                self._send(msgspec.structs.replace(last, news=self._news))
+            return
+        self._busy, latest = True, worker.latest
+        reply = worker.answer(work)
+        # Before the reply, since the server may accept it at once.
+        if worker.unsaved and work.turn:
+            self._save()
+        if self._folder and worker.latest and worker.latest is not latest:
+            self._folder.folder.save_result(worker.latest)
+        self._answer, self._busy = Answer(self._instance, work.session, work.sequence, self._news, reply), False
+        self._send(self._answer)
+
+    def _save(self) -> None:
+        self._saved = time.monotonic()
+        if self._worker:
+            self._worker.unsaved = False
+            if self._folder:
+                self._folder.save(self._worker.snapshot())
+
+    def _ended(self, end: End) -> Result | None:
+        if self._worker and self._worker.unsaved:
+            self._save()
+        if end.status == "failed":
+            raise RunFailed(f"The server ended the run: {end.message}")
+        if self._worker is None or self._worker.latest is None:
+            if end.status == "interrupted":
+                raise KeyboardInterrupt
+            return None
+        result = replace(self._worker.latest, summary=self._worker.latest.summary | {"status": end.status})
+        if self._folder:
+            self._folder.folder.save_result(result)
+        return result

@@ -1,0 +1,137 @@
+"""What a server and its devices say to each other. docs/formats.md describes it."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from frugalfed.data.agreement import TableSummary
+from frugalfed.data.schema import Schema
+from frugalfed.fleet.problem_spec import ProblemSpec
+from frugalfed.storage import wire
+
+VERSION = 1
+EVALUATE = "evaluate"
+Summary = TableSummary | ProblemSpec
+Short = Annotated[str, msgspec.Meta(max_length=64)]
+
+
+class _Message(msgspec.Struct, array_like=True):
+    pass
+
+
+class Hello(_Message, tag=1):
+    """A device's whole standing, which it repeats whenever that may have been missed."""
+
+    # A random number for each start of the process, which tells two devices of one name apart.
+    instance: int
+    release: Short
+    # The server's start whose remote it has, or 0.
+    session: int = 0
+    summary: Summary | None = None
+    ready: bool = False
+    busy: bool = False
+    # Whether rows have arrived since it last trained.
+    news: bool = True
+
+
+class Answer(_Message, tag=2):
+    instance: int
+    session: int
+    sequence: int
+    news: bool
+    # A `Reply` in the wire format; empty if the request's allowance of calls ran out.
+    reply: bytes
+
+
+class Gone(_Message, tag=3):
+    """Sent on leaving, or by the broker for a device that has died."""
+
+    instance: int
+    # `lost`, `stopped`, or an error's class and the setting that it is about. An error's text could hold data.
+    why: Short
+
+
+class RollCall(_Message, tag=4):
+    session: int
+    # When this server started, so that the later of two gives way.
+    since: float
+
+
+class Agreement(msgspec.Struct):
+    """What is frozen before the first round."""
+
+    schema: Schema | None = None
+    outline: ProblemSpec | None = None
+    # For `WorstClass`.
+    rarity: list[float] | None = None
+
+
+class RemoteSettings(_Message, tag=5):
+    instance: int
+    session: int
+    run: str
+    seed: int
+    # The settings of the method, and of the learning problem if the server takes rows.
+    method: dict[str, Any] | None
+    learning: dict[str, Any] | None
+    # Whether it takes black boxes, and their shared part if it has that already.
+    boxes: bool
+    outline: ProblemSpec | None
+    frozen: bool
+    # Once the device is a member: its number among the clients, and the agreement.
+    seat: int | None = None
+    agreement: Agreement | None = None
+
+
+class Work(_Message, tag=6):
+    """A request, and which of the device's states to start from. See `Versions`."""
+
+    instance: int
+    session: int
+    sequence: int
+    turn: int
+    base: int
+    saved: int
+    era: int
+    request: bytes
+
+
+class Refusal(_Message, tag=7):
+    instance: int
+    reason: str
+
+
+class End(_Message, tag=8):
+    session: int
+    status: str
+    message: str
+
+
+Up = Hello | Answer | Gone
+Down = RollCall | RemoteSettings | Work | Refusal | End
+_encode, _UP, _DOWN = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Up), msgspec.msgpack.Decoder(Down)
+
+
+class OtherVersion(ValueError):
+    pass
+
+
+def encode(message: Up | Down) -> bytes:
+    return b"F%c%b" % (VERSION, _encode(message))
+
+
+def _decoded(data: bytes, decoder: Any) -> Any:
+    """Raises ValueError for anything but a well-formed message."""
+    if len(data) < 3 or data[:1] != b"F":
+        raise ValueError("it is not a frugalfed message")
+    if data[1] != VERSION:
+        raise OtherVersion(f"it speaks protocol {data[1]}, and this version speaks {VERSION}")
+    return wire.unpacked(decoder, memoryview(data)[2:])
+
+
+def decode_up(data: bytes) -> Up:
+    return _decoded(data, _UP)
+
+
+def decode_down(data: bytes) -> Down:
+    return _decoded(data, _DOWN)

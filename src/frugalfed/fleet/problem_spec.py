@@ -1,0 +1,71 @@
+"""The part of a black box that all parties share, as plain numbers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.problems.bilevel import Bilevel, Minimax
+from frugalfed.problems.black_box import BlackBox
+from frugalfed.problems.constraints import Ball, Box, HalfSpace, Simplex
+
+_SETS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Ball, HalfSpace, Simplex)}
+
+
+def _elsewhere(*arguments: Any) -> float:
+    raise AssertionError("a server calls no objective")
+
+
+class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
+    """Of a client's private set it tells only that there is one."""
+
+    kind: Literal["BlackBox", "Bilevel", "Minimax"]
+    x0: list[float]
+    scale: list[float]
+    bounds: tuple[list[float], list[float]] | None
+    constrained: bool
+    y0: list[float] | None = None
+    y_set: tuple[Literal["Box", "Ball", "HalfSpace", "Simplex"], dict[str, float | list[float]]] | None = None
+
+    @classmethod
+    def of(cls, problem: BlackBox) -> "ProblemSpec":
+        bounds = (problem.bounds.low.tolist(), problem.bounds.high.tolist()) if problem.bounds else None
+        shared = problem.x0.tolist(), problem.scale.tolist(), bounds, problem.offers.constraints
+        if not isinstance(problem, Bilevel):
+            return cls("BlackBox", *shared)
+        y_set: Any = problem.y_set
+        if y_set is not None:
+            if type(y_set) not in _SETS.values():
+                raise SettingError(
+                    "y_set", "must be a Box, Ball, HalfSpace or Simplex in a fleet, since no code travels."
+                )
+            y_set = type(y_set).__name__, {name: np.asarray(value).tolist() for name, value in vars(y_set).items()}
+        return cls("Minimax" if isinstance(problem, Minimax) else "Bilevel", *shared, problem.y0.tolist(), y_set)
+
+    def conflict(self, agreed: "ProblemSpec") -> str | None:
+        try:
+            self.problem(["anyone"])
+        except (InputError, TypeError) as error:
+            return f"its problem is not sound: {str(error)[:200]}"
+        for name in ("kind", "x0", "bounds", "scale", "y0", "y_set"):
+            if (own := getattr(self, name)) != (wanted := getattr(agreed, name)):
+                # Down to the first entry that differs.
+                while isinstance(own, list | tuple) and isinstance(wanted, type(own)) and len(own) == len(wanted):
+                    place = next(place for place in range(len(own)) if own[place] != wanted[place])
+                    name, own, wanted = f"{name}[{place}]", own[place], wanted[place]
+                return f"its problem's {name} is {str(own)[:200]}, and the run's is {str(wanted)[:200]}"
+        return None
+
+    def problem(self, names: Iterable[str], objective: Callable[..., Any] = _elsewhere) -> BlackBox:
+        functions, shared = dict.fromkeys(names, objective), {"bounds": self.bounds, "scale": self.scale}
+        if self.kind == "BlackBox":
+            problem = BlackBox(functions, self.x0, **shared)  # type: ignore[arg-type]
+        else:
+            y_set = self.y_set and _SETS[self.y_set[0]](**self.y_set[1])
+            kind = Minimax if self.kind == "Minimax" else Bilevel
+            problem = kind(functions, functions, self.x0, self.y0 or [], None, y_set, **shared)  # type: ignore[arg-type]
+        problem.offers = replace(problem.offers, constraints=self.constrained)
+        return problem

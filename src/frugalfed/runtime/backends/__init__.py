@@ -1,0 +1,1 @@
+"""Where simulated clients run: on threads or on Ray. The MQTT backend is in `fleet.server`."""

@@ -1,0 +1,88 @@
+"""Clients on this machine's threads."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.messages import Reply, Request
+from frugalfed.kernels.compiling import working_time
+from frugalfed.runtime.backends.base import Simulation
+
+
+@dataclass
+class _Pace:
+    """Seconds a client for one kind of request, on one thread and on several."""
+
+    seconds: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    exchanges: int = 0
+
+    def use_threads(self) -> bool:
+        self.exchanges += 1
+        # Threads go first: a slow simulator must not be run one client at a time just to find out.
+        if self.exchanges <= 6 or self.seconds[1] > 0.02:
+            return True
+        faster = self.seconds[1] < self.seconds[0]
+        # The other way is tried several times running, since a thread that has slept is slow to wake.
+        return not faster if self.exchanges % 256 in range(32, 38) else faster
+
+    def note(self, threaded: bool, seconds: float) -> None:
+        # Slow readings are often a busy machine, so they count for less than fast ones.
+        known = self.seconds[threaded]
+        self.seconds[threaded] = seconds if known == 0 or seconds < known else 0.8 * known + 0.2 * seconds
+
+
+class LocalBackend(Simulation):
+    """Clients on this machine's cores.
+
+    Handing tiny or pure-Python work to threads only slows it, so each kind of request is timed both
+    ways and gets the faster. The results are the same either way.
+    """
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None:
+            checks.whole("threads", threads, most=1024)
+        self.threads = threads or (
+            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        )
+        self._paces: dict[str, _Pace] = {}
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        with ThreadPoolExecutor(max(self.threads - 1, 1), "frugalfed", lambda: np.seterr(all="ignore")) as self._pool:
+            yield
+
+    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
+        serve = self.clients.serve
+        if self.threads == 1 or len(indices) == 1:
+            return list(map(serve, indices, requests))
+        pace = self._paces.get(requests[0].kind) or self._paces.setdefault(requests[0].kind, _Pace())
+        threaded, started = pace.use_threads(), working_time()
+        replies = self._serve_on_threads(indices, requests) if threaded else list(map(serve, indices, requests))
+        pace.note(threaded, (working_time() - started) / len(indices))
+        return replies  # type: ignore[return-value]
+
+    def _serve_on_threads(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
+        replies: list[Reply | None] = [None] * len(indices)
+        places, abandoned = itertools.count(), threading.Event()
+
+        def work() -> None:
+            while (place := next(places)) < len(indices) and not abandoned.is_set():
+                replies[place] = self.clients.serve(indices[place], requests[place])
+
+        helpers = [self._pool.submit(work) for _ in range(min(self.threads, len(indices)) - 1)]
+        try:
+            work()
+        except BaseException:
+            abandoned.set()
+            raise
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        return replies

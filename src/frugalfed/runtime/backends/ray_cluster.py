@@ -1,0 +1,141 @@
+"""Clients on Ray actors.
+
+Each reply brings the client's working state back with it. So an actor holds nothing that the driver
+lacks, a lost one is simply made again, and checkpoints are those of a local run.
+"""
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.errors import Error, InputError, RunFailed, Stop
+from frugalfed.core.messages import Reply, Request
+from frugalfed.core.method import Method
+from frugalfed.core.notices import log
+from frugalfed.core.paths import USER_MODULES
+from frugalfed.problems.base import Problem
+from frugalfed.runtime.backends.base import Simulation
+from frugalfed.runtime.backends.ray_session import restore_home, started_ray
+from frugalfed.runtime.clients import Clients, ClientState
+from frugalfed.runtime.numerics import repeatable
+from frugalfed.runtime.round import client_failure
+from frugalfed.selection.feed import feed_of
+
+_MOST_TRIES = 4
+Job = tuple[int, Request, ClientState]
+
+
+class Shard:
+    """An actor's side. Arrays in `run` stay in Ray's object store, once for each machine."""
+
+    def __init__(self, run: tuple[Problem, Method, int]) -> None:
+        restore_home()
+        problem, method, seed = run
+        self._clients = Clients(problem, method, seed, feed_of(problem, seed), lambda: None)
+        self._turn, self._held = -1, ExitStack()
+        self._held.enter_context(repeatable(problem))
+
+    def serve(self, turn: int, jobs: list[Job]) -> list[tuple[Reply, ClientState]]:
+        if turn != self._turn:
+            self._turn = turn
+            self._clients.settle(False)
+        done = []
+        for index, request, state in jobs:
+            # Arrays from the object store are read-only, and kernels would be compiled again for them.
+            request.payload, request.extras = _writable(request.payload), _writable(request.extras)
+            self._clients.adopt(index, ClientState(*map(_writable, state)))
+            with np.errstate(all="ignore"):
+                reply = self._clients.serve(index, request)
+            if reply.error is not None and not isinstance(reply.error, Stop | Error):
+                # A user's own exception may not survive pickling.
+                reply.error = client_failure(self._clients.problem.names[index], request.round, reply.error)
+            done.append((reply, self._clients.working(index)))
+        return done
+
+
+def _writable(state: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value.copy() if isinstance(value, np.ndarray) and not value.flags.writeable else value
+        for name, value in state.items()
+    }
+
+
+class RayBackend(Simulation):
+    """Client i lives on actor i mod `actors`, which is one for each free processor if left out."""
+
+    def __init__(self, actors: int | None = None) -> None:
+        if actors is not None:
+            checks.whole("threads", actors, most=100_000)
+        self._wanted, self._turn = actors, 0
+        self.actors: list[Any] = []
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        self._ray = ray = started_ray(self._wanted)
+        self._run = self._shipped()
+        processors = max(int(ray.cluster_resources().get("CPU", 1)), 1)
+        count = min(self._wanted or processors, len(self.clients.problem.names))
+        # More actors than processors share them, which suits simulators that mostly wait.
+        share = 1 if count <= processors else processors * 100 // count / 100
+        self._kind = ray.remote(num_cpus=share, scheduling_strategy="SPREAD")(Shard)
+        self.actors = [self._kind.remote(self._run) for _ in range(count)]
+        try:
+            self._gathered({shard: [] for shard in range(count)})
+            yield
+        finally:
+            for actor in self.actors:
+                with suppress(Exception):
+                    ray.kill(actor)
+            self.actors, self._run = [], None
+
+    def _shipped(self) -> Any:
+        for name, module in list(sys.modules.items()):
+            if name.startswith(USER_MODULES):
+                self._ray.cloudpickle.register_pickle_by_value(module)
+        try:
+            return self._ray.put((self.clients.problem, self.clients.method, self.clients.seed))
+        except (TypeError, AttributeError, self._ray.cloudpickle.pickle.PicklingError) as error:
+            raise InputError(
+                f"The problem cannot be sent to Ray: {error.__cause__ or error}. Open files, locks and "
+                "connections inside the objective, not before it."
+            ) from error
+
+    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
+        jobs: dict[int, list[Job]] = {}
+        for index, request in zip(indices, requests, strict=True):
+            jobs.setdefault(index % len(self.actors), []).append((index, request, self.clients.working(index)))
+        replies = {}
+        for shard, done in self._gathered(jobs).items():
+            for (index, *_), (reply, state) in zip(jobs[shard], done, strict=True):
+                self.clients.adopt(index, ClientState(*map(_writable, state)))
+                reply.payload, reply.extras = _writable(reply.payload), _writable(reply.extras)
+                replies[index] = reply
+        return [replies[index] for index in indices]
+
+    def _gathered(self, jobs: dict[int, list[Job]]) -> dict[int, list[tuple[Reply, ClientState]]]:
+        errors = self._ray.exceptions
+        pending = {shard: self.actors[shard].serve.remote(self._turn, own) for shard, own in jobs.items()}
+        done = {}
+        for shard, promise in pending.items():
+            for tries in range(1, _MOST_TRIES + 1):
+                try:
+                    done[shard] = self._ray.get(promise)
+                    break
+                except (errors.RayActorError, errors.OutOfMemoryError) as error:
+                    if tries == _MOST_TRIES or getattr(error, "actor_init_failed", False):
+                        raise RunFailed(f"A Ray actor cannot do its work: {error}") from error
+                    log.warning("A Ray actor was lost, and another takes its clients.")
+                    self._ray.kill(self.actors[shard])
+                    self.actors[shard] = self._kind.remote(self._run)
+                    promise = self.actors[shard].serve.remote(self._turn, jobs[shard])
+                except errors.RayError as error:
+                    raise RunFailed(f"Ray failed: {error}") from error
+        return done
+
+    def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
+        super().settle(accepted, refused, unheard)
+        self._turn += 1

@@ -1,0 +1,1 @@
+"""The wire format, checkpoints and run folders."""

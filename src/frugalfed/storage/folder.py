@@ -1,0 +1,208 @@
+"""A run's folder: its settings, history, checkpoints and result. docs/formats.md gives the format."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from frugalfed.core.errors import InputError, RunFailed
+from frugalfed.core.notices import some_of, warn
+from frugalfed.core.types import Metrics, State
+from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
+from frugalfed.storage.result import Result
+
+FORMAT = 1
+RUN, HISTORY, SUMMARY, MODEL, LOCK = "run.json", "history.jsonl", "summary.json", "model.safetensors", ".lock"
+# A served run has this too, written before its description.
+MEMBERSHIP = "fleet.msgpack"
+
+
+def to_json(value: Any) -> bytes:
+    """NaN and infinity become null, so that any JSON reader accepts it."""
+    return msgspec.json.encode(value, enc_hook=lambda number: number.tolist())
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._unwritten: list[bytes] = []
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another process is writing {self.path}. Wait for it, or use another folder.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_free(self) -> None:
+        leftovers = (LOCK, f".{RUN}.partial", MEMBERSHIP, f".{MEMBERSHIP}.partial")
+        if self.path.is_file() or (
+            self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
+        ):
+            hint = f" To go on with that run, use `frugalfed resume {self.path}`." if (self.path / RUN).exists() else ""
+            raise InputError(
+                f"{self.path} is already in use, and nothing is overwritten. Choose a new or empty folder.{hint}"
+            )
+
+    @contextmanager
+    def claimed(self) -> Iterator[dict[str, Any] | None]:
+        """Hold a new or empty folder, or a run's. Yields that run's description, if there is one."""
+        if not (self.path / RUN).exists():
+            self.check_free()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the folder {self.path}: {error.strerror}.") from error
+        with self._locked():
+            yield self.description() if (self.path / RUN).exists() else None
+
+    @contextmanager
+    def creating(self, description: dict[str, Any]) -> Iterator[None]:
+        self.check_free()
+        with self.claimed():
+            self.check_free()
+            self.save_description(description)
+            try:
+                yield
+            except InputError:
+                # A run that was refused before it began must not block the corrected one.
+                if not self._checkpoints():
+                    (self.path / RUN).unlink()
+                raise
+
+    @contextmanager
+    def reopening(self) -> Iterator[dict[str, Any]]:
+        self.description()
+        with self._locked():
+            yield self.description()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunFailed(
+                f"Could not write to {self.path}: {error.strerror}. Its last checkpoint is intact; "
+                f"once there is room, run `frugalfed resume {self.path}`."
+            ) from error
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return msgspec.json.decode((self.path / name).read_bytes(), type=dict[str, Any])
+        except (FileNotFoundError, NotADirectoryError):
+            if name == RUN and (inner := sorted(path.parent.name for path in self.path.glob(f"*/{RUN}"))):
+                raise InputError(f"{self.path} holds several runs. Name the folder of one: {some_of(inner)}.") from None
+            if name == RUN:
+                raise InputError(f"{self.path} is not a run folder: it has no {RUN}. Make one with --out.") from None
+            raise self._unfinished() from None
+        except msgspec.DecodeError as error:
+            raise InputError(f"{self.path / name} is damaged: {error}.") from None
+
+    def _unfinished(self) -> InputError:
+        return InputError(f"The run in {self.path} has not ended. Finish it with `frugalfed resume {self.path}`.")
+
+    def description(self) -> dict[str, Any]:
+        description = self._read_json(RUN)
+        if description.get("format") != FORMAT:
+            raise InputError(
+                f"{self.path} is in run format {description.get('format')}, and this version reads {FORMAT}. Upgrade "
+                "frugalfed."
+            )
+        return description
+
+    def save_description(self, description: dict[str, Any]) -> None:
+        self.write(RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._writing():
+            write_atomically(self.path / name, content)
+
+    def append_history(self, record: Metrics) -> None:
+        """The record reaches the disk with the next checkpoint, so that the two agree."""
+        self._unwritten.append(to_json(record) + b"\n")
+
+    def history(self) -> list[Metrics]:
+        """Every whole record, up to the first that a crash cut short."""
+        records = []
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            for line in (self.path / HISTORY).read_bytes().splitlines():
+                records.append(msgspec.json.decode(line))
+        return records
+
+    def _save_history(self, records: list[Metrics]) -> None:
+        write_atomically(self.path / HISTORY, b"".join(to_json(record) + b"\n" for record in records))
+
+    def _checkpoints(self) -> list[Path]:
+        return sorted(self.path.glob("checkpoint-*.safetensors"), reverse=True)
+
+    def save_checkpoint(self, snapshot: State) -> None:
+        with self._writing():
+            with (self.path / HISTORY).open("ab") as file:
+                start = file.tell()
+                try:
+                    file.write(b"".join(self._unwritten))
+                    file.flush()
+                    os.fsync(file.fileno())
+                except OSError:
+                    os.truncate(self.path / HISTORY, start)
+                    raise
+            self._unwritten = []
+            try:
+                content = pack(snapshot)
+            except TypeError as error:
+                raise RunFailed(f"Cannot write a checkpoint: {error}.") from error
+            write_atomically(self.path / f"checkpoint-{snapshot['server']['round']:010d}.safetensors", content)
+            for old in self._checkpoints()[2:]:
+                old.unlink()
+
+    def last_checkpoint(self) -> State | None:
+        for path in self._checkpoints():
+            try:
+                return unpack(path)
+            except Damaged as damage:
+                warn(f"{path} is damaged ({damage}). Going on from before it.")
+        return None
+
+    def rewind(self, snapshot: State | None) -> list[Metrics]:
+        """Drop whatever was written after `snapshot`, and return the history up to it."""
+        round, records = (snapshot["server"]["round"], snapshot["records"]) if snapshot else (-1, 0)
+        history = self.history()[:records]
+        with self._writing():
+            self._save_history(history)
+            for path in self._checkpoints():
+                if int(path.stem.partition("-")[2]) > round:
+                    path.unlink()
+        return history
+
+    def save_result(self, result: Result) -> None:
+        arrays: State = {"x": result.x} if result.y is None else {"x": result.x, "y": result.y}
+        if result.model is not None:
+            arrays |= {"buffers": result.model.network.buffers, "frozen": result.model.network.frozen()}
+        with self._writing():
+            write_atomically(self.path / MODEL, pack(arrays))
+            self._save_history(result.history)
+            write_atomically(self.path / SUMMARY, msgspec.json.format(to_json(result.summary)))
+
+    def summary(self) -> Metrics:
+        return self._read_json(SUMMARY)
+
+    def arrays(self) -> State:
+        if not (self.path / MODEL).exists():
+            raise self._unfinished()
+        try:
+            return unpack(self.path / MODEL)
+        except Damaged as damage:
+            raise InputError(
+                f"{self.path / MODEL} is damaged ({damage}). `frugalfed resume {self.path}` writes it again."
+            ) from None

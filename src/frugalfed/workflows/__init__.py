@@ -1,1 +1,0 @@
-"""From settings to a problem; run, compare, resume and predict."""
