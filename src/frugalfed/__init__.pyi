@@ -1,4 +1,6 @@
 # The public names. Each is imported on first use, so that a device loads only what it needs.
+from .aggregation.base import Aggregator as Aggregator, Stack as Stack, Update as Update
+from .aggregation.mean import Mean as Mean
 from .api.comparing import compare as compare
 from .api.comparison import Comparison as Comparison
 from .api.conformance import check_method as check_method, check_selector as check_selector

@@ -290,7 +290,7 @@ def test_a_bad_device_that_is_alone_in_a_round_costs_only_that_round(broker, sit
 def test_noise_on_a_topic_and_bad_counts_are_dropped_and_named(broker, sites, monkeypatch):
     def noisy(answer, request):
         own = changed({"by_class": np.zeros(7)})(answer, request) if request.kind == "evaluate" else answer
-        return [b"", b"F\x01\xc1", b"F\x01\x91\x02", b"F\x01\x94\x03\x01\xa0" + b"\x91" * 5000, own]
+        return [b"", b"F\x02\xc1", b"F\x02\x91\x02", b"F\x02\x94\x03\x01\xa0" + b"\x91" * 5000, own]
 
     meddling(monkeypatch, "a", noisy)
     with pytest.warns(ff.RunWarning) as caught:
@@ -352,9 +352,9 @@ class TestRefusals:
             ff.join(sites["a"], name="old", broker=broker.address)
 
     def test_another_protocol(self, command, sites, tmp_path):
-        (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import messages\nmessages.VERSION = 2\n")
+        (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import messages\nmessages.VERSION = 99\n")
         device = command("join", sites["a"], "--name", "new", env={"PYTHONPATH": str(tmp_path)})
-        assert "another version of frugalfed: it speaks protocol 1" in refusal(device)
+        assert "another version of frugalfed: it speaks protocol 2" in refusal(device)
 
     @pytest.mark.parametrize(
         ("rows", "words"),
@@ -389,7 +389,7 @@ def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, m
     silent, send = [], Device._send
     monkeypatch.setattr(Device, "_send", lambda self, message: self in silent or send(self, message))
     monkeypatch.setattr(
-        Device, "_employed", lambda self, remote, own=Device._employed: first(self) or own(self, remote)
+        Device, "_make_worker", lambda self, remote, own=Device._make_worker: first(self) or own(self, remote)
     )
 
     def first(device):
@@ -403,8 +403,8 @@ def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, m
 
 
 def test_a_server_that_stops_before_its_devices_are_ready_still_has_a_result(broker, sites, monkeypatch):
-    employed = Device._employed
-    monkeypatch.setattr(Device, "_employed", lambda self, remote: time.sleep(2) or employed(self, remote))
+    employed = Device._make_worker
+    monkeypatch.setattr(Device, "_make_worker", lambda self, remote: time.sleep(2) or employed(self, remote))
     with pytest.warns(ff.RunWarning, match="ran out before one round"):
         summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2).summary
     assert (summary["rounds"], len(summary["absent"])) == (0, 3)

@@ -1,6 +1,5 @@
 """Devices on live streams."""
 
-import io
 import queue
 import signal
 import subprocess
@@ -8,18 +7,11 @@ import sys
 import time
 
 import numpy as np
-import polars as pl
 import pytest
 from fleets import PATIENCE, started, until
 from support import cli
 
 import frugalfed as ff
-from frugalfed.data.agreement import agree
-from frugalfed.data.cells import category_keys
-from frugalfed.data.lines import lines_of, rows_of
-from frugalfed.data.live_rows import Malformed, RowEncoder, summarise_rows
-from frugalfed.data.names import category_key
-from frugalfed.data.reading import Reading
 
 
 def rows(count, labels=("low", "high"), seed=0):
@@ -143,61 +135,10 @@ print(*{{"polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))
     assert device.result(PATIENCE).stdout.strip() == b""
 
 
-@pytest.mark.parametrize("label", ["ill", "dose"])
-def test_a_stream_is_encoded_as_its_file_would_be(sites, label):
-    lines = sites["a"].read_text().splitlines()
-    lines = [
-        f"{lines[0]},day",
-        *(f"{line},2024-03-{number % 28 + 1:02} 10:00" for number, line in enumerate(lines[1:])),
-    ]
-    sites["a"].write_text("\n".join(lines))
-    data, live, reading = (
-        ff.read_table(sites["a"], label, clients=1, test=0.0),
-        list(rows_of(lines)),
-        Reading(label=label),
-    )
-    schema = agree({"a": summarise_rows(live, reading)}, reading, ())[0]
-    features, labels = zip(*map(RowEncoder(schema, reading), live), strict=True)
-    assert np.array(features) == pytest.approx(data.features, abs=1e-6) and labels == pytest.approx(data.labels)
-    assert schema.classes == data.schema.classes
-
-
-def test_a_sentinel_in_the_warm_up_is_named_and_a_stream_may_begin_in_mid_object():
-    with pytest.warns(ff.RunWarning, match="One value of column 'u'"):
-        summarise_rows([*rows(30), {"u": -9999, "v": 0, "y": "low"}], Reading(label="y"))
-    assert list(rows_of(['1, "y": "a"}', '{"u": 2, "y": "b"}'])) == [None, {"u": 2, "y": "b"}]
-
-
-def test_one_cell_gets_the_key_that_a_column_gives_it():
-    rng, parts = np.random.default_rng(0), [*"aAÉß0013.,-+ \t\u00a0ﬁ３?", "NA", "e\u0301", "null"]
-    cells = ["".join(rng.choice(parts, rng.integers(1, 6))) for _ in range(5000)]
-    assert [category_key(cell) for cell in cells] == category_keys(pl.Series(cells)).to_list()
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"\xef\xbb\xbfU ; y\r\n1.5;caf\xc3\xa9\r\n",
-        b"# A logger\ru,y\r1.5,caf\xc3\xa9\r",
-        b'u\ty\n\n"1.5"\tcaf\xe9',
-        b'{"u": 1.5, "y": "Caf\\u00e9", "more": [1]}',
-    ],
-)
-def test_ways_to_write_a_stream(content):
-    reading = Reading(label="y")
-    schema = agree({"a": summarise_rows([{"u": 0, "y": "café"}, {"u": 2, "y": "tea"}], reading)}, reading, ())[0]
-    (row,) = rows_of(lines_of(io.BytesIO(content)))
-    assert RowEncoder(schema, reading)(row) == (0.5, 0)
-
-
-def test_decimal_commas_must_be_declared_and_an_endless_line_is_one_malformed_row():
-    live = list(rows_of(["u;y", "1,5;a", "2,5;b"]))
-    with pytest.raises(ff.InputError, match="decimal commas"):
-        summarise_rows(live, Reading(label="y"))
-    reading = Reading(label="y", decimal=",")
-    encode = RowEncoder(agree({"a": summarise_rows(live, reading)}, reading, ())[0], reading)
-    assert encode(live[1]) == (1, 1)
-    with pytest.raises(Malformed):
-        encode({"u": "1.500", "y": "a"})
-    endless = io.BytesIO(b"u,y\n" + b"1" * 10**7 + b",a\n2,b\n")
-    assert list(rows_of(lines_of(endless))) == [None, {"u": "2", "y": "b"}]
+def test_skipped_rows_raise_a_warning_on_the_device_and_in_the_servers_summary(broker):
+    with pytest.warns(ff.RunWarning) as caught:
+        started(ff.join, iter(["u,y", "1,a", "2,b", "1,2,3", "3,a"]), name="a", broker=broker.address)
+        remote = ff.RemoteLearning(label="y", stream=ff.Stream())
+        summary = ff.serve(remote, rounds=2, broker=broker.address, clients=1).summary
+    assert summary["malformed_rows"] == 1 and "'a' has skipped rows" in summary["warnings"][0]
+    assert any("cannot be split" in str(warning.message) for warning in caught)

@@ -16,8 +16,9 @@ SIZES = ("clients", "train_rows", "test_rows", "features", "parameters", "max_st
 
 
 def assert_same(fleet, local):
-    assert {key: fleet.get(key) for key in SAME + SIZES} == {key: local.get(key) for key in SAME + SIZES}
-    assert {key: fleet.get(key) for key in CLOSE} == pytest.approx({key: local.get(key) for key in CLOSE}, abs=1e-6)
+    assert set(local) <= set(fleet) and {*SAME, "clients", "parameters", "loss"} <= set(local)
+    for key in set(local) & {*SAME, *SIZES, *CLOSE}:
+        assert fleet[key] == (pytest.approx(local[key], abs=1e-6) if key in CLOSE else local[key]), key
 
 
 @pytest.mark.parametrize("name", EVERY_BACKEND)

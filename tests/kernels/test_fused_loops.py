@@ -24,9 +24,9 @@ def twins(model, task, batch_size):
     fused, plain = (client_of(problem, 1, round=3, batch_size=batch_size) for _ in range(2))
     plain.fused = lambda: None
     rng = np.random.default_rng(0)
-    weights = rng.uniform(0.2, 1.8, len(fused.rows))
+    weights = rng.uniform(0.2, 1.8, len(fused.held.rows))
     for client in (fused, plain):
-        client.hold(client.rows, weights, 1.0)
+        client.hold(client.held.rows, weights, 1.0)
     return fused, plain, rng.normal(0, 0.3, problem.network.size).astype(np.float32)
 
 
@@ -41,8 +41,9 @@ class TestAgainstTheDefinition:
     def test_zeroth_order(self, model, task, batch_size, rule):
         fused, plain, x = twins(model, task, batch_size)
         ours, wanted = (zeroth_order_steps(c, x, range(2, 7), 1e-3, 0, Estimator(0.2, *rule)) for c in (fused, plain))
-        assert_same_move(x, ours[0], wanted[0])
-        assert ours[1] == pytest.approx(wanted[1], rel=1e-4)
+        assert_same_move(x, ours.x, wanted.x)
+        assert_same_move(0, ours.differences, wanted.differences)
+        assert (ours.loss, ours.informative) == (pytest.approx(wanted.loss, rel=1e-4), wanted.informative)
         assert fused.usage == plain.usage
 
     @pytest.mark.parametrize(("proximal", "corrected", "one_batch"), [(0, False, False), (2.0, True, True)])

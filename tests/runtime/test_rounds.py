@@ -13,6 +13,7 @@ from frugalfed.api.building import METHODS
 from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.runtime.clients import Clients
+from frugalfed.runtime.parts import Parts
 from frugalfed.storage import wire
 
 
@@ -190,7 +191,9 @@ def test_a_message_holds_no_objects():
 
 def test_a_repeated_request_gets_the_same_reply_for_no_more_calls():
     calls = []
-    clients = Clients(ff.BlackBox([lambda x, rng: calls.append(1) or x[0]], [0]), ff.FedRZO(), 0, None, lambda: None)
+    clients = Clients(
+        Parts(ff.BlackBox([lambda x, rng: calls.append(1) or x[0]], [0]), ff.FedRZO(), ff.Mean(), 0), None
+    )
     request = Request("run", 0, 0, "train", {"x": np.zeros(1), "step": 0.1, "pull": 0, "steps": 1}, {})
     assert clients.serve(0, request) is clients.serve(0, request)
     assert len(calls) == 2

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from frugalfed.aggregation.base import Aggregator
+from frugalfed.aggregation.mean import Mean
 from frugalfed.api.describing import fields_of, load_problem, load_torch_model
 from frugalfed.api.options import Settings
 from frugalfed.api.references import is_reference, load_reference
@@ -18,6 +20,7 @@ from frugalfed.core.selector import Selector
 from frugalfed.data.dataset import Dataset
 from frugalfed.data.named import NAMES, load_dataset
 from frugalfed.data.streams import Stream
+from frugalfed.data.tables import read_table
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
@@ -49,9 +52,22 @@ SELECTORS: dict[str, Selector] = {
         *(ODE(), ODE(exact=True), ODE(last_layer=True), FullData()),
     )
 }
+AGGREGATORS: dict[str, Aggregator] = {"mean": Mean()}
 _LOWER_SOLVERS = {"local-sgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
-DATA_OPTIONS = ("label", "client", "time", "drop", "categorical", "test", "task", "data_dir", "clients", "partition")
+DATA_OPTIONS = (
+    "label",
+    "client",
+    "time",
+    "drop",
+    "categorical",
+    "test",
+    "task",
+    "encoding",
+    "data_dir",
+    "clients",
+    "partition",
+)
 STREAM_OPTIONS = ("buffer", "period", "order", "selector")
 _RUN_OPTIONS = ("rounds", "seed", "out", "threads", "backend", "max_calls", "max_seconds", "eval_every", "diagnostics")
 
@@ -104,15 +120,13 @@ def build_data(settings: Settings) -> Dataset:
     if source in NAMES:
         refuse(
             settings,
-            ("label", "client", "time", "drop", "categorical", "task"),
+            ("label", "client", "time", "drop", "categorical", "task", "encoding"),
             (),
             f"{source} is a named data set, not a table.",
         )
         return load_dataset(source, **given | accepted("data", settings, load_dataset, "name"))
     if not Path(source).exists():
         raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")
-    from frugalfed.data.tables import read_table
-
     refuse(settings, ["data_dir"], (), "it is for named data sets.")
     return read_table(source, **given | accepted("data", settings, read_table, "source"))
 
@@ -188,5 +202,14 @@ def build_method(settings: Settings, offers: Offers) -> Method:
     return _changed("method", method, picked(settings, METHOD_OPTIONS) | changes)
 
 
+def shared_arguments(settings: Settings) -> Settings:
+    """The parts that both `run` and `serve` take, besides the problem and the method."""
+    aggregator = named("aggregator", settings.get("aggregator", "mean"), AGGREGATORS, Aggregator)
+    return {"aggregator": _changed("aggregator", aggregator, section_of(settings, "aggregator"))}
+
+
 def run_arguments(settings: Settings) -> Settings:
-    return picked(settings, _RUN_OPTIONS) | accepted("run", settings, run, "problem", "method", "callback")
+    parts = shared_arguments(settings)
+    return (
+        picked(settings, _RUN_OPTIONS) | parts | accepted("run", settings, run, "problem", "method", "callback", *parts)
+    )

@@ -14,7 +14,7 @@ import numpy as np
 
 from frugalfed.api.comparison import Comparison
 from frugalfed.api.describing import fields_of
-from frugalfed.api.running import default_method, prepare, run
+from frugalfed.api.running import default_method, parts_of, prepare, run
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, RunWarning, SettingError
 from frugalfed.core.method import Method
@@ -71,7 +71,10 @@ def compare(
     # Everything that can be refused is refused before the first long run.
     for name, (own_problem, own_method) in pairs.items():
         for candidate in grids[name]:
-            prepare(own_problem, with_settings(own_method, candidate), seeds[0], Plan(rounds=0), "local", None)
+            prepare(
+                parts_of(own_problem, with_settings(own_method, candidate), options.get("aggregator"), seeds[0]),
+                Plan(rounds=0),
+            )
     if out is not None:
         RunFolder(out).check_free()
 
@@ -140,8 +143,7 @@ def _tuned(
 ) -> dict[str, Any]:
     if len(candidates) == 1:
         return candidates[0]
-    if isinstance(problem, Learning):
-        problem = problem.but(data=problem.settings()["data"].validation())
+    problem = problem.for_tuning()
     with warnings.catch_warnings():
         # A candidate that diverges is only a bad candidate.
         warnings.simplefilter("ignore", RunWarning)

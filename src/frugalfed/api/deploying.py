@@ -4,10 +4,11 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from frugalfed.aggregation.base import Aggregator
 from frugalfed.api import building
 from frugalfed.api.building import accepted, known, picked, refuse, section_of
 from frugalfed.api.describing import load_problem
-from frugalfed.api.joining import READING, join
+from frugalfed.api.joining import READ_OPTIONS, join
 from frugalfed.api.options import Settings
 from frugalfed.api.references import is_reference, load_reference
 from frugalfed.api.serving import serve
@@ -15,13 +16,13 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
 from frugalfed.core.selector import Selector
-from frugalfed.data.lines import lines_of
 from frugalfed.fleet.broker import Broker, is_name
 from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.io.lines import lines_of
 from frugalfed.problems.objectives import OBJECTIVES
 from frugalfed.storage.result import Result
 
-_LEARNING = (*READING, *building.STREAM_OPTIONS, "model", "objective", "labels", "warm_up")
+_LEARNING = (*READ_OPTIONS, *building.STREAM_OPTIONS, "model", "objective", "labels", "warm_up")
 _LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
 _SERVING = (
     *("rounds", "clients", "deadline", "quorum", "round_interval", "seed"),
@@ -35,8 +36,8 @@ def _broker(settings: Settings) -> Broker:
     return Broker(settings["broker"], **picked(settings, [field.name for field in fields(Broker)]))
 
 
-def _reading(settings: Settings) -> Settings:
-    return picked(settings, READING) | known("data", section_of(settings, "data"), READING)
+def _read_options(settings: Settings) -> Settings:
+    return picked(settings, READ_OPTIONS) | known("data", section_of(settings, "data"), READ_OPTIONS)
 
 
 def _learning(settings: Settings) -> RemoteLearning | None:
@@ -48,7 +49,7 @@ def _learning(settings: Settings) -> RemoteLearning | None:
         model=building.build_model(settings),
         stream=building.build_stream(settings),
         settings=accepted("problem", settings, kind, "data", "model", "stream"),
-        **_reading(settings) | picked(settings, ("objective", "labels", "warm_up")),
+        **_read_options(settings) | picked(settings, ("objective", "labels", "warm_up")),
     )
 
 
@@ -63,12 +64,15 @@ def serve_with(settings: Settings) -> Result:
         raise InputError(f"A server holds no rows. Give {settings['source']} to a device, with `frugalfed join`.")
     chosen = picked(settings, ("method", *building.METHOD_OPTIONS)) or section_of(settings, "method")
     method = building.build_method(settings, problem.offers if problem else Offers()) if chosen else None
-    more = accepted("run", settings, serve, "problem", "method", "callback", "broker")
+    parts = building.shared_arguments(settings)
+    more = parts | accepted("run", settings, serve, "problem", "method", "callback", "broker", *parts)
     return serve(problem, method, broker=_broker(settings), **picked(settings, _SERVING) | more)
 
 
 def join_with(settings: Settings) -> Result | None:
-    refuse(settings, (), ("model", "problem", "method", "stream", "selector", "run"), "the server sets that.")
+    refuse(
+        settings, (), ("model", "problem", "method", "stream", "selector", "aggregator", "run"), "the server sets that."
+    )
     if (source := settings.get("source")) is None:
         raise InputError("Name this device's rows or black box: a file, file.py:name, or - for standard input.")
     name = settings.get("name")
@@ -82,7 +86,11 @@ def join_with(settings: Settings) -> Result | None:
     if name is None:
         raise SettingError("name", "is needed: give this device a name that no other has.")
     own: Settings = {"model": building.build_model(settings)} if "model" in settings else {}
-    for role, parts, kind in (("method", building.METHODS, Method), ("selector", building.SELECTORS, Selector)):
+    for role, parts, kind in (
+        ("method", building.METHODS, Method),
+        ("selector", building.SELECTORS, Selector),
+        ("aggregator", building.AGGREGATORS, Aggregator),
+    ):
         if role in settings:
             own[role] = building.named(role, settings[role], parts, kind)
-    return join(source, name=name, broker=_broker(settings), out=settings.get("out"), **own, **_reading(settings))
+    return join(source, name=name, broker=_broker(settings), out=settings.get("out"), **own, **_read_options(settings))

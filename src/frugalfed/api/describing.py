@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.aggregation.mean import Mean
 from frugalfed.api.references import load_reference, reference_to, whole_reference
 from frugalfed.core.errors import InputError
-from frugalfed.data.dataset import Dataset
+from frugalfed.data.dataset import DataSpec
 from frugalfed.data.named import load_dataset
 from frugalfed.data.streams import Stream
+from frugalfed.data.tables import read_table
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
@@ -34,7 +36,7 @@ BUILT_IN: dict[str, Any] = {
     for kind in (
         *(FedRZO, FedRZOScalar, FedRZOBilevel, FedAvg, FedProx, FedMSPP, Scaffnew, LocalSGD, FedAc, LFD),
         *(Linear, MLP, ReLUNetwork, LeNet, Stream, Learning, TuneL2, WorstClass, RemoteLearning),
-        *(FIFO, Reservoir, HighLoss, GradientNorm, FedBalancer, SLD, FullData, Balanced, Fresh, ODE),
+        *(FIFO, Reservoir, HighLoss, GradientNorm, FedBalancer, SLD, FullData, Balanced, Fresh, ODE, Mean),
     )
 }
 # Marks a part that exists only in the program that made it.
@@ -57,8 +59,8 @@ def describe(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     kind = type(value)
-    if isinstance(value, Dataset):
-        return value.origin or {"type": _IN_MEMORY, "name": "the data"}
+    if isinstance(value, DataSpec):
+        return getattr(value, "origin", None) or {"type": _IN_MEMORY, "name": "the data"}
     if isinstance(value, Problem) and value.reference:
         return {"type": "problem", "reference": value.reference}
     if isinstance(value, TorchModel) and value.reference:
@@ -91,8 +93,6 @@ def rebuild(described: Any) -> Any:
         case "load_dataset":
             return load_dataset(**arguments)
         case "read_table":
-            from frugalfed.data.tables import read_table
-
             return read_table(**arguments)
         case "problem":
             return load_problem(arguments["reference"])

@@ -7,13 +7,14 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
+from frugalfed.aggregation.base import Aggregator
 from frugalfed.api.remote_settings import assemble
 from frugalfed.api.running import description_of
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.selector import Selector
-from frugalfed.data.reading import Reading
+from frugalfed.data.options import ReadOptions
 from frugalfed.fleet.broker import SERVER, Broker, check_name
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.lifecycle import Device
@@ -24,7 +25,7 @@ from frugalfed.problems.black_box import BlackBox
 from frugalfed.runtime.loop import Plan
 from frugalfed.storage.result import Result
 
-READING = [field.name for field in fields(Reading)]
+READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
 def join(
@@ -36,25 +37,35 @@ def join(
     method: Method | None = None,
     selector: Selector | None = None,
     model: Model | None = None,
+    aggregator: Aggregator | None = None,
     **reading: Any,
 ) -> Result | None:
     """Work for the server at `broker` until its run ends, and return the last model, if one came.
 
-    `source` is anything that `read_table` reads; an iterator of dictionaries or of lines, for a live
-    stream; a black box; or just an objective, if the server has the rest. `reading` is `read_table`'s
-    settings, where this device's differ from the server's. `method`, `selector` and `model` are needed
-    only if the server's are not built in. `out` keeps the latest model, and the state to come back with.
+    Args:
+        source: Anything that `read_table` reads; an iterator of dictionaries or of lines, for a live stream; a black
+            box; or just an objective, if the server has the rest.
+        name: This device's name, and its login at the broker.
+        broker: A `Broker`, or its address.
+        out: A folder for the latest model, and the state to come back with.
+        method: This device's copy of the server's, if that is not built in.
+        selector: Likewise.
+        model: Likewise.
+        aggregator: Likewise.
+        reading: Settings of `read_table`, where this device's differ from the server's.
     """
     check_name("name", name)
     if name == SERVER:
         raise SettingError("name", f"cannot be {SERVER!r}, which is the server's. Choose another.")
     for setting in reading:
-        checks.one_of("a setting of join", setting, READING)
-    own = {"method": method, "selector": selector, "model": model}
-    home = None if out is None else DeviceFolder(out, name, partial(description_of, plan=Plan(rounds=None), name=name))
+        checks.one_of("a setting of join", setting, READ_OPTIONS)
+    own = {"method": method, "selector": selector, "model": model, "aggregator": aggregator}
+    folder = (
+        None if out is None else DeviceFolder(out, name, partial(description_of, plan=Plan(rounds=None), name=name))
+    )
     broker = broker if isinstance(broker, Broker) else Broker(broker)
-    device = Device(_source(source, name, reading), name, broker, partial(assemble, own=own), home)
-    with home.occupied() if home else nullcontext():
+    device = Device(_source(source, name, reading), name, broker, partial(assemble, own=own), folder)
+    with folder.occupied() if folder else nullcontext():
         return device.run()
 
 

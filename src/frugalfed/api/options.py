@@ -81,6 +81,7 @@ TRAINING = {
         "Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."
     ),
     "task": Option("Data", "TASK", _text, "classify or regress; guessed from the label if left out."),
+    "encoding": Option("Data", "NAME", _text, "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
     "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
     "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
     "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
@@ -92,6 +93,7 @@ TRAINING = {
         "fedrzo (the default), fedrzo-scalar, fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or file.py:name.",
         True,
     ),
+    "aggregator": Option("Method", "NAME", _text, "How replies are combined: mean (the default) or file.py:name."),
     "objective": Option("Method", "NAME", _text, "plain, tune-l2 or worst-class.", True),
     "rounds": Option("Method", "N", _whole, "Rounds to run (200, or as many as a budget allows)."),
     "local_steps": Option(
@@ -155,19 +157,19 @@ JOINING = {
     **_BROKER,
     **{
         name: replace(SERVING[name], group="Data, where it differs from the server's")
-        for name in ("label", "client", "time", "drop")
+        for name in ("label", "client", "time", "drop", "encoding")
     },
     "test": replace(TRAINING["test"], group="Data, where it differs from the server's"),
     **{
         name: Option(
             "Parts that are not built in", "file.py:name", _text, f"This device's copy of the server's {name}."
         )
-        for name in ("method", "selector", "model")
+        for name in ("method", "selector", "model", "aggregator")
     },
 }
 OPTIONS = JOINING | SERVING | TRAINING
 _COLUMN_LISTS = ("data.keep", "data.categorical", "data.drop")
-SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "run")
+SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "aggregator", "run")
 
 
 def _typed(name: str, value: Any) -> Any:
@@ -194,14 +196,14 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def _read_config(path: Path, names: Iterable[str]) -> Settings:
-    from frugalfed.data.readers.files import encoding_of
+    from frugalfed.io.files import encoding_of
 
     try:
         content = path.read_bytes()
-        table = tomllib.loads("\n".join(content.decode(encoding_of(path, content)).splitlines()))
+        table = tomllib.loads("\n".join(content.decode(encoding_of(content)).splitlines()))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     known = [name.replace("_", "-") for name in ("source", *names)]
     for key in table:

@@ -10,24 +10,28 @@ import numpy as np
 from frugalfed.models.trained import TrainedModel
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def as_text(cell: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first."""
+def harmless(cell: str) -> str:
+    """A spreadsheet runs a cell that starts with one of these signs, and a terminal obeys control codes."""
+    cell = _CONTROL_CODES.sub("\ufffd", re.sub(r"\r\n?", "\n", cell))
     return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell) else cell
 
 
-def write_predictions(model: TrainedModel, rows: Any, out: TextIO, carry: Sequence[str] = ()) -> None:
+def write_predictions(
+    model: TrainedModel, rows: Any, out: TextIO, carry: Sequence[str] = (), encoding: str | None = None
+) -> None:
     """A row for each input row: the columns to `carry`, the `prediction`, then each class's probability."""
-    table = model.table(rows)
+    table = model.table(rows, encoding)
     names = [table.column("carry", name) for name in carry]
-    carried = [["" if cell is None else as_text(str(cell)) for cell in table.frame[name]] for name in names]
+    carried = [np.array([*map(harmless, words)], object)[places] for words, places in map(table.distinct, names)]
     outputs = model.outputs(table)
     if model.classes:
-        cells = np.array([as_text(name) for name in model.classes])[model.network.head.answers(outputs)].tolist()
+        cells = np.array([harmless(name) for name in model.classes])[model.network.head.answers(outputs)].tolist()
     else:
         cells = [f"{answer:.15g}" for answer in model.answers(outputs)]
     probabilities = model.network.head.probabilities(outputs.astype(np.float64)).round(8)
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([*map(as_text, names), "prediction", *(f"probability_{name}" for name in model.classes)])
+    writer.writerow([*map(harmless, names), "prediction", *(harmless(f"probability_{name}") for name in model.classes)])
     writer.writerows([*own, *shares] for *own, shares in zip(*carried, cells, probabilities.tolist(), strict=True))

@@ -3,14 +3,16 @@
 import dataclasses
 from typing import Any
 
+from frugalfed.aggregation.base import Aggregator
 from frugalfed.api.describing import BUILT_IN, describe, fields_of
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
+from frugalfed.fleet.device.lifecycle import Assembled
 from frugalfed.fleet.messages import RemoteSettings
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.models.pytorch import TorchModel
 
-OWN_PARTS = ("method", "selector", "model")
+OWN_PARTS = ("method", "selector", "model", "aggregator")
 
 
 def _is_plain(value: Any) -> bool:
@@ -31,8 +33,8 @@ def portable(part: Any) -> dict[str, Any]:
     return {"class": kind.__name__, "own": BUILT_IN.get(kind.__name__) is not kind, "settings": settings}
 
 
-def assemble(remote: RemoteSettings, own: dict[str, Any]) -> tuple[Method | None, RemoteLearning | None]:
-    """`own` has the device's own method, selector and model, or None for each."""
+def assemble(remote: RemoteSettings, own: dict[str, Any]) -> Assembled:
+    """`own` has the device's own method, selector, model and aggregator, or None for each."""
 
     def made(role: str, told: Any) -> Any:
         if not isinstance(told, dict):
@@ -51,9 +53,9 @@ def assemble(remote: RemoteSettings, own: dict[str, Any]) -> tuple[Method | None
         return dataclasses.replace(given, **settings) if settings else given
 
     try:
-        method, learning = made("method", remote.method), made("learning", remote.learning)
+        parts = Assembled(*(made(role, getattr(remote, role)) for role in Assembled._fields))
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"The server's settings do not fit this device's classes: {error!r}.") from error
-    if not isinstance(method, Method | None) or not isinstance(learning, RemoteLearning | None):
+    if not all(map(isinstance, parts, (Method | None, RemoteLearning | None, Aggregator))):
         raise InputError("The server's settings are not a method and a problem.")
-    return method, learning
+    return parts

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
-import msgspec
-
+from frugalfed.aggregation.base import Aggregator
+from frugalfed.aggregation.mean import Mean
 from frugalfed.api.describing import describe
 from frugalfed.api.references import digests
 from frugalfed.core import checks
@@ -19,13 +19,12 @@ from frugalfed.core.needs import Offers
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.problems.base import Problem
-from frugalfed.problems.learning import Learning
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.runtime.backends.ray_cluster import RayBackend
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.loop import Callback, Loop, Plan
-from frugalfed.runtime.simulated import SimulatedTraining
+from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.result import Result
@@ -51,12 +50,30 @@ def run(
     backend: str | Simulation = "local",
     threads: int | None = None,
     progress: bool = True,
+    aggregator: Aggregator | None = None,
 ) -> Result:
-    """Solve `problem` with `method`, which is FedRZO if left out.
+    """Solve a problem with simulated clients.
 
-    It stops after `rounds`, or when a budget is spent; with neither, after 200 rounds. `callback` gets
-    each evaluation's record, and returns True to stop. `out` is a new folder for the run, from which it
-    can be resumed, loaded and reported under `name`.
+    Args:
+        problem: Such as `Learning(data)` or `BlackBox(objectives, x0)`.
+        method: Left out, it is `FedRZO()`, or `FedRZOBilevel()` for a problem with a lower level.
+        rounds: Stop after so many. With neither this nor a budget, it is 200.
+        seed: Fixes every draw.
+        max_calls: Stop within so many calls, over all clients, tuning included.
+        max_seconds: Stop after so many seconds.
+        out: A new folder for the run, from which it can be resumed, loaded and reported.
+        name: What a report calls the run.
+        callback: Gets each evaluation's record, and returns True to stop.
+        eval_every: Rounds between evaluations. Left out, it grows as the run goes on.
+        diagnostics: Whether evaluations include the costly figures of the papers' analyses.
+        checkpoint_seconds: The least time between checkpoints.
+        backend: Where clients run: `local` or `ray`.
+        threads: Threads, or Ray actors. Left out, one for each core.
+        progress: Whether to show progress.
+        aggregator: How replies are combined. Left out, it is `Mean()`.
+
+    Example:
+        result = ff.run(ff.Learning(ff.load_dataset("digits")), ff.FedAvg(), rounds=50)
     """
     if rounds is None and max_calls is None and max_seconds is None:
         rounds = DEFAULT_ROUNDS
@@ -68,14 +85,10 @@ def run(
         diagnostics=diagnostics,
         checkpoint_seconds=checkpoint_seconds,
     )
-    training = prepare(problem, method, seed, plan, backend, threads)
+    training = prepare(parts_of(problem, method, aggregator, seed), plan, backend, threads)
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)
-    with (
-        folder.creating(description_of(problem, training.method, training.seed, plan, name))
-        if folder
-        else nullcontext()
-    ):
+    with folder.creating(description_of(training.parts, plan, name)) if folder else nullcontext():
         return loop.run(progress)
 
 
@@ -87,9 +100,7 @@ def budget_for(plan: Plan, method: Method) -> Budget:
     return Budget(plan.max_calls, plan.max_seconds, gradients=method.needs.gradients)
 
 
-def prepare(
-    problem: Problem, method: Method | None, seed: int, plan: Plan, backend: str | Simulation, threads: int | None
-) -> Training:
+def parts_of(problem: Problem, method: Method | None, aggregator: Aggregator | None, seed: int) -> Parts:
     if not isinstance(problem, Problem):
         raise SettingError(
             "problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}."
@@ -97,10 +108,14 @@ def prepare(
     method = default_method(problem.offers) if method is None else method
     must_be_method(method)
     checks.whole("seed", seed, 0)
+    return Parts(problem, method, Mean() if aggregator is None else aggregator, int(seed))
+
+
+def prepare(parts: Parts, plan: Plan, backend: str | Simulation = "local", threads: int | None = None) -> Training:
     if not isinstance(backend, Simulation):
         checks.one_of("backend", backend, _BACKENDS)
         backend = _BACKENDS[backend](threads)
-    return SimulatedTraining(problem, method, int(seed), backend, budget_for(plan, method))
+    return Training(parts, backend, budget_for(plan, parts.method))
 
 
 def versions() -> dict[str, str]:
@@ -111,21 +126,13 @@ def versions() -> dict[str, str]:
     return found
 
 
-def description_of(problem: Problem, method: Method, seed: int, plan: Plan, name: str | None) -> dict[str, Any]:
+def description_of(parts: Parts, plan: Plan, name: str | None) -> dict[str, Any]:
     description = {
         "name": name,
-        "problem": describe(problem),
-        "method": describe(method),
-        "seed": seed,
+        **{role: describe(part) for role, part in parts._asdict().items()},
         "plan": asdict(plan),
         "versions": versions(),
-        "fingerprint": problem.fingerprint(),
+        "fingerprint": parts.problem.fingerprint(),
+        **{key: describe(value) if key == "model" else value for key, value in parts.problem.description().items()},
     }
-    if isinstance(problem, Learning):
-        description |= {
-            "model": describe(problem.model),
-            "model_key": problem.model_key,
-            "understood": problem.data.describe().splitlines(),
-            "schema": msgspec.to_builtins(problem.data.schema),
-        }
     return description | {"files": digests(description)}

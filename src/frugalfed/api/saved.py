@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
+from frugalfed.aggregation.base import Aggregator
 from frugalfed.api.describing import check_same, rebuilt
 from frugalfed.api.references import digests
-from frugalfed.api.running import prepare, versions
+from frugalfed.api.running import parts_of, prepare, versions
 from frugalfed.api.serving import resume_serving
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
@@ -51,11 +52,13 @@ class SavedRun:
         network.restore_frozen(self._arrays["frozen"])
         return TrainedModel(network.with_buffers(self._arrays["buffers"]), parameters, schema)
 
-    def predict(self, rows: Any) -> Array:
-        return self.model.predict(rows)
+    def predict(self, rows: Any, *, encoding: str | None = None) -> Array:
+        """A label or number for each of `rows`, which are anything that `read_table` reads, in its `encoding`."""
+        return self.model.predict(rows, encoding=encoding)
 
-    def probabilities(self, rows: Any) -> Array:
-        return self.model.probabilities(rows)
+    def probabilities(self, rows: Any, *, encoding: str | None = None) -> Array:
+        """As `predict` with its `rows` and `encoding`, but a probability for each of `model.classes`."""
+        return self.model.probabilities(rows, encoding=encoding)
 
 
 def load(path: str | os.PathLike[str], *, model: Model | None = None) -> SavedRun:
@@ -75,11 +78,24 @@ def resume(
     backend: str = "local",
     threads: int | None = None,
     progress: bool = True,
+    aggregator: Aggregator | None = None,
 ) -> Result:
     """Go on from the last checkpoint, to the bits that an unbroken run would have had.
 
-    `rounds` and `max_calls` are totals, and `max_seconds` is for this call. Any of them replaces all
-    the run's own limits. Pass `problem` or `method` if it was made of closures or arrays.
+    Any of the three limits replaces all the run's own.
+
+    Args:
+        path: The run's folder.
+        rounds: The new total.
+        problem: Needed if it was made of closures or arrays.
+        method: Needed if its class is not built in, and was not loaded from `file.py:name`.
+        max_calls: The new total.
+        max_seconds: For this call.
+        callback: As in `run`.
+        backend: As in `run`.
+        threads: As in `run`.
+        progress: As in `run`.
+        aggregator: As `method`.
     """
     folder = RunFolder(path)
     with folder.reopening() as description:
@@ -91,16 +107,18 @@ def resume(
         now = digests(description)
         if edited := [path for path, digest in description.get("files", {}).items() if now.get(path, digest) != digest]:
             warn(f"{some_of(edited)} has changed since the run began, and the run goes on with the new code.")
+        given = {"problem": problem, "method": method, "aggregator": aggregator}
         if "fleet" in description:
-            return resume_serving(folder, description, plan, {"problem": problem, "method": method}, callback, progress)
-        for name, given in (("problem", problem), ("method", method)):
-            check_same(name, given, description[name])
-        problem = rebuilt("problem", problem, description)
-        training = prepare(problem, rebuilt("method", method, description), description["seed"], plan, backend, threads)
+            return resume_serving(folder, description, plan, given, callback, progress)
+        for name, part in given.items():
+            check_same(name, part, description[name])
+        parts = {name: rebuilt(name, part, description) for name, part in given.items()}
+        training = prepare(parts_of(**parts, seed=description["seed"]), plan, backend, threads)
         if training.problem.fingerprint() != description["fingerprint"]:
             raise InputError(
                 f"The data, the starting point or a set has changed since the run in {folder.path} began, so it "
-                "cannot go on. Put the original back, or start a new run."
+                "cannot go on. Put the original back, or start a new run. If nothing has changed, an earlier version "
+                "misread the table; its model still loads."
             )
         if changed := [
             name for name, version in versions().items() if description["versions"].get(name, version) != version

@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from frugalfed.aggregation.base import Aggregator
+from frugalfed.aggregation.mean import Mean
 from frugalfed.api.describing import check_same, describe, rebuilt
 from frugalfed.api.remote_settings import portable
 from frugalfed.api.running import DEFAULT_ROUNDS, budget_for, default_method, description_of
@@ -18,14 +20,14 @@ from frugalfed.fleet.broker import Broker
 from frugalfed.fleet.messages import End, RemoteSettings
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
-from frugalfed.fleet.server.backend import Rules
-from frugalfed.fleet.server.membership import Admission, Membership
+from frugalfed.fleet.server.backend import FleetBackend
+from frugalfed.fleet.server.exchanges import Rules
+from frugalfed.fleet.server.membership import Admission, Membership, gather
 from frugalfed.fleet.server.presence import Presence
-from frugalfed.fleet.training import FleetTraining, gather
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.runtime.loop import Callback, Loop, Plan
-from frugalfed.runtime.training import check_parts
-from frugalfed.selection.default import selector_of
+from frugalfed.runtime.parts import Parts, check_parts
+from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import MEMBERSHIP, RunFolder
 from frugalfed.storage.result import Result
 
@@ -49,14 +51,30 @@ def serve(
     diagnostics: bool = False,
     checkpoint_seconds: float = 5.0,
     progress: bool = True,
+    aggregator: Aggregator | None = None,
 ) -> Result:
-    """`run`, with devices for clients. It begins once `clients` of them have joined, and more may join later.
+    """`run`, with devices for clients.
 
-    Of a black box the server uses only the shared parts. With no `problem`, it takes what the devices bring.
-    An exchange waits `deadline` seconds, and counts if a `quorum` replied: a number, a share or `all`.
-    Left out, that is all for a black box and half for rows. With a `round_interval`, rounds begin that
-    many seconds apart until the run is stopped, and only devices with new rows take part. Given the `out`
-    folder of an earlier call, it goes on with that run.
+    Args:
+        problem: A `RemoteLearning`, or a black box for its shared parts. Left out, it is what the devices bring.
+        method: As in `run`.
+        rounds: As in `run`.
+        broker: A `Broker`, or its address.
+        clients: The devices to wait for before the first round. More may join later.
+        deadline: The seconds that an exchange waits for replies.
+        quorum: The replies that an exchange needs: a number, a share or `all`. Left out, that is all for a black box
+            and half for rows.
+        round_interval: Begin rounds so many seconds apart until stopped, with the devices that have new rows.
+        seed: As in `run`.
+        max_calls: As in `run`.
+        max_seconds: As in `run`.
+        out: A folder for the run. If the run is there already, it goes on.
+        callback: As in `run`.
+        eval_every: As in `run`.
+        diagnostics: As in `run`.
+        checkpoint_seconds: As in `run`.
+        progress: As in `run`.
+        aggregator: As in `run`.
     """
     if isinstance(problem, BlackBox):
         admission, clients = Admission(None, True, ProblemSpec.of(problem)), clients or len(problem.names)
@@ -78,7 +96,14 @@ def serve(
         checkpoint_seconds=checkpoint_seconds,
     )
     rules = Rules(clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval)
-    server = _Server(admission, method, int(seed), broker if isinstance(broker, Broker) else Broker(broker), rules)
+    server = _Server(
+        admission,
+        method,
+        aggregator or Mean(),
+        int(seed),
+        broker if isinstance(broker, Broker) else Broker(broker),
+        rules,
+    )
     if out is None:
         return server.run(plan, None, None, callback, progress)
     folder = RunFolder(out)
@@ -96,13 +121,15 @@ def resume_serving(
     callback: Callback | None,
     progress: bool,
 ) -> Result:
-    """`given` has the caller's `problem` and `method`, or None for each."""
+    """`given` has the caller's `problem`, `method` and `aggregator`, or None for each."""
     fleet, problem = description["fleet"], given["problem"]
     learning = rebuilt("problem", problem if isinstance(problem, RemoteLearning) else None, description)
-    outline = _membership(folder).agreement.outline
-    admission = Admission(None if outline else learning, bool(outline), outline)
-    method = rebuilt("method", given["method"], description)
-    server = _Server(admission, method, description["seed"], Broker(**fleet["broker"]), Rules(**fleet["rules"]))
+    black_box = _membership(folder).run_spec.black_box
+    admission = Admission(None if black_box else learning, bool(black_box), black_box)
+    method, aggregator = (rebuilt(role, given[role], description) for role in ("method", "aggregator"))
+    server = _Server(
+        admission, method, aggregator, description["seed"], Broker(**fleet["broker"]), Rules(**fleet["rules"])
+    )
     server.check_same(folder, description)
     return server.run(plan, folder, description, callback, progress)
 
@@ -115,36 +142,51 @@ def _membership(folder: RunFolder) -> Membership:
 
 
 class _Server:
-    def __init__(self, admission: Admission, method: Method | None, seed: int, broker: Broker, rules: Rules) -> None:
+    def __init__(
+        self,
+        admission: Admission,
+        method: Method | None,
+        aggregator: Aggregator,
+        seed: int,
+        broker: Broker,
+        rules: Rules,
+    ) -> None:
         self._admission, self._method, self._seed, self._broker, self._rules = admission, method, seed, broker, rules
-        self._training: FleetTraining | None = None
-        learning, outline = admission.learning, admission.outline
+        self._aggregator = aggregator
+        self._training: Training | None = None
+        learning, black_box = admission.learning, admission.black_box
         if method is not None:
             must_be_method(method)
         # What can be refused is refused before any device is waited for.
-        if outline or (learning and not admission.boxes):
-            offers = outline.problem(["anyone"]).offers if outline else learning.offers  # type: ignore[union-attr]
-            selector = selector_of(learning.stream) if learning and learning.stream else None
-            check_parts(method or default_method(offers), selector, offers, simulated=False)
+        if black_box or (learning and not admission.boxes):
+            offers = black_box.problem(["anyone"]).offers if black_box else learning.offers  # type: ignore[union-attr]
+            check_parts(
+                method or default_method(offers),
+                aggregator,
+                learning.stream if learning else None,
+                offers,
+                simulated=False,
+            )
 
     def check_same(self, folder: RunFolder, description: dict[str, Any]) -> None:
         if "fleet" not in description:
             folder.check_free()
-        outline, agreed = self._admission.outline, _membership(folder).agreement.outline
-        if outline and (difference := outline.conflict(agreed) if agreed else "it was on rows"):
+        black_box, agreed = self._admission.black_box, _membership(folder).run_spec.black_box
+        if black_box and (difference := black_box.conflict(agreed) if agreed else "it was on rows"):
             raise InputError(f"{folder.path} holds another run: {difference}.")
         if not (agreed and self._admission.boxes):
             check_same("problem", self._admission.learning, description["problem"])
         check_same("method", self._method, description["method"])
+        check_same("aggregator", self._aggregator, description["aggregator"])
         check_same("seed", self._seed, description["seed"])
         self._method = rebuilt("method", self._method, description)
 
     def _complain(self, name: str, complaint: str) -> None:
         message = f"Device {name!r} {complaint}."
-        self._training.link.warn(message, f"client {name} {complaint[:16]}") if self._training else warn(message)
+        self._training.warn(message, f"client {name} {complaint[:16]}") if self._training else warn(message)
 
-    def _remote(self, run: str, membership: Membership | None) -> RemoteSettings:
-        learning, agreement = self._admission.learning, membership.agreement if membership else None
+    def _settings(self, run: str, membership: Membership | None) -> RemoteSettings:
+        learning, run_spec = self._admission.learning, membership.run_spec if membership else None
         return RemoteSettings(
             instance=0,
             session=0,
@@ -152,10 +194,11 @@ class _Server:
             seed=self._seed,
             method=portable(self._method) if self._method else None,
             learning=portable(learning) if learning else None,
+            aggregator=portable(self._aggregator),
             boxes=self._admission.boxes,
-            outline=agreement.outline if agreement else self._admission.outline,
-            frozen=agreement is not None,
-            agreement=agreement,
+            black_box=run_spec.black_box if run_spec else self._admission.black_box,
+            frozen=run_spec is not None,
+            run_spec=run_spec,
         )
 
     def run(
@@ -169,7 +212,7 @@ class _Server:
         membership = _membership(folder) if folder and description else None
         presence = Presence(
             self._broker,
-            self._remote(membership.run if membership else secrets.token_hex(8), membership),
+            self._settings(membership.run if membership else secrets.token_hex(8), membership),
             self._complain,
         )
         with presence.listening():
@@ -209,26 +252,25 @@ class _Server:
             if folder:
                 folder.write(MEMBERSHIP, msgspec.msgpack.encode(membership))
 
-        training = FleetTraining(
-            presence, self._admission, membership, problem, method, self._rules, budget_for(plan, method), enrolled
-        )
+        backend = FleetBackend(presence, self._admission, membership, self._rules, enrolled)
+        training = Training(Parts(problem, method, self._aggregator, self._seed), backend, budget_for(plan, method))
         loop = Loop(training, plan, folder, callback)
         if folder:
             if resuming:
                 loop.resume()
             enrolled()
             fleet = {"broker": asdict(self._broker), "rules": asdict(self._rules)}
-            learning = None if membership.agreement.outline else self._admission.learning
+            learning = None if membership.run_spec.black_box else self._admission.learning
             own = {
                 "problem": describe(learning),
                 "fingerprint": membership.run,
                 "understood": membership.understood,
                 "fleet": fleet,
             }
-            folder.save_description(description_of(problem, method, self._seed, plan, None) | own)
+            folder.save_description(description_of(training.parts, plan, None) | own)
         with presence.changed:
             self._training = training
-            presence.remote = msgspec.structs.replace(
-                self._remote(membership.run, membership), session=presence.session
+            presence.settings = msgspec.structs.replace(
+                self._settings(membership.run, membership), session=presence.session
             )
         return loop

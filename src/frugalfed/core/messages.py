@@ -1,6 +1,6 @@
 """What travels between the server and a client."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -10,18 +10,26 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class Request(msgspec.Struct):
-    """One piece of work for a client. Treat the arrays in it as read-only."""
+    """One piece of work for a client. Treat the arrays in it as read-only.
+
+    Args:
+        run: Tells this run's messages from another's.
+        round: The round, counted from 0.
+        exchange: How many exchanges came before this one.
+        kind: The name that the method's server half gave the work.
+        payload: Named arrays and numbers from the server half.
+        extras: What the runtime attaches for selectors and module buffers. Methods never read it.
+        allowance: Objective calls that this client may make, or -1 for no limit.
+        probe: Above 0 for work that leaves no trace, such as the automatic step's trials. Each has its own draws.
+    """
 
     run: str
     round: int
     exchange: int
     kind: str
     payload: Payload
-    # What the runtime attaches for selectors and module buffers; methods never read it.
     extras: Payload
-    # Objective calls that this client may make, or -1 for no limit.
     allowance: int = -1
-    # Above 0 for work that leaves no trace, such as the automatic step's trials. Each has its own draws.
     probe: int = 0
 
 
@@ -40,3 +48,11 @@ class Reply(msgspec.Struct):
     usage: Usage
     # Set in place of a payload when the work could not be done.
     error: BaseException | None = None
+
+
+class Exchange(NamedTuple):
+    """A reply for each client that was asked, or None where none came; and what they cost."""
+
+    replies: list[Reply | None]
+    bytes_down: int
+    bytes_up: int

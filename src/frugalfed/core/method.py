@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 import numpy as np
 
 from frugalfed.core.errors import SettingError
+from frugalfed.core.hints import BilevelHints
 from frugalfed.core.messages import Request
-from frugalfed.core.needs import Needs
+from frugalfed.core.needs import Needs, Offers
 from frugalfed.core.types import Array, Metrics, Payload, State, Walk
 
 # Stands for a loss that could not be measured, since a reply with NaN or infinity in it is dropped whole.
@@ -88,9 +89,24 @@ class Replies(Protocol):
     weights: list[float]
 
     def mean(self, key: str) -> Any:
-        """The mean under the client weights. NaN if no reply has the key."""
+        """The aggregator's answer for one entry, by default the weighted mean. NaN if no reply has it."""
 
     def each(self, key: str) -> list[Any]: ...
+
+
+class SharedProblem(Protocol):
+    """The part of a problem that every party knows."""
+
+    offers: Offers
+    bilevel_hints: BilevelHints
+    # Whether `clip` can change a point.
+    bounded: bool
+
+    def clip(self, x: Array) -> Array:
+        """The nearest point inside the hard bounds."""
+
+    def project_lower(self, y: Array) -> Array:
+        """The nearest point of the lower level's set."""
 
 
 class Server(Protocol):
@@ -104,7 +120,7 @@ class Server(Protocol):
     diagnosing: bool
 
     @property
-    def problem(self) -> Any: ...
+    def problem(self) -> SharedProblem: ...
 
     def ask(
         self,
@@ -179,14 +195,17 @@ def must_be_method(method: object) -> None:
 
 
 class Replicating(Method):
-    """A method whose clients keep their own copy of the model, as "x" in their state, so that it need not travel."""
+    """A method whose clients keep their own copy of the model, as "x" in their state, so that it need not travel.
+
+    The server sends each client `news`: the changes since that client's copy.
+    """
 
     @abstractmethod
     def news(self, state: State, client: int | None) -> Payload:
         """The server half: what brings this client's copy up to date, or with None any copy at all."""
 
     @abstractmethod
-    def catch_up(self, copy: State, news: Payload, problem: Any) -> State | None:
+    def catch_up(self, copy: State, news: Payload, problem: SharedProblem) -> State | None:
         """The client half: the copy after the news, or None if they do not lead on from it."""
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:

@@ -59,6 +59,18 @@ class Store(Protocol):
         """A number in (0, 1) for each sample, fixed by the seed, the client and its arrival number."""
 
 
+class Uploads(dict[int, Payload]):
+    """One round's uploads, by client number. In a run, `mean` goes through the run's aggregator."""
+
+    def mean(self, key: str, weight: str) -> Array:
+        """The mean of one entry over the uploads that have it, weighted by another entry."""
+        found = [upload for upload in self.values() if key in upload]
+        return self._combine(key, [upload[key] for upload in found], [upload[weight] for upload in found])
+
+    def _combine(self, key: str, values: list[Array], weights: list[float]) -> Array:
+        return np.average(values, 0, weights).astype(values[0].dtype)
+
+
 @runtime_checkable
 class Selector(Protocol):
     """A frozen dataclass of settings that decides which samples a client keeps.

@@ -1,6 +1,6 @@
 """Names for the shapes of data that every layer passes around."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,18 @@ Payload = dict[str, Any]
 
 Metrics = dict[str, Any]
 
-# What local zeroth-order steps end with: the last iterate, the first step's loss, how many differences
-# were neither zero nor lost, and the differences themselves, a row a step.
-Walk = tuple[Array, float, int, Array]
+
+class Walk(NamedTuple):
+    """What local zeroth-order steps end with.
+
+    Attributes:
+        x: The last iterate.
+        loss: The first step's loss.
+        informative: How many differences were neither zero nor lost.
+        differences: A row for each step, with an entry for each direction.
+    """
+
+    x: Array
+    loss: float
+    informative: int
+    differences: Array

@@ -1,1 +1,1 @@
-"""Readers, named data sets, encoding, partitions and streams."""
+"""From typed cells to a model's inputs: summaries, the schema and the encoder. Partitions, streams, named sets."""

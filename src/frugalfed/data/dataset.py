@@ -18,24 +18,58 @@ DEFAULT_TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Dataset:
-    """What `load_dataset` and `read_table` return.
+class DataSpec:
+    """What is known of the data where its rows are not: on a fleet's server, and on a device with a live stream."""
 
-    `features` and `labels` are float32; a class is its position in `schema.classes`.
+    names: list[str]
+    schema: Schema
+
+    @property
+    def classes(self) -> int:
+        """How many classes there are; 0 for regression."""
+        return len(self.schema.classes or ())
+
+    @property
+    def train_rows(self) -> int:
+        return 0
+
+    def describe(self) -> str:
+        """What was understood, as a few lines of text."""
+        label = self.schema.label.name
+        return f"Classify {label!r} into {self.classes} classes" if self.classes else f"Regress {label!r}"
+
+    def fingerprint(self) -> str:
+        return self._digest([0] * len(self.names)).hexdigest()
+
+    def _digest(self, sizes: list[int]) -> Any:
+        return hashlib.sha256(repr((self.names, sizes, self.schema.classes)).encode())
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dataset(DataSpec):
+    """Encoded rows, divided among clients, as `load_dataset` and `read_table` return them.
+
+    Args:
+        names: The clients' names.
+        schema: How raw columns became these inputs.
+        features: The training rows' inputs, in float32.
+        labels: In float32: a class's position in `schema.classes`, or a standardised number.
+        rows: For each client, its training rows' numbers: in time order if `timed`, or else in file order.
+        test_features: As `features`, for the test rows.
+        test_labels: As `labels`, with -1 for a class that training never saw.
+        test_clients: Each test row's client as a position in `names`, or -1.
+        timed: Whether the rows had a time column.
+        origin: The call that loads this data again, if one can.
+        notes: What was understood, left out or assumed.
     """
 
     features: Array
     labels: Array
-    names: list[str]
-    # For each client, its training rows' numbers: in time order if `timed`, or else in file order.
     rows: list[Array]
     test_features: Array
     test_labels: Array
-    # Each test row's client as a position in `names`, or -1.
     test_clients: Array
-    schema: Schema
     timed: bool = False
-    # The call that loads this data again, if one can.
     origin: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -46,17 +80,9 @@ class Dataset:
     def train_rows(self) -> int:
         return sum(len(rows) for rows in self.rows)
 
-    @property
-    def classes(self) -> int:
-        """How many classes there are; 0 for regression."""
-        return len(self.schema.classes or ())
-
     def describe(self) -> str:
-        """What was understood, as a few lines of text."""
-        label = self.schema.label.name
-        task = f"Classify {label!r} into {self.classes} classes" if self.classes else f"Regress {label!r}"
         head = (
-            f"{task}: {counted(len(self.names), 'client')}, {self.train_rows:,} training rows, "
+            f"{super().describe()}: {counted(len(self.names), 'client')}, {self.train_rows:,} training rows, "
             f"{len(self.test_labels):,} test rows, {self.features.shape[1]:,} inputs."
         )
         return "\n".join([head, *self.notes, *self._baseline()])
@@ -85,9 +111,10 @@ class Dataset:
         )
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.names, [len(rows) for rows in self.rows], self.schema.classes)).encode())
+        digest = self._digest([len(rows) for rows in self.rows])
         for array in (self.features, self.labels, self.test_features, self.test_labels, *self.rows):
-            digest.update(np.ascontiguousarray(array).data)
+            for start in range(0, len(array), 1024):
+                digest.update(np.ascontiguousarray(array[start : start + 1024]).data)
         return digest.hexdigest()
 
 

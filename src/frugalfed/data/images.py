@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import os
+import sys
 import tarfile
 import tempfile
 import zlib
@@ -12,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.notices import log
 from frugalfed.core.paths import cache_folder
 from frugalfed.core.types import Array
-from frugalfed.data.downloads import download
 
 
 @dataclass(frozen=True)
@@ -113,33 +114,34 @@ def _locate(name: str, source: ImageSet, data_dir: Path | None) -> dict[str, Pat
         raise InputError(f"{data_dir} does not hold all of {name}'s files: {wanted} (gzipped or not).")
     try:
         _fetch(source, cached)
-    except (OSError, tarfile.TarError, EOFError, KeyError) as error:
+    except (OSError, tarfile.TarError, EOFError) as error:
         raise InputError(
-            f"Could not download {name} from {source.url} ({type(error).__name__}). Put {wanted} (gzipped or not) "
+            f"Could not download {name} from {source.url} ({error}). Put {wanted} (gzipped or not) "
             f"in {cached}, or name their folder with --data-dir (data_dir= in Python)."
         ) from error
     return _files_in(cached, source)
 
 
 def _fetch(source: ImageSet, folder: Path) -> None:
+    import pooch
+
+    log.info("Downloading %s", source.url)
     folder.mkdir(parents=True, exist_ok=True)
-    missing = [file for file in source.checksums if file not in _files_in(folder, source)]
-    # Nothing gets its real name until it has been verified.
+    archive = not source.url.endswith("/")
+    files = (
+        ["archive"] if archive else [f"{file}.gz" for file in source.checksums if file not in _files_in(folder, source)]
+    )
+    # The checksums are of unpacked bytes, so nothing leaves the scratch folder until we have verified it.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        archive = Path(scratch, "archive")
-        if not source.url.endswith("/"):
-            download(source.url, archive)
-        for file in missing:
-            if source.url.endswith("/"):
-                fetched = Path(scratch, file + ".gz")
-                download(source.url + fetched.name, fetched)
-            else:
-                fetched = Path(scratch, file)
-                with tarfile.open(archive) as bundle:
-                    member = bundle.extractfile(f"cifar-10-batches-bin/{file}")
-                    fetched.write_bytes(member.read() if member else b"")
-            _verified(fetched, source, file, f"The download of {file} from {source.url}")
-            fetched.replace(folder / fetched.name)
+        remote = pooch.create(scratch, source.url, registry=dict.fromkeys(files), urls={"archive": source.url})
+        downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=20)
+        for name in files:
+            remote.fetch(name, pooch.Untar(extract_dir=".") if archive else None, downloader)
+            for file, path in _files_in(Path(scratch), source).items():
+                _verified(path, source, file, f"The download of {file} from {source.url}")
+                path.replace(folder / path.name)
+    if len(_files_in(folder, source)) < len(source.checksums):
+        raise OSError("the archive lacks some of the files")
 
 
 def _verified(path: Path, source: ImageSet, file: str, called: str | None = None) -> bytes:

@@ -1,81 +1,99 @@
-"""Read a table's label column: the task, the classes, and the targets."""
+"""A table's label and client columns, which are names and not measurements."""
 
-from dataclasses import dataclass
+from collections import Counter
 
 import numpy as np
-import polars as pl
 
 from frugalfed.core import limits
 from frugalfed.core.errors import InputError
-from frugalfed.core.notices import counted
+from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
-from frugalfed.data.cells import Cells, category_keys, clean_text, named_groups, positions
-from frugalfed.data.schema import Moments, Number, Schema
-from frugalfed.data.summaries import MOST_NUMBERED_CLASSES, are_quantities
-from frugalfed.data.table import Table
+from frugalfed.data.schema import Moments
+from frugalfed.data.summaries import Column, LabelSummary
+from frugalfed.io.cells import BadCells, Cells
+from frugalfed.io.names import commonest_spellings, is_missing, name_key, spelling, trimmed
+from frugalfed.io.table import Table
+
+_MOST_NUMBERED, _MOST_IN_BENCHMARKS = 20, 1000
+
+
+def named_groups(table: Table, column: str) -> tuple[list[str], Array]:
+    """The column's names in order, each in its commonest spelling, and each row's place among them or -1."""
+    words, places = table.distinct(column)
+    counts, ways = Counter[str](), dict[str, set[str]]()
+    for word, count in zip(words, np.bincount(places).tolist(), strict=True):
+        if spelling(word):
+            counts[spelling(word)] += count
+            ways.setdefault(name_key(word), set()).add(trimmed(word))
+    names = list(commonest_spellings(counts).values())
+    if merged := [" = ".join(sorted(own)) for own in ways.values() if len(own) > 1]:
+        table.notes.append(f"In column {column!r}, these spellings count as one: {some_of(merged)}.")
+    return names, places_among(names, words)[places]
+
+
+def places_among(names: list[str], words: list[str]) -> Array:
+    """Each word's place among the names, or -1."""
+    known = {name_key(name): place for place, name in enumerate(names)}
+    return np.array([known.get(name_key(word), -1) for word in words], np.int64)
 
 
 def labelled_rows(table: Table, label: str) -> Table:
-    present = clean_text(table.frame[label]).is_not_null().to_numpy()
-    if not present.any():
+    words, places = table.distinct(label)
+    missing = np.array([is_missing(word) for word in words], bool)[places]
+    if missing.all():
         raise InputError(f"{table.source} has no rows with a value in {label!r}.")
-    if missing := int((~present).sum()):
-        table.notes.append(
-            f"Left out {counted(missing, 'row')} without a label. The first is {table.place(int(present.argmin()))}."
-        )
-    return table.only(present)
+    if missing.any():
+        first = table.place(int(missing.argmax()))
+        table.notes.append(f"Left out {counted(int(missing.sum()), 'row')} without a label. The first is {first}.")
+    return table.only(~missing)
 
 
-@dataclass(frozen=True)
+def are_quantities(distinct: Array, whole_class_rows: int) -> bool:
+    """Whether a label with these different values is to be regressed."""
+    most = max(_MOST_NUMBERED, min(whole_class_rows // 20, _MOST_IN_BENCHMARKS))
+    return bool(len(distinct) > 2 and (len(distinct) > most or (distinct % 1).any()))
+
+
 class Labels:
-    name: str
-    # Positions in `classes`; or, for regression, numbers, where NaN is a missing one.
-    values: Array
-    classes: list[str] | None
+    """A label column as numbers, as classes, or as both where other clients' labels may yet decide.
 
-    @classmethod
-    def read(cls, cells: Cells, name: str, task: str | None) -> "Labels":
-        numbers = None if task == "classify" else cells.numbers(name, required=task == "regress")
-        if numbers is not None and np.isnan(numbers.values).any():
-            row = int(np.isnan(numbers.values).argmax())
-            raise InputError(
-                f"{cells.table.place(row)}: the label {name!r} holds numbers, but this cell is "
-                f"{cells.table.frame[name][row]!r}. Leave it blank, or set `task` to classify."
+    Attributes:
+        numbers: None for text.
+        classes: Empty for a quantity.
+        places: Each row's place among `classes`.
+    """
+
+    def __init__(self, cells: Cells, name: str, task: str | None) -> None:
+        table = cells.table
+        self.name, self._whole_classes = name, table.format.whole_classes
+        self.numbers = None if task == "classify" else cells.numbers_or_text(name, required=task == "regress")
+        if self.numbers and (blank := np.isnan(self.numbers.values)).any():
+            raise BadCells(
+                f"{table.place(row := int(blank.argmax()))}: the label {name!r} holds numbers, but this cell is "
+                f"{table.columns[name][row]!r}. Leave it blank, or set `task` to classify.",
+                blank,
             )
-        if numbers is not None:
-            most = max(MOST_NUMBERED_CLASSES, min(len(numbers.values) // 20, 1000) * cells.table.whole_classes)
-            if task == "regress" or are_quantities(np.unique(numbers.values), most):
-                return cls(name, numbers.values, None)
-        classes, places = named_groups(cells.table.frame[name])
-        if len(classes) > limits.MAX_CLASSES:
+        self.classes, self.places = list[str](), np.zeros(len(table), np.int64)
+        if not (self.numbers and (task or are_quantities(np.unique(self.numbers.values), 10**9 * self._whole_classes))):
+            self.classes, self.places = named_groups(table, name)
+        if len(self.classes) > limits.MAX_CLASSES:
             raise InputError(
-                f"The label {name!r} has {len(classes):,} classes, and the limit is {limits.MAX_CLASSES:,}."
+                f"The label {name!r} has {len(self.classes):,} classes, and the limit is {limits.MAX_CLASSES:,}."
             )
-        return cls(name, places, classes)
 
     def lone_classes(self) -> list[str]:
         """Those with one row, or with up to three among hundreds, which are often slips of the keyboard."""
-        few = min(max(len(self.values) // 200, 1), 3)
-        return (
-            [self.classes[place] for place in np.flatnonzero(np.bincount(self.values) <= few)] if self.classes else []
+        few = min(max(len(self.places) // 200, 1), 3)
+        return [name for name, rows in zip(self.classes, np.bincount(self.places), strict=False) if rows <= few]
+
+    def summary(self, rows: Array, test_rows: int) -> LabelSummary:
+        told = LabelSummary(
+            Column.of(self.name, self.numbers), whole_class_rows=(len(rows) + test_rows) * self._whole_classes
         )
-
-    def fit(self, rows: list[Array]) -> tuple[Number, list[str] | None]:
-        """The label's part of the schema, from training rows only."""
-        seen = np.unique(self.values[np.concatenate(rows)])
-        if len(seen) < 2:
-            only = self.classes[seen[0]] if self.classes else float(seen[0])
-            raise InputError(
-                f"The label {self.name!r} is {only!r} in every training row, so there is nothing to learn."
-            )
         if self.classes:
-            return Number(self.name), [self.classes[place] for place in seen]
-        moments = Moments.merged(Moments.of(self.values[own]) for own in rows)
-        return Number(self.name, float(moments.mean), float(moments.deviation)), None
-
-    def targets(self, schema: Schema) -> Array:
-        """A class that training never saw is -1."""
-        if schema.classes is None:
-            return schema.label.scaled(self.values)
-        known = category_keys(pl.Series(schema.classes)).to_list()
-        return positions(category_keys(pl.Series(self.classes)), known)[self.values].astype(np.float32)
+            told.classes = {self.classes[place]: count for place, count in Counter(self.places[rows].tolist()).items()}
+        if self.numbers:
+            size, mean, m2 = Moments.of(self.numbers.values[rows])
+            told.moments = int(size), float(mean), float(m2)
+            told.values = np.unique(self.numbers.values[rows]).tolist() if self.classes else []
+        return told

@@ -1,8 +1,8 @@
 """How raw columns become a model's inputs. It is fitted once and kept with the model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,11 +10,10 @@ import numpy as np
 from frugalfed.core.types import Array
 
 
-@dataclass(frozen=True)
-class Moments:
-    """Each column's count, mean and sum of squared deviations: all that a client tells of its numbers."""
+class Moments(NamedTuple):
+    """Each column's number of values, mean and sum of squared deviations: all that a client tells of its numbers."""
 
-    count: Array
+    size: Array
     mean: Array
     m2: Array
 
@@ -34,10 +33,10 @@ class Moments:
         return cls(count, base + offset, np.einsum("i...,i...->...", values, values))
 
     def merge(self, other: "Moments") -> "Moments":
-        count = self.count + other.count
-        share = other.count / np.maximum(count, 1)
+        count = self.size + other.size
+        share = other.size / np.maximum(count, 1)
         gap = other.mean - self.mean
-        return Moments(count, self.mean + gap * share, self.m2 + other.m2 + gap * share * gap * self.count)
+        return Moments(count, self.mean + gap * share, self.m2 + other.m2 + gap * share * gap * self.size)
 
     @classmethod
     def merged(cls, parts: Iterable["Moments"]) -> "Moments":
@@ -45,12 +44,7 @@ class Moments:
 
     @property
     def deviation(self) -> Array:
-        return np.sqrt(self.m2 / np.maximum(self.count, 1))
-
-
-def standardised(values: Array, mean: Array | float, scale: Array | float) -> Array:
-    """Scaled in float64, so that a column near 1.7e9 keeps its small changes. A missing value becomes 0."""
-    return np.clip(np.nan_to_num((values - mean) / scale), -1e30, 1e30).astype(np.float32)
+        return np.sqrt(self.m2 / np.maximum(self.size, 1))
 
 
 class Number(msgspec.Struct, frozen=True, tag="number"):
@@ -68,9 +62,6 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
     def width(self) -> int:
         return 1 + self.flagged
 
-    def scaled(self, values: Array) -> Array:
-        return standardised(values, self.mean, self.scale)
-
 
 class Category(msgspec.Struct, frozen=True, tag="category"):
     """Becomes one input a category. A missing or unseen one sets none."""
@@ -84,6 +75,8 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True):
+    """A model's inputs, in order, and its label."""
+
     columns: list[Number | Category]
     label: Number
     # None for regression.

@@ -8,7 +8,7 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array
-from frugalfed.data.dataset import Dataset
+from frugalfed.data.dataset import Dataset, DataSpec
 from frugalfed.kernels.random import generator
 
 _ORDERS = ("file", "time", "shuffled", "bursts:N")
@@ -43,8 +43,8 @@ class Stream:
         if self.selector is not None:
             must_be_selector(self.selector)
 
-    def check(self, data: Dataset) -> None:
-        if self.order == "time" and not data.timed:
+    def check(self, data: DataSpec) -> None:
+        if self.order == "time" and isinstance(data, Dataset) and not data.timed:
             raise SettingError("order", "is 'time', but the data has no time column. Name one, or use 'file'.")
         if str(self.order).startswith("bursts") and not data.classes:
             raise SettingError("order", "is in bursts of one label, but regression has no classes. Use 'shuffled'.")

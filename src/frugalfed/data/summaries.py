@@ -1,153 +1,142 @@
-"""All that clients tell of their columns, and the encoding that follows from it."""
+"""All that a client tells of its training rows."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 
-from frugalfed.core import limits
-from frugalfed.core.errors import InputError
-from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
-from frugalfed.data.names import natural_order, plain_name
-from frugalfed.data.schema import Category, Moments, Number, Schema
+from frugalfed.data.schema import Moments
+from frugalfed.io.cells import Categories, Notation, Numbers
+from frugalfed.io.names import plain_name
 
 _ID_NAME = re.compile(
     r"(^|[ .-])(id|uuid|guid|mrn|ssn)$|^(id .*|index|idx|row( ?(no|num|number))?|no\.?|nr|#|unnamed.*|index level \d)$"
 )
 # Fewer values than this cannot show that a column identifies its rows.
-_ENOUGH = 20
-MOST_NUMBERED_CLASSES = 20
+ENOUGH = 20
+# Stored runs depend on the last bits of the moments, and those on this grouping.
+_COLUMNS_AT_ONCE = 64
 
 # These bounds hold for what is decoded from a device. NaN is outside all of them.
 Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 Finite = Annotated[float, msgspec.Meta(ge=-1e150, le=1e150)]
+Squares = Annotated[float, msgspec.Meta(ge=0, le=1e305)]
 
 
-class NumberSummary(msgspec.Struct, tag="number", omit_defaults=True):
+class Column(msgspec.Struct, omit_defaults=True):
+    """A column's name and kind. `withheld` says why the client tells nothing more of it, if so."""
+
     name: str
-    count: Count = 0
-    mean: Finite = 0.0
-    m2: Annotated[float, msgspec.Meta(ge=0, le=1e305)] = 0.0
-    date: bool = False
+    kind: Literal["numbers", "dates", "text"] = "numbers"
     unit: str | None = None
-    # Why the client tells nothing of it, if so.
     withheld: str | None = None
 
-    @property
-    def moments(self) -> Moments:
-        return Moments(*map(np.asarray, (self.count, self.mean, self.m2)))
-
-    def having(self, count: Any, mean: Any, m2: Any) -> "NumberSummary":
-        return msgspec.structs.replace(self, count=int(count), mean=float(mean), m2=float(m2))
-
-
-class TextSummary(msgspec.Struct, tag="text"):
-    """`count` cells are not missing, and `categories` are those of `told` of them."""
-
-    name: str
-    count: Count
-    told: Count
-    categories: list[str]
+    @classmethod
+    def of(cls, name: str, cells: Numbers | Categories | None) -> "Column":
+        return (
+            cls(name, "dates" if cells.date else "numbers", cells.unit)
+            if isinstance(cells, Numbers)
+            else cls(name, "text")
+        )
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    name: str
-    reason: str
+class ColumnSummaries(msgspec.Struct):
+    """The columns other than the label.
+
+    Attributes:
+        columns: The lists below have an entry for each of these.
+        counts: The cells that are not missing.
+        means: Their mean, or 0 for text.
+        m2: The sum of their squared deviations, or 0 for text.
+        categories: By a text column's name. A client withholds them where they would name its rows.
+    """
+
+    columns: list[Column]
+    counts: list[Count]
+    means: list[Finite]
+    m2: list[Squares]
+    categories: dict[str, list[str]] = {}
+
+    def __post_init__(self) -> None:
+        if not len(self.columns) == len(self.counts) == len(self.means) == len(self.m2):
+            raise ValueError("a summary needs a count, a mean and a spread for each column")
 
 
-def _named_like_an_id(name: str) -> bool:
+class LabelSummary(msgspec.Struct):
+    """The label.
+
+    Attributes:
+        classes: Rows by label, unless the labels are too many numbers to be classes.
+        values: Those classes as numbers, if they are numbers.
+        moments: The count, mean and sum of squared deviations, if the labels are numbers.
+        whole_class_rows: The rows from a format whose whole numbers are classes, even if there are many.
+    """
+
+    column: Column
+    classes: dict[str, Count] | None = None
+    values: list[Finite] = []
+    moments: tuple[Count, Finite, Squares] | None = None
+    whole_class_rows: Count = 0
+
+
+class TableSummary(msgspec.Struct, tag="table", kw_only=True):
+    """One client's summary. The fields after the label are those of `Schema` and of `Format`."""
+
+    rows: Count
+    inputs: ColumnSummaries
+    label: LabelSummary
+    image: tuple[Count, Count, Count] | None = None
+    array_width: Count | None = None
+    notation: Notation = Notation()
+    live: bool = False
+
+
+def named_like_an_id(name: str) -> bool:
     return bool(_ID_NAME.search(plain_name(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name))))
 
 
-def identifier(name: str, values: Array, largest_client: int) -> str | None:
+def _identifier(name: str, values: Array, largest_client: int) -> str | None:
     """This looks at test rows too, since setting them aside leaves gaps in a count. No value is learnt from them."""
-    if len(values) < 3 or not np.array_equal(values[:50], np.round(values[:50])):
+    if len(values) < 3 or values[0] % 1 or (values[:50] % 1).any():
         return None
-    if _named_like_an_id(name) and len(np.unique(values)) > min(_ENOUGH, 0.9 * len(values)):
+    if named_like_an_id(name) and len(np.unique(values)) > min(ENOUGH, 0.9 * len(values)):
         return "an identifier"
     # Rows without a label leave a few gaps.
     counting = np.mean(np.diff(values) == 1) > 0.9 and len(np.unique(values)) > 0.9 * largest_client
-    return "a row number" if counting and len(values) >= _ENOUGH else None
+    return "a row number" if counting and len(values) >= ENOUGH else None
 
 
-def tells_categories(name: str, rows: Any, cells: Any, distinct: Any) -> Any:
-    """A client withholds values that would name its rows. The counts may be numbers, or Polars expressions."""
-    repeated = distinct <= 0.9 * cells
-    return repeated & (distinct <= _ENOUGH) if _named_like_an_id(name) else repeated | (rows < _ENOUGH)
-
-
-def are_quantities(distinct: Array, most_classes: int = MOST_NUMBERED_CLASSES) -> bool:
-    """Whether a label with these values is to be regressed."""
-    return bool(len(distinct) > 2 and (len(distinct) > most_classes or (distinct % 1).any()))
-
-
-def fit_number(told: NumberSummary, rows: int, keep: bool) -> Number | LeftOut:
-    spread = float(told.moments.deviation)
-    if told.withheld:
-        return LeftOut(told.name, told.withheld)
-    if not keep and (not told.count or (spread == 0 and told.count == rows)):
-        return LeftOut(told.name, "constant" if told.count else "empty")
-    return Number(told.name, told.mean, spread or 1.0, told.count < rows, told.date, told.unit)
-
-
-def _fit_category(told: TextSummary, rows: int, keep: bool) -> Category | LeftOut:
-    name, kinds = told.name, len(told.categories)
-    if not told.count:
-        return LeftOut(name, "empty")
-    if not keep:
-        many = kinds > (_ENOUGH if _named_like_an_id(name) else max(_ENOUGH, told.told / 2))
-        if many or told.told < told.count / 2 or kinds == told.told > 5:
-            return LeftOut(name, "an identifier or free text")
-        if kinds == 1 and told.count == rows:
-            return LeftOut(name, "constant")
-    if kinds > limits.MAX_CATEGORIES:
-        raise InputError(
-            f"Column {name!r} has {kinds:,} categories, and the limit is {limits.MAX_CATEGORIES:,}. "
-            "Group them, or name the column in `drop`."
+def summarise_columns(
+    typed: Mapping[str, Numbers | Categories], clients: Sequence[Array], keep: Collection[str]
+) -> Iterator[ColumnSummaries]:
+    """A summary for each client's row numbers in turn. Columns in `keep` are told even if they identify rows."""
+    columns, largest = [Column.of(name, cells) for name, cells in typed.items()], max(map(len, clients))
+    numbers = [(place, cells.values) for place, cells in enumerate(typed.values()) if isinstance(cells, Numbers)]
+    texts = [
+        (place, cells, named_like_an_id(name))
+        for place, (name, cells) in enumerate(typed.items())
+        if isinstance(cells, Categories)
+    ]
+    for place, values in numbers:
+        if (column := columns[place]).name not in keep and column.kind != "dates":
+            column.withheld = _identifier(column.name, values, largest)
+    groups = [dict(numbers[start : start + _COLUMNS_AT_ONCE]) for start in range(0, len(numbers), _COLUMNS_AT_ONCE)]
+    matrices = [(list(group), np.column_stack(list(group.values()))) for group in groups]
+    withheld = np.array([bool(column.withheld) for column in columns], bool)
+    for rows in clients:
+        figures, categories = np.zeros((3, len(columns))), {}
+        for places, matrix in matrices:
+            figures[:, places] = Moments.of(matrix[rows])
+        for place, cells, like_an_id in texts:
+            present = cells.places[rows][cells.places[rows] >= 0]
+            name, distinct, figures[0, place] = columns[place].name, np.unique(present), len(present)
+            repeated = len(distinct) <= 0.9 * len(present)
+            if name in keep or (repeated and len(distinct) <= ENOUGH if like_an_id else repeated or len(rows) < ENOUGH):
+                categories[name] = sorted(cells.keys[own] for own in distinct)
+        figures[:, withheld] = 0
+        yield ColumnSummaries(
+            columns, figures[0].astype(np.int64).tolist(), figures[1].tolist(), figures[2].tolist(), categories
         )
-    return Category(name, sorted(told.categories, key=natural_order))
-
-
-def fit_columns(
-    told: Iterable[NumberSummary | TextSummary], rows: int, keep: Collection[str], source: str, *, image: bool
-) -> tuple[list[Number | Category], list[LeftOut]]:
-    """From summaries of all the clients' `rows` together."""
-    fitted = [
-        fit_number(own, rows, image or own.name in keep)
-        if isinstance(own, NumberSummary)
-        else _fit_category(own, rows, own.name in keep)
-        for own in told
-    ]
-    columns = [column for column in fitted if not isinstance(column, LeftOut)]
-    left_out = [column for column in fitted if isinstance(column, LeftOut)]
-    if not columns:
-        reasons = "".join(f" {column.name!r} is {column.reason}." for column in left_out[:10])
-        raise InputError(f"{source} has no column to learn from.{reasons}")
-    if image:
-        # One scale for all pixels keeps the image's shape, and keeps a rarely lit pixel small.
-        pixels = [column for column in columns if isinstance(column, Number)]
-        scale = float(np.median([pixel.scale for pixel in pixels]))
-        return [Number(pixel.name, pixel.mean, scale) for pixel in pixels], left_out
-    return columns, left_out
-
-
-def understood(schema: Schema, clients: str, left_out: Sequence[LeftOut]) -> list[str]:
-    """Lines that tell the user how the table was taken. `clients` is the one about them."""
-    groups: dict[str, list[str]] = {}
-    for column in schema.columns:
-        kind = "categories" if isinstance(column, Category) else "dates" if column.date else "numbers"
-        groups.setdefault(f"Used as {kind}", []).append(column.name)
-        if isinstance(column, Number) and column.flagged:
-            groups.setdefault("With missing values, which are marked and set to the mean", []).append(column.name)
-    for unused in left_out:
-        groups.setdefault(f"Left out as {unused.reason}", []).append(unused.name)
-    return [
-        *([f"Classes: {some_of(schema.classes, 12)}."] if schema.classes else []),
-        clients,
-        *(f"{title}: {some_of(members, 100 if 'Left' in title else 20)}." for title, members in groups.items()),
-    ]

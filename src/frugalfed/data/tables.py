@@ -9,11 +9,10 @@ from typing import Any
 from frugalfed.core import checks
 from frugalfed.core.notices import log, some_of
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
-from frugalfed.data.parsing import ParsedTable, Pooled
-from frugalfed.data.reading import Reading
-from frugalfed.data.schema import Schema
-from frugalfed.data.summaries import LeftOut, fit_columns, understood
-from frugalfed.data.summarising import summarise
+from frugalfed.data.labelled import LabelledTable, Pooled
+from frugalfed.data.merging import merge
+from frugalfed.data.options import ReadOptions
+from frugalfed.io.sources import read_source
 
 
 def read_table(
@@ -33,32 +32,43 @@ def read_table(
     dates: str | None = None,
     sheet: str | None = None,
     seed: int = 0,
+    encoding: str | None = None,
 ) -> Dataset:
     """Read a file, a folder with a file a client, a frame or arrays. docs/data.md has the rules.
 
-    `label` and `client` are column names, or arrays. Without a client column, rows are divided among
-    `clients` by `partition`. `test` is the share that each client sets aside, or a second table.
-    `keep` names columns to use even if they look like identifiers.
+    Args:
+        source: The table.
+        label: The column to predict: its name or position, or an array.
+        client: The column that says whose row it is, or an array.
+        time: The column that orders each client's rows.
+        test: The share of its rows that each client sets aside, or a second table.
+        task: `classify` or `regress`. Left out, the label's values decide.
+        drop: Columns to leave out.
+        keep: Columns to use even if they look like identifiers.
+        categorical: Columns whose numbers are codes.
+        clients: Without a client column, how many clients to divide the rows among (10).
+        partition: How to divide them: `iid`, `dirichlet:ALPHA` or `labels:K`.
+        decimal: The decimal mark, `.` or `,`, where the file does not show it.
+        dates: `day-first` or `month-first`, where the file does not show it.
+        sheet: The sheet of a workbook.
+        seed: Fixes the split.
+        encoding: A text file's encoding, such as `cp1251`. Left out, it is UTF-8, UTF-16 or Windows-1252.
+
+    Example:
+        data = ff.read_table("patients.csv", label="ill", client="hospital")
     """
     given = dict(locals())
-    reading = Reading(**{field.name: given[field.name] for field in fields(Reading)})
+    options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions)})
     checks.whole("seed", seed, 0)
-    read = ParsedTable(source, reading, Pooled(clients, partition), seed)
-    table, told = read.table, summarise(read.parsed, read.rows, read.keep)
-    columns, left_out = fit_columns(told, sum(map(len, read.rows)), read.keep, table.source, image=bool(table.image))
-    label_column, classes = read.labels.fit(read.rows)
-    schema = Schema(columns=columns, label=label_column, classes=classes, **read.conventions())
-    if lone := read.labels.lone_classes():
-        table.notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
-    whose = (
-        f"Clients, by {read.client!r}: {some_of(read.names)}."
-        if read.client
-        else "No client column, so the rows were divided at random."
+    read = LabelledTable(read_source(source, options.wanted), options, Pooled(clients, partition), seed)
+    schema, notes = merge(read.summaries(), options, read.table.source)
+    whose = f"Clients, by {read.client!r}: {some_of(read.names)}."
+    notes.insert(
+        bool(schema.classes), whose if read.client else "No client column, so the rows were divided at random."
     )
-    notes = understood(schema, whose, left_out + [LeftOut(name, "dropped") for name in sorted(read.dropped)])
-    data = read.dataset(
-        schema, read.parsed, read.labels.targets(schema), notes=notes, origin=_origin(given | vars(reading))
-    )
+    if schema.classes and (lone := read.labels.lone_classes()):
+        notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
+    data = read.dataset(schema, notes, _origin(given | vars(options)))
     log.info("%s", data.describe())
     return data
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from frugalfed.api.comparing import Entry
 from frugalfed.api.comparison import Comparison
-from frugalfed.core.types import Metrics, State
+from frugalfed.core.types import Payload, State
 from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
@@ -73,10 +73,10 @@ def mnist(lab: Lab) -> Findings:
 
 
 class _ScoredByReLU(Learning):
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         if not hasattr(self, "_judge"):
             self._judge = Learning(self.data, ReLUNetwork())
-        return self._judge.evaluate(state, buffers, final=final)
+        return self._judge.sums(state, buffers, final=final)
 
 
 def softplus(lab: Lab) -> Findings:

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from frugalfed.data.agreement import TableSummary
 from frugalfed.data.schema import Schema
+from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.storage import wire
 
-VERSION = 1
+VERSION = 2
 EVALUATE = "evaluate"
 Summary = TableSummary | ProblemSpec
 Short = Annotated[str, msgspec.Meta(max_length=64)]
@@ -20,25 +20,25 @@ class _Message(msgspec.Struct, array_like=True):
 
 
 class Hello(_Message, tag=1):
-    """A device's whole standing, which it repeats whenever that may have been missed."""
+    """A device's present status, which it repeats whenever the server may have missed it."""
 
     # A random number for each start of the process, which tells two devices of one name apart.
     instance: int
     release: Short
-    # The server's start whose remote it has, or 0.
+    # The server's start whose settings it has, or 0.
     session: int = 0
     summary: Summary | None = None
     ready: bool = False
     busy: bool = False
     # Whether rows have arrived since it last trained.
-    news: bool = True
+    new_rows: bool = True
 
 
 class Answer(_Message, tag=2):
     instance: int
     session: int
     sequence: int
-    news: bool
+    new_rows: bool
     # A `Reply` in the wire format; empty if the request's allowance of calls ran out.
     reply: bytes
 
@@ -57,11 +57,11 @@ class RollCall(_Message, tag=4):
     since: float
 
 
-class Agreement(msgspec.Struct):
-    """What is frozen before the first round."""
+class RunSpec(msgspec.Struct):
+    """What is fixed before the first round: a schema, or the shared part of a black box."""
 
     schema: Schema | None = None
-    outline: ProblemSpec | None = None
+    black_box: ProblemSpec | None = msgspec.field(default=None, name="outline")
     # For `WorstClass`.
     rarity: list[float] | None = None
 
@@ -74,13 +74,14 @@ class RemoteSettings(_Message, tag=5):
     # The settings of the method, and of the learning problem if the server takes rows.
     method: dict[str, Any] | None
     learning: dict[str, Any] | None
+    aggregator: dict[str, Any]
     # Whether it takes black boxes, and their shared part if it has that already.
     boxes: bool
-    outline: ProblemSpec | None
+    black_box: ProblemSpec | None
     frozen: bool
-    # Once the device is a member: its number among the clients, and the agreement.
-    seat: int | None = None
-    agreement: Agreement | None = None
+    # Once the device is a member: its number among the clients, and what was fixed.
+    number: int | None = None
+    run_spec: RunSpec | None = None
 
 
 class Work(_Message, tag=6):
@@ -89,7 +90,7 @@ class Work(_Message, tag=6):
     instance: int
     session: int
     sequence: int
-    turn: int
+    attempt: int
     base: int
     saved: int
     era: int

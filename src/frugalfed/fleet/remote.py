@@ -10,9 +10,8 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
-from frugalfed.data.dataset import Dataset
-from frugalfed.data.reading import Reading
-from frugalfed.data.schema import Schema
+from frugalfed.data.dataset import DataSpec
+from frugalfed.data.options import ReadOptions
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
 from frugalfed.problems.learning import Learning, check_parts
@@ -20,7 +19,7 @@ from frugalfed.problems.objectives import OBJECTIVES
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class RemoteLearning(Reading):
+class RemoteLearning(ReadOptions):
     """`Learning` for `serve`. The settings of `read_table` tell devices how to read their rows.
 
     `labels` declares the classes, which are otherwise those that the first devices have seen. A live
@@ -60,29 +59,13 @@ class RemoteLearning(Reading):
     def offers(self) -> Offers:
         return OBJECTIVES[self.objective].offers
 
-    def reading(self, **own: Any) -> Reading:
+    def read_options(self, **own: Any) -> ReadOptions:
         """With a device's `own` settings over the server's."""
-        shared = {field.name: getattr(self, field.name) for field in fields(Reading)}
+        shared = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}
         shared |= (
-            {"task": "classify" if self.labels else self.task} | own | {"drop": [*self.drop, *Reading(**own).drop]}
+            {"task": "classify" if self.labels else self.task} | own | {"drop": [*self.drop, *ReadOptions(**own).drop]}
         )
-        return Reading(**shared)
+        return ReadOptions(**shared)
 
-    def problem(self, data: Dataset) -> Learning:
+    def problem(self, data: DataSpec) -> Learning:
         return OBJECTIVES[self.objective](data, self.model, stream=self.stream, **dict(self.settings))
-
-    def without_rows(self, schema: Schema, names: list[str]) -> Learning:
-        features, labels, rows = np.empty((0, schema.width), np.float32), np.empty(0, np.float32), np.empty(0, np.int64)
-        return self.problem(
-            Dataset(
-                features=features,
-                labels=labels,
-                names=names,
-                rows=[rows] * len(names),
-                test_features=features,
-                test_labels=labels,
-                test_clients=rows,
-                schema=schema,
-                timed=True,
-            )
-        )

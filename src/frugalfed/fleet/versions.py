@@ -1,7 +1,7 @@
 """The few versions of its state that a device keeps, so that the server's word decides which one counts.
 
-A turn is one round's or one probe's requests. Each request names the version that the server last
-accepted, and the one that its last checkpoint knows. The device keeps those two, and what the turn in
+An attempt is one round's or one probe's requests. Each request names the version that the server last
+accepted, and the one that its last checkpoint knows. The device keeps those two, and what the attempt in
 progress makes. So a lost reply, a dropped round and a server that resumes all need no further message.
 """
 
@@ -12,8 +12,8 @@ from frugalfed.runtime.clients import ClientState
 EMPTY = 0
 
 
-def version_after(turn: int, *, refused: bool) -> int:
-    return 2 * turn + refused
+def version_after(attempt: int, *, refused: bool) -> int:
+    return 2 * attempt + refused
 
 
 class Versions:
@@ -37,11 +37,11 @@ class Versions:
         self._held = {version: self._held[version] for version in (base, saved) if version in self._held}
         return self._base
 
-    def keep(self, turn: int, era: int, state: ClientState) -> bool:
-        """Note the turn's work so far. Returns whether that is anything to write down."""
-        before = self._held.get(version_after(turn, refused=False), (ClientState({}, {}), era))[0]
-        self._held[version_after(turn, refused=False)] = state, era
-        self._held[version_after(turn, refused=True)] = ClientState(self._base.method, state.store), era
+    def keep(self, attempt: int, era: int, state: ClientState) -> bool:
+        """Note the attempt's work so far. Returns whether that is anything to write down."""
+        before = self._held.get(version_after(attempt, refused=False), (ClientState({}, {}), era))[0]
+        self._held[version_after(attempt, refused=False)] = state, era
+        self._held[version_after(attempt, refused=True)] = ClientState(self._base.method, state.store), era
         return any(
             old.keys() != new.keys() or any(old[name] is not new[name] for name in new)
             for old, new in zip(before, state, strict=True)

@@ -1,11 +1,32 @@
 """Fetch a minibatch. Waiting for rows from memory would be half of a small step, so they are asked for a step ahead."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, kernel
 from frugalfed.kernels.random import fill_batch
 from frugalfed.kernels.vectors import CACHE_LINE, copy_into
+
+
+class Rows(NamedTuple):
+    """One client's `rows` among the features and labels. Their `weights` have a mean of 1, or there are none."""
+
+    features: Array
+    labels: Array
+    rows: Array
+    weights: Array
+
+
+class Draws(NamedTuple):
+    """Which minibatches local steps use: those of this key and round, from step `first` up to `last`."""
+
+    key: int
+    round: int
+    batch_size: int
+    first: int
+    last: int
 
 
 @kernel

@@ -5,6 +5,7 @@ A layer is its weights, one row a unit, and then its biases if the network has a
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,16 @@ from frugalfed.kernels.matrices import product
 f32 = np.float32
 
 SOFTMAX, SQUARED, PARITY = 0, 1, 2
+
+
+class Layout(NamedTuple):
+    """A dense network, as `DenseNetwork` has it. `head` is one of the codes above."""
+
+    sizes: Array
+    bias: bool
+    beta: float
+    head: int
+    l2: float
 
 
 @inner

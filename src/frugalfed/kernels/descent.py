@@ -1,17 +1,27 @@
 """The fused SGD local loop. Its definition is `methods.local.gradient_steps`."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.batches import gather, room_ahead
+from frugalfed.kernels.batches import Draws, Rows, gather, room_ahead
 from frugalfed.kernels.compiling import inner, kernel
-from frugalfed.kernels.dense import batch_loss, block, later_layers, layer
+from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer
 from frugalfed.kernels.matrices import add_outer, blas_product
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
 
 f32 = np.float32
+
+
+class Descent(NamedTuple):
+    """The arguments of `gradient_steps`. An empty `correction` is none."""
+
+    step: float
+    proximal: float
+    correction: Array
+    one_batch: bool
 
 
 @inner
@@ -48,28 +58,12 @@ def _backward(
 
 
 @kernel
-def descent_loop(
-    start: Array,
-    features: Array,
-    labels: Array,
-    rows: Array,
-    weights: Array,
-    sizes: Array,
-    bias: bool,
-    beta: float,
-    head: int,
-    l2: float,
-    key: int,
-    round: int,
-    batch_size: int,
-    first: int,
-    last: int,
-    step: float,
-    proximal: float,
-    correction: Array,
-    one_batch: bool,
-) -> tuple[Array, float]:
-    """Returns the last iterate and the first step's loss. An empty `correction` is none."""
+def descent_loop(start: Array, held: Rows, layout: Layout, draws: Draws, rule: Descent) -> tuple[Array, float]:
+    """Returns the last iterate and the first step's loss."""
+    features, labels, rows, weights = held
+    sizes, bias, beta, head, l2 = layout
+    key, round, batch_size, first, last = draws
+    step, proximal, correction, one_batch = rule
     count = min(batch_size, rows.size)
     x = aligned(start.size)
     copy_into(x, start)

@@ -13,7 +13,7 @@ from frugalfed.kernels.simd import WORD, Vector
 BLOCK = 32
 # The usual rounds, and for normals the fewest in which the generator's authors know of no statistical flaw.
 ROUNDS, NORMAL_ROUNDS = 20, 13
-_TURNS = (13, 15, 26, 6, 17, 29, 16, 24)
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _SIGN, _ONE, _ROOT_HALF = 0x80000000, 0x3F800000, 0x3F3504F3
 
 
@@ -24,9 +24,9 @@ def _threefry(builder: Any, key: Any, first: Vector, second: Vector, rounds: int
     keys = low, high, low ^ high ^ 0x1BD11BDA
     a, b = first + low, second + high
     for done in range(1, rounds + 1):
-        turn = _TURNS[(done - 1) % 8]
+        rotation = _ROTATIONS[(done - 1) % 8]
         a = a + b
-        b = (b << turn | b >> 32 - turn) ^ a
+        b = (b << rotation | b >> 32 - rotation) ^ a
         if done % 4 == 0:
             a, b = a + keys[done // 4 % 3], b + (keys[(done // 4 + 1) % 3] + done // 4)
     return a, b

@@ -1,17 +1,30 @@
 """The fused zeroth-order local loop. Its definition is `methods.local.zeroth_order_steps`."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from frugalfed.core.types import Array, Walk
-from frugalfed.kernels.batches import gather, room_ahead
+from frugalfed.core.types import Array
+from frugalfed.kernels.batches import Draws, Rows, gather, room_ahead
 from frugalfed.kernels.compiling import inner, kernel
-from frugalfed.kernels.dense import batch_loss, block, later_layers, layer
+from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer
 from frugalfed.kernels.random import fill_direction, padded
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
 
 f32 = np.float32
+
+
+class Differencing(NamedTuple):
+    """The step, the fields of `Estimator`, and the key and round that name the stream of directions."""
+
+    step: float
+    radius: float
+    directions: int
+    signs: bool
+    central: bool
+    key: int
+    round: int
 
 
 @inner
@@ -23,29 +36,13 @@ def _shifted(out: Array, base: Array, scale: float, change: Array) -> None:
 
 @kernel
 def zeroth_order_loop(
-    start: Array,
-    features: Array,
-    labels: Array,
-    rows: Array,
-    weights: Array,
-    sizes: Array,
-    bias: bool,
-    beta: float,
-    head: int,
-    l2: float,
-    key: int,
-    round: int,
-    batch_size: int,
-    first: int,
-    last: int,
-    step: float,
-    radius: float,
-    directions: int,
-    signs: bool,
-    central: bool,
-    direction_key: int,
-    direction_round: int,
-) -> Walk:
+    start: Array, held: Rows, layout: Layout, draws: Draws, rule: Differencing
+) -> tuple[Array, float, int, Array]:
+    """Returns the fields of a `Walk`."""
+    features, labels, rows, weights = held
+    sizes, bias, beta, head, l2 = layout
+    key, round, batch_size, first, last = draws
+    step, radius, directions, signs, central, direction_key, direction_round = rule
     n, count = start.size, min(batch_size, rows.size)
     x = aligned(n)
     copy_into(x, start)

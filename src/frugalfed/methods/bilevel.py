@@ -74,7 +74,7 @@ class FedRZOBilevel(ZerothOrderMethod):
             return self.lower_iterations
         condition = state["smoothness"] / (self.lower.mu or state["mu"])
         floor = self.lower_floor or max(
-            min(math.ceil(4 * condition), _MOST_BY_CONDITION), server.problem.lower_iterations
+            min(math.ceil(4 * condition), _MOST_BY_CONDITION), server.problem.bilevel_hints.lower_iterations
         )
         return max(floor, math.ceil(self.lower_growth * (server.round + 1) ** (2 / 3) / server.clients))
 
@@ -105,14 +105,14 @@ class FedRZOBilevel(ZerothOrderMethod):
     def round(self, state: State, server: Server) -> State:
         if self._stale(state, server):
             state = self._with_curvature(state, server)
-        own = server.problem.wants_own_directions if self.own_directions is None else self.own_directions
+        own = server.problem.bilevel_hints.own_directions if self.own_directions is None else self.own_directions
         work = self.work(state["x"], server) | self._differences(state, server)
         replies = server.ask("own directions" if own else "upper", work, expect={"x": state["x"], "informative": 0})
         if server.diagnosing:
             server.record(delay=mean_square_distance(replies, state["x"]))
         x = self.average(replies, server)
-        if (move := np.abs(x - state["x"]).max()) > server.problem.largest_move:
-            x = state["x"] + server.problem.largest_move / move * (x - state["x"])
+        if (move := np.abs(x - state["x"]).max()) > (largest := server.problem.bilevel_hints.largest_move):
+            x = state["x"] + largest / move * (x - state["x"])
         return state | {"x": x, "y": work["y"]}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
@@ -161,7 +161,7 @@ class FedRZOBilevel(ZerothOrderMethod):
     def first_step(self, state: State, server: Server) -> float:
         slopes = server.ask("slope", {"x": state["x"]} | self._differences(state, server), expect=SLOPE)
         step = self.step_for_slope(slopes, state["x"].size, server)
-        return max(step, server.problem.least_first_step / self.steps_in(server.round))
+        return max(step, server.problem.bilevel_hints.least_first_step / self.steps_in(server.round))
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         losses = []

@@ -52,7 +52,7 @@ def zeroth_order_steps(client: Client, x: Array, steps: range, step: float, pull
         estimate, loss, differences[row] = estimator(client, x, sample)
         x = penalty_step(client, x, estimate, step, pull)
         first_loss = loss if math.isnan(first_loss) else first_loss
-    return x, first_loss, int(np.count_nonzero(differences)), differences
+    return Walk(x, first_loss, int(np.count_nonzero(differences)), differences)
 
 
 def gradient_steps(

@@ -4,13 +4,13 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.messages import Request
-from frugalfed.core.method import Client, Replicating, Server
+from frugalfed.core.method import Client, Replicating, Server, SharedProblem
 from frugalfed.core.needs import Needs
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.replay import replay
@@ -77,7 +77,7 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
                 return news | {"log": state["log"][len(state["log"]) - missed :]}
         return news | {"x": state["x"]}
 
-    def catch_up(self, copy: State, news: Payload, problem: Any) -> State | None:
+    def catch_up(self, copy: State, news: Payload, problem: SharedProblem) -> State | None:
         x, version = news.get("x"), copy.get("version", 0)
         if x is None:
             log, missed = news["log"], news["version"] - version
@@ -86,7 +86,7 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
             x = self._applied(copy["x"], news["key"], version, log[len(log) - missed :], problem)
         return {"x": x, "key": news["key"], "version": news["version"]} if _crc(x) == news["crc"] else None
 
-    def _applied(self, x: Array, key: int, version: int, scalars: Array, problem: Any) -> Array:
+    def _applied(self, x: Array, key: int, version: int, scalars: Array, problem: SharedProblem) -> Array:
         """Under bounds, the model is clipped after each step's directions."""
         at_once = self.directions if problem.bounded else max(scalars.size, 1)
         for done in range(0, scalars.size, at_once):

@@ -1,7 +1,8 @@
 """A trained model with its encoder: raw rows in, the user's own labels out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,22 +10,16 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.network import Network
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
+from frugalfed.data.encoder import Encoder, notation_of
+from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
-
-if TYPE_CHECKING:
-    from frugalfed.data.table import Table
+from frugalfed.data.sparse import SparseRows
+from frugalfed.io.cells import Cells
+from frugalfed.io.sources import read_source
+from frugalfed.io.table import Table
+from frugalfed.models.dense import DenseNetwork
 
 _ROWS_AT_ONCE = 512
-
-
-def outputs(network: Network, w: Array, features: Array, rows: Array | None = None) -> Array:
-    """The outputs for `rows`, or for all, a piece at a time so that memory stays small."""
-    count = len(features if rows is None else rows)
-    out = np.empty((count, network.head.outputs), np.float32)
-    for start in range(0, count, _ROWS_AT_ONCE):
-        piece = slice(start, start + _ROWS_AT_ONCE)
-        out[piece] = network.outputs(w, features[piece if rows is None else rows[piece]])
-    return out
 
 
 @dataclass(frozen=True)
@@ -40,18 +35,25 @@ class TrainedModel:
         """In the order of the columns of `probabilities`; empty for regression."""
         return self.network.head.class_names(self.schema.classes or [])
 
-    def table(self, rows: Any) -> "Table":
-        from frugalfed.data.readers.sources import read_source
+    def outputs_in_parts(self, features: Array, rows: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        """The outputs for `rows`, or for all, a few hundred at a time so that memory stays small."""
+        count = len(features if rows is None else rows)
+        if isinstance(features, SparseRows) and isinstance(self.network, DenseNetwork):
+            features = features.matrix
+        for part in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)):
+            yield part, self.network.outputs(self.parameters, features[part if rows is None else rows[part]])
 
-        return read_source(rows, [column.name for column in self.schema.columns], gaps=True)
+    def table(self, rows: Any, encoding: str | None = None) -> Table:
+        wanted = ReadOptions(encoding=encoding).wanted._replace(names=[column.name for column in self.schema.columns])
+        return read_source(rows, wanted, gaps=True)
 
-    def outputs(self, table: "Table") -> Array:
-        from frugalfed.data.encoding import encode, odd_rows, parse_like, unseen_categories
-
-        parsed = parse_like(self.schema, table)
-        for note in table.notes + unseen_categories(self.schema, parsed) + odd_rows(self.schema, parsed, table):
+    def outputs(self, table: Table) -> Array:
+        encoder, cells = Encoder(self.schema), Cells(table, training=notation_of(self.schema))
+        (features,) = encoder.inputs(cells, np.arange(len(table)))
+        for note in table.notes + encoder.unseen_categories(cells) + encoder.odd_rows(cells):
             warn(note)
-        return outputs(self.network, self.parameters, encode(self.schema, parsed, np.arange(table.frame.height)))
+        none = np.empty((0, self.network.head.outputs), np.float32)
+        return np.concatenate([none, *(outputs for _, outputs in self.outputs_in_parts(features))])
 
     def answers(self, outputs: Array) -> Array:
         answers = self.network.head.answers(outputs)
@@ -62,14 +64,14 @@ class TrainedModel:
         whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in self.classes)
         return np.array([int(name) for name in self.classes] if whole else self.classes)[answers]
 
-    def predict(self, rows: Any) -> Array:
+    def predict(self, rows: Any, *, encoding: str | None = None) -> Array:
         """A label or number for each row. Whole numbers come back as integers, and true or false as booleans."""
-        return self.answers(self.outputs(self.table(rows)))
+        return self.answers(self.outputs(self.table(rows, encoding)))
 
-    def probabilities(self, rows: Any) -> Array:
+    def probabilities(self, rows: Any, *, encoding: str | None = None) -> Array:
         if not self.classes:
             raise InputError("This model predicts a number, so it has no class probabilities.")
-        return self.network.head.probabilities(self.outputs(self.table(rows)).astype(np.float64))
+        return self.network.head.probabilities(self.outputs(self.table(rows, encoding)).astype(np.float64))
 
     def module(self) -> Any:
         """A copy of the PyTorch module with the trained weights. It takes encoded inputs."""

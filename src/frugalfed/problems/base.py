@@ -10,11 +10,15 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.hints import BilevelHints, StepHints
 from frugalfed.core.messages import Usage
 from frugalfed.core.method import UNUSABLE, FusedLoops
 from frugalfed.core.needs import Offers
-from frugalfed.core.types import Array, Metrics, State
+from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.data.streams import Stream
 from frugalfed.kernels import random
+from frugalfed.models.trained import TrainedModel
+from frugalfed.problems import evaluation
 
 # Samples from here on are a lower level's, and then for measuring, so that no two uses share a draw.
 LOWER, MEASURING = 1 << 36, 1 << 40
@@ -92,24 +96,12 @@ class Problem(ABC):
     offers: Offers
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
-    # Whether `clip` can change a point.
     bounded = False
-    # Rounds that the automatic step tries each candidate for.
-    trial_rounds = 1
-    # Whether `evaluate` is dear enough to be done less often as a run goes on.
-    costly_evaluation = False
-    # Whether x has too many entries for one shared direction a round to get anywhere.
-    wants_own_directions = False
-    # The least number of iterations that a lower-level solve should get.
-    lower_iterations = 1
-    # The most that an entry of x may change in one round of a bilevel method.
-    largest_move = math.inf
-    # The least that the automatic step of a bilevel method starts from, summed over a round's local steps.
-    least_first_step = 0.0
-    # Whether trials see only a stream's first few rows, which any large step fits.
-    starts_scarce = False
-    # Whether the automatic step is free to pass its first search, and to fall faster than 1/√rounds.
-    settles_exactly = True
+    # The part of a method's state that holds a model's parameters.
+    model_key = "x"
+    step_hints, bilevel_hints = StepHints(), BilevelHints()
+    # How rows arrive, where clients can store only a few.
+    stream: Stream | None = None
 
     @abstractmethod
     def start(self, seed: int) -> State: ...
@@ -127,7 +119,7 @@ class Problem(ABC):
 
     @abstractmethod
     def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
-        """Whether a round's loss so far above the first means divergence. `training_loss` is a dear second opinion."""
+        """Whether a round's loss means divergence. `training_loss` reads every row, so call it only to confirm one."""
 
     def clip(self, x: Array) -> Array:
         return x
@@ -138,8 +130,31 @@ class Problem(ABC):
     def answer(self, state: State) -> State:
         return {name: state[name].copy() for name in ("x", "y") if name in state}
 
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
-        """Figures that cost no objective call."""
+    def first_buffers(self) -> State:
+        """A model's running statistics, before any training."""
+        return {}
+
+    def trained(self, state: State, buffers: State) -> TrainedModel | None:
+        """The model in a method's state, where the problem is to fit one."""
+        return None
+
+    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
+        """What the clients in this process add to an evaluation. It costs no objective call."""
+        return {}
+
+    def figures(self, sums: Payload, state: State, buffers: State, *, final: bool) -> Metrics:
+        return evaluation.figures(sums, self.trained(state, buffers), self.names, final=final)
+
+    def evaluation_interval(self, rounds: int) -> int:
+        """The rounds between evaluations, once so many are done."""
+        return 1
+
+    def for_tuning(self) -> "Problem":
+        """The problem to choose settings on, which leaves any test rows unseen."""
+        return self
+
+    def description(self) -> dict[str, Any]:
+        """What a run's folder keeps beside the problem's settings."""
         return {}
 
     def effort(self, calls: float) -> int:

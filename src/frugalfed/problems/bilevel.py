@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
 from frugalfed.core.errors import EvaluationFailed
+from frugalfed.core.hints import StepHints
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import LOWER, Visit
@@ -23,7 +24,7 @@ class Bilevel(BlackBox):
     `constraints`, `bounds` and `scale` are for x, as in `BlackBox`.
     """
 
-    trial_rounds = 4
+    step_hints = StepHints(trial_rounds=4)
     per_client = (*BlackBox.per_client, "lower_gradients")
     # The sign that turns the user's gradient into one to descend.
     descent = 1.0

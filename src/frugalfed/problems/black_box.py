@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
-from frugalfed.core.types import Array, Metrics, State
+from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.problems.base import Problem, Visit
 from frugalfed.problems.constraints import Box, as_constraint
 from frugalfed.problems.simulator import Functions, SimulatorClient, by_client, client_names
@@ -102,7 +102,7 @@ class BlackBox(Problem):
             return False
         return bool(np.abs(state["x"]).max() > 1e6 * (1 + np.abs(self.x0 / self.scale).max()))
 
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         if not self.offers.constraints:
             return {}
         x = self.outer(state["x"])

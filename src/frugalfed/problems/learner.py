@@ -9,38 +9,43 @@ from frugalfed.core.errors import Stop
 from frugalfed.core.method import FusedLoops
 from frugalfed.core.network import Network
 from frugalfed.core.types import Array, Walk
-from frugalfed.data.dataset import Dataset
+from frugalfed.data.sparse import SparseRows
 from frugalfed.kernels import random
-from frugalfed.kernels.descent import descent_loop
-from frugalfed.kernels.zeroth_order import zeroth_order_loop
+from frugalfed.kernels.batches import Draws, Rows
+from frugalfed.kernels.dense import Layout
+from frugalfed.kernels.descent import Descent, descent_loop
+from frugalfed.kernels.zeroth_order import Differencing, zeroth_order_loop
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.problems.base import MEASURING, BaseClient, Visit
 
-_NONE = np.empty(0, np.float32)
+NO_VALUES = np.empty(0, np.float32)
 
 
 class Learner(BaseClient):
     """One function or gradient call is one minibatch. A client with no more rows than that uses them all."""
 
-    def __init__(self, network: Network, data: Dataset, visit: Visit, rows: Array, weight: float) -> None:
+    def __init__(self, network: Network, visit: Visit, held: Rows, weight: float) -> None:
         super().__init__(visit)
-        self.network, self.data, self.weight = network, data, weight
-        self.rows = rows
-        # One for each of `rows`, with a mean of 1; or empty, for no weighting.
-        self.weights = _NONE
+        self.network, self.held, self.weight = network, held, weight
         self._batch: tuple[int, tuple[Array, Array, Array]] | None = None
 
     def hold(self, rows: Array, weights: Array, weight: float) -> None:
         """Train on these rows only."""
-        self.rows, self.weights, self.weight = rows, weights.astype(np.float32), weight
+        self.held, self.weight = Rows(self.held.features, self.held.labels, rows, weights.astype(np.float32)), weight
+
+    def _picks(self, sample: int, size: int) -> Array:
+        picks = np.empty(min(size, len(self.held.rows)), np.int64)
+        random.fill_batch(self.visit.key, self.visit.round, sample, len(self.held.rows), picks)
+        return picks
 
     def draw(self, sample: int, size: int) -> tuple[Array, Array, Array]:
         """Features, labels and weights."""
-        picks = np.empty(min(size, len(self.rows)), np.int64)
-        random.fill_batch(self.visit.key, self.visit.round, sample, len(self.rows), picks)
-        rows = self.rows[picks]
-        weights = self.weights[picks] if self.weights.size else np.ones(len(picks), np.float32)
-        return self.data.features[rows], self.data.labels[rows], weights
+        (features, labels, rows, weights), picks = self.held, self._picks(sample, size)
+        return (
+            features[rows[picks]],
+            labels[rows[picks]],
+            weights[picks] if weights.size else np.ones(len(picks), np.float32),
+        )
 
     def _noise(self, sample: int) -> int:
         return random.subkey(self.visit.key, self.visit.round, random.NOISE, sample)
@@ -73,41 +78,33 @@ class Learner(BaseClient):
     def fused(self) -> FusedLoops | None:
         return self if type(self.network) is DenseNetwork else None
 
-    def _arguments(self, x: Array, steps: range) -> tuple[Any, ...]:
+    def _drawn_rows(self, steps: range) -> Rows:
+        """The kernels take dense rows, so of sparse ones only those that these steps will draw are made dense."""
+        drawn = np.unique([self._picks(step, self.visit.batch_size) for step in steps]).astype(np.int64)
+        features, labels, rows, weights = self.held
+        places = np.zeros(len(rows), np.int64)
+        places[drawn] = np.arange(len(drawn))
+        return Rows(features[rows[drawn]], labels[rows[drawn]], places, weights)
+
+    def _arguments(self, x: Array, steps: range) -> tuple[Array, Rows, Layout, Draws]:
         network: Any = self.network
         if x.shape != (network.size,):
             raise ValueError(f"the model has {network.size} parameters, but x has shape {x.shape}")
-        return (
-            np.ascontiguousarray(x, np.float32),
-            self.data.features,
-            self.data.labels,
-            self.rows,
-            self.weights,
-            network.sizes,
-            network.bias,
-            network.beta,
-            network.head.code,
-            network.l2,
-            self.visit.key,
-            self.visit.round,
-            self.visit.batch_size,
-            steps.start,
-            steps.stop,
-        )
+        held = self._drawn_rows(steps) if isinstance(self.held.features, SparseRows) else self.held
+        layout = Layout(network.sizes, network.bias, network.beta, network.head.code, network.l2)
+        draws = Draws(self.visit.key, self.visit.round, self.visit.batch_size, steps.start, steps.stop)
+        return np.ascontiguousarray(x, np.float32), held, layout, draws
 
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
     ) -> Walk:
         self.spend(len(steps) * (2 * directions if central else directions + 1))
-        return zeroth_order_loop(  # type: ignore[call-arg]
-            *self._arguments(x, steps), float(step), float(radius), directions, signs, central, *self.directions
-        )
+        rule = Differencing(float(step), float(radius), directions, signs, central, *self.directions)
+        return Walk(*zeroth_order_loop(*self._arguments(x, steps), rule))
 
     def descend(
         self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
     ) -> tuple[Array, float]:
         self.usage.gradient_calls += len(steps)
-        shift = _NONE if correction is None else np.ascontiguousarray(correction, np.float32).reshape(x.size)
-        return descent_loop(  # type: ignore[call-arg]
-            *self._arguments(x, steps), float(step), float(proximal), shift, one_batch
-        )
+        shift = NO_VALUES if correction is None else np.ascontiguousarray(correction, np.float32).reshape(x.size)
+        return descent_loop(*self._arguments(x, steps), Descent(float(step), float(proximal), shift, one_batch))

@@ -1,27 +1,29 @@
 """Fit a model to rows that clients hold."""
 
 import hashlib
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.hints import StepHints
 from frugalfed.core.limits import MAX_PARAMETERS
 from frugalfed.core.needs import Offers
-from frugalfed.core.types import Array, Metrics, State
-from frugalfed.data.dataset import Dataset, owners
+from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.data.dataset import Dataset, DataSpec, owners
 from frugalfed.data.streams import Stream
+from frugalfed.kernels.batches import Rows
 from frugalfed.kernels.random import generator
 from frugalfed.models.builtin import Linear, Model
-from frugalfed.models.trained import outputs
-from frugalfed.problems import scoring
+from frugalfed.models.trained import TrainedModel
+from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem, Visit
-from frugalfed.problems.learner import Learner
+from frugalfed.problems.learner import NO_VALUES, Learner
 
 # The loss curve uses this many training rows; the last figure uses them all.
 CURVE_ROWS = 4096
@@ -37,29 +39,28 @@ def check_parts(model: object, stream: object) -> None:
 class Learning(Problem):
     """Minimise a model's loss over the clients' rows.
 
-    With a `stream`, a client trains only on what its selector keeps, and the selector weighs it.
-    Otherwise `weighting` does: by its `rows`, which gives the pooled loss, or all `equal`.
+    Args:
+        data: From `read_table` or `load_dataset`.
+        model: Such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
+        stream: With one, a client trains only on what its selector keeps, and the selector weighs it.
+        weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
     """
 
     offers = Offers(gradients=True)
-    trial_rounds = 3
-    costly_evaluation = True
-    # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
-    settles_exactly = False
-    # The part of a method's state that holds the model's parameters.
-    model_key = "x"
 
     def __init__(
-        self, data: Dataset, model: Model | None = None, *, stream: Stream | None = None, weighting: str = "rows"
+        self, data: DataSpec, model: Model | None = None, *, stream: Stream | None = None, weighting: str = "rows"
     ) -> None:
-        if not isinstance(data, Dataset):
+        if not isinstance(data, DataSpec):
             raise SettingError(
                 "data", f"must come from ff.read_table or ff.load_dataset, not be a {type(data).__name__}."
             )
         check_parts(model, stream)
         checks.one_of("weighting", weighting, ("rows", "equal"))
-        self.data, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
-        self.names, self.starts_scarce = data.names, stream is not None
+        self.spec, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
+        self.names = data.names
+        # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
+        self.step_hints = StepHints(trial_rounds=3, starts_scarce=stream is not None, settles_exactly=False)
         self.network = self.model.build(data.schema)
         if self.network.size > MAX_PARAMETERS:
             raise InputError(
@@ -69,9 +70,14 @@ class Learning(Problem):
         if stream is not None:
             stream.check(data)
 
+    @property
+    def data(self) -> Dataset:
+        assert isinstance(self.spec, Dataset), "this party holds no rows"
+        return self.spec
+
     def settings(self) -> dict[str, Any]:
         """The arguments that make this problem again."""
-        return {"data": self.data, "model": self.model, "stream": self.stream, "weighting": self.weighting}
+        return {"data": self.spec, "model": self.model, "stream": self.stream, "weighting": self.weighting}
 
     def but(self, **changes: Any) -> "Learning":
         """The same problem with some arguments changed."""
@@ -81,8 +87,15 @@ class Learning(Problem):
         return {"x": self.network.initial(seed)}
 
     def client(self, visit: Visit) -> Learner:
-        rows = self.data.rows[visit.index]
-        return Learner(self.network, self.data, visit, rows, self.client_weight(len(rows)))
+        return Learner(self.network, visit, *self.rows_of(visit.index))
+
+    def rows_of(self, client: int) -> tuple[Rows, float]:
+        """A client's training rows and its weight. On a live stream it has none until its buffer supplies them."""
+        if not isinstance(data := self.spec, Dataset):
+            return Rows(np.empty((0, data.schema.width), np.float32), NO_VALUES, np.empty(0, np.int64), NO_VALUES), 0.0
+        return Rows(data.features, data.labels, data.rows[client], NO_VALUES), self.client_weight(
+            len(data.rows[client])
+        )
 
     def client_weight(self, rows: int) -> float:
         return float(rows) if self.weighting == "rows" else 1.0
@@ -90,15 +103,15 @@ class Learning(Problem):
     def facts(self) -> Metrics:
         return {
             "clients": len(self.names),
-            "train_rows": self.data.train_rows,
-            "test_rows": len(self.data.test_labels),
-            "features": self.data.features.shape[1],
+            "train_rows": self.spec.train_rows,
+            "test_rows": 0,
+            "features": self.spec.schema.width,
             "parameters": self.network.size,
         }
 
     def fingerprint(self) -> str:
         frozen = b"".join(array.tobytes() for array in self.network.frozen().values())
-        return hashlib.sha256(f"{self.data.fingerprint()} {self.network.size}".encode() + frozen).hexdigest()
+        return hashlib.sha256(f"{self.spec.fingerprint()} {self.network.size}".encode() + frozen).hexdigest()
 
     def effort(self, calls: float) -> int:
         return 512
@@ -121,27 +134,29 @@ class Learning(Problem):
     def _curve_rows(self) -> tuple[Array, Array]:
         rows, shares = self._all_rows
         chosen = np.sort(generator("loss curve").permutation(len(rows))[:CURVE_ROWS])
-        return rows[chosen], shares[chosen]
+        return rows[chosen], shares[chosen] * (shares.sum() / shares[chosen].sum())
 
-    def training_loss(self, w: Array, buffers: State, *, final: bool = False) -> float:
-        rows, shares = self._all_rows if final else self._curve_rows
-        network = self.network.with_buffers(buffers)
-        losses = network.head.losses(outputs(network, w, self.data.features, rows), self.data.labels[rows])
-        penalty = network.l2 / 2 * float(np.square(w, dtype=np.float64).sum())
-        # Rows that give NaN are left out here, as their clients' replies are.
-        known = ~np.isnan(losses)
-        return float(np.average(losses[known], weights=shares[known])) + penalty if known.any() else math.inf
+    def first_buffers(self) -> State:
+        return self.network.buffers
 
-    def test_marks(self, w: Array, buffers: State) -> tuple[Array, Array]:
-        found = outputs(self.network.with_buffers(buffers), w, self.data.test_features)
-        return scoring.marked(self.network.head, self.data.schema, found, self.data.test_labels)
+    def trained(self, state: State, buffers: State) -> TrainedModel:
+        return TrainedModel(self.network.with_buffers(buffers), state[self.model_key], self.spec.schema)
 
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
-        w, head, data = state[self.model_key], self.network.head, self.data
-        groups, marks = self.test_marks(w, buffers)
-        by_class = scoring.tally(groups, marks, len(scoring.class_groups(head, data.schema)))
-        by_client = (scoring.tally(data.test_clients, marks, len(data.names)), data.names) if final else None
-        return {
-            "loss": self.training_loss(w, buffers, final=final),
-            **scoring.scores(head, data.schema, by_class, by_client),
-        }
+    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
+        model, data = self.trained(state, buffers), self.data
+        loss = evaluation.loss_sums(model, data.features, data.labels, *(self._all_rows if final else self._curve_rows))
+        loss[0] += loss[1] * model.network.l2 / 2 * np.square(model.parameters, dtype=np.float64).sum()
+        return {"loss": loss} | evaluation.score_sums(
+            model, data.test_features, data.test_labels, data.test_clients, len(data.names)
+        )
+
+    def evaluation_interval(self, rounds: int) -> int:
+        """About 16 evaluations each time the rounds double, whatever their total."""
+        return 1 << max(rounds.bit_length() - 5, 0)
+
+    def for_tuning(self) -> "Learning":
+        return self.but(data=self.settings()["data"].validation())
+
+    def description(self) -> dict[str, Any]:
+        schema, understood = msgspec.to_builtins(self.spec.schema), self.spec.describe().splitlines()
+        return {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema}

@@ -8,7 +8,7 @@ import numpy as np
 
 from frugalfed.core.errors import EvaluationFailed, SettingError, Stop
 from frugalfed.core.types import Array
-from frugalfed.data.names import in_order
+from frugalfed.io.names import in_order
 from frugalfed.kernels.random import NOISE
 from frugalfed.problems.base import BaseClient, Visit
 

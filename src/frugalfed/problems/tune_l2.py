@@ -9,12 +9,13 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.hints import BilevelHints
 from frugalfed.core.needs import Offers
-from frugalfed.core.types import Array, Metrics, State
-from frugalfed.data.dataset import Dataset, set_aside
+from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.data.dataset import Dataset, DataSpec, set_aside
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
-from frugalfed.models.trained import outputs
+from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
@@ -32,17 +33,12 @@ class TuneL2(Learning):
 
     offers = Offers(gradients=True, lower_level=True)
     model_key = "y"
-    trial_rounds = 2
-    # The hypergradient comes mostly from the loss's flat directions, which a short solve never reaches.
-    lower_iterations = 200
-    # In log λ the loss is flat at both ends, so one long jump could strand the run.
-    largest_move = 0.5
     # The entry of x that is its first client's; on a device, the fleet's other clients have the rest.
-    first_seat = 0
+    first_client = 0
 
     def __init__(
         self,
-        data: Dataset,
+        data: DataSpec,
         model: Model | None = None,
         *,
         stream: Stream | None = None,
@@ -58,14 +54,24 @@ class TuneL2(Learning):
         if not least <= start <= _MOST:
             raise SettingError("start", f"must be from least ({least:g}) to {_MOST:g}, not {start!r}.")
         self._given: dict[str, Any] = super().settings() | {"start": start, "least": least, "held_out": held_out}
-        fitted, self.held = set_aside(data.names, data.rows, held_out, "tune-l2")
-        if data.train_rows and not any(map(len, self.held)):
-            raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
-        self.data = replace(data, rows=fitted)
         self._start, self._limits = math.log(start), (math.log(least), math.log(_MOST))
-        # Slopes are steep far from the best weight and slight near it, and a client's own is 1/m of the whole.
-        self.least_first_step = 8.0 * len(data.names)
-        self._shares = np.array([self.client_weight(len(rows)) for rows in fitted])
+        self.step_hints = self.step_hints._replace(trial_rounds=2)
+        self.bilevel_hints = BilevelHints(
+            # The hypergradient comes mostly from the loss's flat directions, which a short solve never reaches.
+            lower_iterations=200,
+            # In log λ the loss is flat at both ends, so one long jump could strand the run.
+            largest_move=0.5,
+            # Slopes are steep far from the best weight and slight near it, and a client's own is 1/m of the whole.
+            least_first_step=8.0 * len(data.names),
+        )
+        if isinstance(data, Dataset):
+            fitted, self.held = set_aside(data.names, data.rows, held_out, "tune-l2")
+            if not any(map(len, self.held)):
+                raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
+            self.spec, self._shares = (
+                replace(data, rows=fitted),
+                np.array([self.client_weight(len(rows)) for rows in fitted]),
+            )
 
     def settings(self) -> dict[str, Any]:
         return self._given
@@ -87,22 +93,28 @@ class TuneL2(Learning):
 
     def held_out_loss(self, w: Array, buffers: State | None = None) -> float:
         """The upper-level objective."""
-        network, rows = self.network.with_buffers(buffers or self.network.buffers), np.concatenate(self.held)
-        losses = network.head.losses(outputs(network, w, self.data.features, rows), self.data.labels[rows])
-        sizes = np.array([len(own) for own in self.held])
-        return float(np.average(losses, weights=np.repeat(self._shares / np.maximum(sizes, 1), sizes)))
+        total, weight = self._held_out_sums({"y": w}, buffers or self.network.buffers)
+        return float(total / weight)
 
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
-        return super().evaluate(state, buffers, final=final) | {
-            "held_out_loss": self.held_out_loss(state["y"], buffers),
-            "l2": float(np.average(np.exp(state["x"]), weights=self._shares)),
+    def _held_out_sums(self, state: State, buffers: State) -> Array:
+        sizes, data = np.array([len(own) for own in self.held]), self.data
+        weights = np.repeat(self._shares / np.maximum(sizes, 1), sizes)
+        return evaluation.loss_sums(
+            self.trained(state, buffers), data.features, data.labels, np.concatenate(self.held), weights
+        )
+
+    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
+        own = np.exp(state["x"][self.first_client :][: len(self._shares)])
+        more = {
+            "held_out_loss": self._held_out_sums(state, buffers),
+            "l2": np.array([own @ self._shares, self._shares.sum()]),
         }
+        return super().sums(state, buffers, final=final) | more
 
 
 class _Tuner(Learner):
     def __init__(self, problem: TuneL2, visit: Visit) -> None:
-        rows = problem.data.rows[visit.index]
-        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(len(rows)))
+        super().__init__(problem.network, visit, *problem.rows_of(visit.index))
         self._problem = problem
 
     def clip(self, x: Array) -> Array:
@@ -115,7 +127,7 @@ class _Tuner(Learner):
         return twin
 
     def lower(self, x: Array) -> Learner:
-        twin = self._twin(self._problem.network.l2 + math.exp(x[self._problem.first_seat + self.visit.index]))
+        twin = self._twin(self._problem.network.l2 + math.exp(x[self._problem.first_client + self.visit.index]))
         # Running statistics follow the lower level's training.
         self.network = twin.network
         return twin

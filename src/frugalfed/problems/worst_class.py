@@ -7,9 +7,10 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError
+from frugalfed.core.hints import BilevelHints
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, State
-from frugalfed.data.dataset import Dataset
+from frugalfed.data.dataset import Dataset, DataSpec
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
 from frugalfed.problems.base import LOWER, Visit
@@ -28,11 +29,11 @@ class WorstClass(Learning):
     """
 
     offers = Offers(gradients=True, lower_level=True)
-    wants_own_directions = True
+    bilevel_hints = BilevelHints(own_directions=True)
 
     def __init__(
         self,
-        data: Dataset,
+        data: DataSpec,
         model: Model | None = None,
         *,
         stream: Stream | None = None,
@@ -44,8 +45,11 @@ class WorstClass(Learning):
         if not data.classes:
             raise InputError("Training for the worst class needs classes, and this is regression.")
         self.evenness = evenness
-        counts = [np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) for rows in data.rows]
-        self.rarity = self.rarity_of(np.array(counts))
+        # A server has no rows to count, and needs only the number of classes.
+        labels = [data.labels[rows] for rows in data.rows] if isinstance(data, Dataset) else [np.empty(0)]
+        self.rarity = self.rarity_of(
+            np.array([np.bincount(own.astype(np.int64), minlength=data.classes) for own in labels])
+        )
 
     def rarity_of(self, counts: Array) -> Array:
         """From each client's rows by label. Dividing by a class's share turns the mean of its losses into L_c."""
@@ -73,8 +77,7 @@ class WorstClass(Learning):
 
 class _FairLearner(Learner):
     def __init__(self, problem: WorstClass, visit: Visit) -> None:
-        rows = problem.data.rows[visit.index]
-        super().__init__(problem.network, problem.data, visit, rows, problem.client_weight(len(rows)))
+        super().__init__(problem.network, visit, *problem.rows_of(visit.index))
         self._problem = problem
         self._known: list[tuple[Array, Array]] = []
 
@@ -109,9 +112,9 @@ class _FairLearner(Learner):
 
     def given(self, y: Array) -> Learner:
         """With y fixed, the objective is a plain weighted loss, which the fused loop takes."""
-        by_class = (y * self._problem.rarity)[self.network.head.targets(self.data.labels[self.rows])]
+        by_class = (y * self._problem.rarity)[self.network.head.targets(self.held.labels[self.held.rows])]
         weighted = copy.copy(self)
-        weighted.hold(self.rows, by_class * self.weights if self.weights.size else by_class, self.weight)
+        weighted.hold(self.held.rows, by_class * self.held.weights if self.held.weights.size else by_class, self.weight)
         return weighted
 
 

@@ -80,7 +80,7 @@ class AutoStep:
 
     def _trial(self, state: State, step: float) -> float:
         try:
-            for number in range(self._problem.trial_rounds):
+            for number in range(self._problem.step_hints.trial_rounds):
                 with suppress(NoReplies):
                     state = self._method.round(state, self._prober.probe(2 + number, step))
             return self._measure(state, [state["x"]])[0]
@@ -93,7 +93,7 @@ class AutoStep:
         start = self._measure(state, [state["x"]])[0]
         best, first = self._trial(state, found["step"]), found["step"]
         for factor in (_LADDER, 1 / _LADDER):
-            for _ in range(2 if factor > 1 and self._problem.starts_scarce else _MOST_TRIALS):
+            for _ in range(2 if factor > 1 and self._problem.step_hints.starts_scarce else _MOST_TRIALS):
                 loss = self._trial(state, found["step"] * factor)
                 # A larger step must be clearly better.
                 margin = 0.1 * abs(start - best) if factor > 1 and math.isfinite(start - best) else 0
@@ -111,7 +111,7 @@ class AutoStep:
 
     def begin(self, state: State, best: float, round: int) -> State:
         step = best / self._pace(state).caution
-        ceiling = math.inf if self._problem.settles_exactly else best
+        ceiling = math.inf if self._problem.step_hints.settles_exactly else best
         return {"step": step, "ceiling": ceiling, "anchor": state, "before": state["x"], "count": 0, "since": round}
 
     def observe(self, tuning: State, x: Array, loss: float | None) -> State:
@@ -162,16 +162,16 @@ class AutoStep:
         elif noise < pace.calm * progress:
             calm = tuning.get("calm", 0) + 1
             step = min(step * 1.5, tuning["ceiling"]) if calm > 1 else step
-        if not self._problem.settles_exactly:
+        if not self._problem.step_hints.settles_exactly:
             step = max(step, min(tuning["step"], tuning["ceiling"] * 1.5 / math.sqrt(round - tuning["since"])))
         tuning["moved"] += abs(progress)
-        news = noted | {"step": step, "calm": calm, "progress": max(progress, 0.0)}
-        return tuning | news | {"anchor": state, "count": 0, "retreats": 0}
+        changes = noted | {"step": step, "calm": calm, "progress": max(progress, 0.0)}
+        return tuning | changes | {"anchor": state, "count": 0, "retreats": 0}
 
     def _much_worse(self, tuning: State, now: float, averaged: float, before: float) -> bool:
         """`moved` is all the change so far, which gives the loss a size whatever its units."""
         moved = tuning["moved"]
-        if not self._problem.settles_exactly:
+        if not self._problem.step_hints.settles_exactly:
             return min(now, averaged) - before > 2 * moved > 0 or now > 3 * max(tuning["first"], 1.0)
         # A black box's infinite loss is only a failed call.
         return math.inf > now - before > 0.5 * moved > 0
@@ -181,5 +181,5 @@ class AutoStep:
         retreats, step = tuning.get("retreats", 0) + 1, tuning["step"]
         if retreats > _MOST_TRIALS:
             return None
-        news = {"step": step / 4, "ceiling": step / 2, "count": 0, "calm": 0, "retreats": retreats}
-        return tuning | news | {"before": tuning["anchor"]["x"]}, tuning["anchor"]
+        changes = {"step": step / 4, "ceiling": step / 2, "count": 0, "calm": 0, "retreats": retreats}
+        return tuning | changes | {"before": tuning["anchor"]["x"]}, tuning["anchor"]

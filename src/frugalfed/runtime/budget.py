@@ -8,7 +8,7 @@ from typing import Any
 
 from frugalfed.core import checks
 from frugalfed.core.errors import Stop
-from frugalfed.core.messages import Reply
+from frugalfed.core.messages import Exchange, Reply
 from frugalfed.kernels.compiling import working_time
 
 COUNTS = ("exchanges", "bytes_up", "bytes_down", "function_calls", "failed_calls", "gradient_calls")
@@ -32,17 +32,17 @@ class Budget:
     def calls(self) -> int:
         return self.counts["function_calls"] + self._gradients * self.counts["gradient_calls"]
 
-    def charge(self, replies: list[Reply | None], down: int, up: int) -> list[Reply | None]:
+    def charge(self, exchange: Exchange) -> list[Reply | None]:
         """Count one exchange, and hand its replies on."""
         counts = self.counts
         counts["exchanges"] += 1
-        counts["bytes_down"] += down
-        counts["bytes_up"] += up
-        for reply in filter(None, replies):
+        counts["bytes_down"] += exchange.bytes_down
+        counts["bytes_up"] += exchange.bytes_up
+        for reply in filter(None, exchange.replies):
             counts["function_calls"] += reply.usage.function_calls
             counts["failed_calls"] += reply.usage.failed_calls
             counts["gradient_calls"] += reply.usage.gradient_calls
-        return replies
+        return exchange.replies
 
     def allowance(self, clients: int) -> int:
         """An equal share of the calls that are left, so that no timing decides who gets the last one."""

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from frugalfed.aggregation.base import Update
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.method import Method, Replicating
+from frugalfed.core.method import Replicating
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.random import key_of
-from frugalfed.problems.base import BaseClient, Problem, Visit
+from frugalfed.problems.base import BaseClient, Visit
 from frugalfed.problems.learner import Learner
 from frugalfed.runtime.extras import BUFFERS, MODEL, NEWS, SELECTOR, STALE, TAKE_PART, prefixed, unprefixed
+from frugalfed.runtime.parts import Parts
 
 
 class Stores(Protocol):
@@ -36,7 +38,7 @@ class ClientState(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Turn:
+class _OpenClient:
     """A client's oracles for one round or probe, and its last reply."""
 
     client: BaseClient
@@ -49,29 +51,28 @@ class _Turn:
 class Clients:
     """Work changes only a working copy of a client's state, which counts once `settle` accepts it."""
 
-    def __init__(
-        self, problem: Problem, method: Method, seed: int, stores: Stores | None, check: Callable[[], None]
-    ) -> None:
-        self.problem, self.method, self.seed, self._stores, self._check = problem, method, seed, stores, check
-        self._batch_size = int(getattr(method, "batch_size", 32))
+    def __init__(self, parts: Parts, stores: Stores | None, check: Callable[[], None] = lambda: None) -> None:
+        self.problem, self.method, self._aggregator, self.seed = parts
+        self._stores, self._check = stores, check
+        self._batch_size = int(getattr(self.method, "batch_size", 32))
         self._keys: dict[int, int] = {}
         self._states: dict[int, State] = {}
         self._working: dict[int, State] = {}
-        self._turns: dict[int, _Turn] = {}
+        self._open: dict[int, _OpenClient] = {}
 
     def serve(self, index: int, request: Request) -> Reply:
         """Safe to call from several threads, for different clients. An error comes back as a reply."""
-        turn = self._turns.get(index)
-        if turn is None or turn.probe != request.probe:
-            turn = self._turns[index] = _Turn(self._client(index, request), request.probe)
-        elif turn.exchange == request.exchange and turn.reply is not None:
-            return turn.reply
-        turn.client.usage, turn.client.allowance = Usage(), request.allowance
+        opened = self._open.get(index)
+        if opened is None or opened.probe != request.probe:
+            opened = self._open[index] = _OpenClient(self._client(index, request), request.probe)
+        elif opened.exchange == request.exchange and opened.reply is not None:
+            return opened.reply
+        opened.client.usage, opened.client.allowance = Usage(), request.allowance
         try:
-            reply = self._answer(index, turn, request)
+            reply = self._answer(index, opened, request)
         except Exception as error:
-            reply = Reply({}, {}, 0.0, turn.client.usage, error)
-        turn.exchange, turn.reply = request.exchange, reply
+            reply = Reply({}, {}, 0.0, opened.client.usage, error)
+        opened.exchange, opened.reply = request.exchange, reply
         return reply
 
     def _client(self, index: int, request: Request) -> BaseClient:
@@ -85,8 +86,8 @@ class Clients:
     def _method_state(self, index: int) -> State:
         return self._working[index] if index in self._working else self._states.get(index, {})
 
-    def _answer(self, index: int, turn: _Turn, request: Request) -> Reply:
-        client, state, model, extras = turn.client, self._method_state(index), request.extras.get(MODEL), {}
+    def _answer(self, index: int, opened: _OpenClient, request: Request) -> Reply:
+        client, state, model, extras = opened.client, self._method_state(index), request.extras.get(MODEL), {}
         if request.extras and (news := unprefixed(NEWS, request.extras)):
             if (copy := self.caught_up(state, news)) is None:
                 return Reply({}, {STALE: 1}, 0.0, client.usage)
@@ -94,13 +95,15 @@ class Clients:
         if isinstance(client, Learner) and (request.extras or self._stores):
             if buffers := unprefixed(BUFFERS, request.extras):
                 client.network = client.network.with_buffers(buffers)
-            if self._stores and not turn.supplied:
+            if self._stores and not opened.supplied:
                 download = unprefixed(SELECTOR, request.extras) if TAKE_PART in request.extras else None
-                extras, turn.supplied = prefixed(SELECTOR, self._stores.serve(client, model, download)), True
+                extras, opened.supplied = prefixed(SELECTOR, self._stores.serve(client, model, download)), True
         self._working[index], payload = self._work(client, state, request) if client.weight > 0 else (state, {})
         if isinstance(client, Learner) and client.network.buffers:
             extras |= prefixed(BUFFERS, client.network.buffers)
-        return Reply(payload, extras, client.weight, client.usage)
+        update = Update(payload, client.weight, request, client.name)
+        update = self._aggregator.contribute(update) if client.weight > 0 else update
+        return Reply(update.payload, extras, update.weight, client.usage)
 
     @cached_property
     def _first_copy(self) -> State:
@@ -136,7 +139,7 @@ class Clients:
             for index, state in self._working.items():
                 if state and index not in refused and index not in unheard:
                     self._states[index] = state
-        self._turns, self._working = {}, {}
+        self._open, self._working = {}, {}
         if self._stores:
             self._stores.settle(accepted, unheard)
 

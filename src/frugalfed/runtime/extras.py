@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frugalfed.aggregation.base import Aggregator, Stack
 from frugalfed.core.messages import Reply
 from frugalfed.core.network import Network
-from frugalfed.core.selector import Selector
+from frugalfed.core.selector import Selector, Uploads
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.runtime.replies import fault
 
 SELECTOR, BUFFERS, NEWS = "s.", "b.", "n."
-MODEL, TAKE_PART, STALE = "model", "turn", "stale"
+MODEL, TAKE_PART, STALE = "model", "part", "stale"
 
 
 def prefixed(prefix: str, payload: Payload) -> Payload:
@@ -32,11 +33,18 @@ class Selecting(NamedTuple):
     network: Network
 
 
-class Attachments:
-    """The server's side of them, for one round. Without `selecting`, as in a probe, nobody takes part."""
+class _AggregatedUploads(Uploads):
+    aggregator: Aggregator
 
-    def __init__(self, buffers: State, selecting: Selecting | None = None) -> None:
-        self._buffers, self._selecting = buffers, selecting
+    def _combine(self, key: str, values: list[Array], weights: list[float]) -> Array:
+        return self.aggregator.combine(Stack(SELECTOR + key, values, weights))
+
+
+class Extras:
+    """The server's side of them, for one round. Without `selecting`, as in a probe, no selector hears of it."""
+
+    def __init__(self, aggregator: Aggregator, buffers: State, selecting: Selecting | None = None) -> None:
+        self._aggregator, self._buffers, self._selecting = aggregator, buffers, selecting
         self.selecting = selecting is not None
         self.empty = not buffers and selecting is None
         self._greeted: set[int] = set()
@@ -76,16 +84,19 @@ class Attachments:
     def selector_state(self, clients: int) -> State:
         if self._selecting is None:
             return {}
-        selector, state = self._selecting[:2]
-        return selector.collect(state, dict(sorted(self._uploads.items())), clients) if self._uploads else state
+        uploads, state = _AggregatedUploads(sorted(self._uploads.items())), self._selecting.state
+        uploads.aggregator = self._aggregator
+        return self._selecting.selector.collect(state, uploads, clients) if uploads else state
 
     def buffers(self) -> State:
-        """The weighted mean, in each buffer's own shape and type."""
+        """The clients' buffers combined, in each buffer's own shape and type."""
         if not self._returned:
             return self._buffers
         weights, returned = zip(*(self._returned[client] for client in sorted(self._returned)), strict=True)
         averaged = {}
         for name, old in self._buffers.items():
-            mean = np.average([buffers[name] for buffers in returned], axis=0, weights=weights)
+            mean = self._aggregator.combine(
+                Stack(BUFFERS + name, [buffers[name] for buffers in returned], weights, old)
+            )
             averaged[name] = np.array(mean if old.dtype.kind == "f" else np.rint(mean), old.dtype)
         return averaged

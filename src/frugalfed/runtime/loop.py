@@ -12,10 +12,8 @@ from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, RunFailed, S
 from frugalfed.core.notices import counted, log
 from frugalfed.core.types import Metrics, State
 from frugalfed.kernels.compiling import working_time
-from frugalfed.runtime.extras import Attachments
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.progress import Show, live_progress
-from frugalfed.runtime.round import RoundServer
 from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.result import Result, result_of
@@ -95,11 +93,11 @@ class Loop:
         try:
             if self._started:
                 # Even a run with no round left needs its devices, to finish and evaluate.
-                training.wait()
+                training.backend.wait()
             else:
                 self._with_quorum(training.start)
                 self._started = True
-                if self._problem.costly_evaluation:
+                if self._problem.trained(training.state.method, training.state.buffers):
                     self._evaluate()
             while rounds is None or training.state.round < rounds:
                 self._budget.check_room(training.state.round_calls)
@@ -122,15 +120,14 @@ class Loop:
     def _with_quorum(self, work: Callable[[], None]) -> None:
         """Work that too few devices answered has left no trace, and is done again when they are back."""
         while True:
-            self._training.wait()
+            self._training.backend.wait()
             with suppress(BelowQuorum):
                 return work()
 
     def _one_round(self) -> None:
         training = self._training
         done = training.state.round + 1
-        # About 16 evaluations each time the rounds double, whatever their total.
-        every = self._plan.eval_every or (1 << max(done.bit_length() - 5, 0) if self._problem.costly_evaluation else 1)
+        every = self._plan.eval_every or self._problem.evaluation_interval(done)
         began = working_time()
         try:
             training.advance(self._plan.diagnostics and done % every == 0)
@@ -191,7 +188,7 @@ class Loop:
         began = time.perf_counter()
         times = {"train_seconds": self._train_seconds, "seconds": self._seconds(), "records": len(self._history)}
         folder.save_checkpoint(self._training.snapshot() | times)
-        self._training.saved()
+        self._training.backend.saved()
         # However large the state, writing it takes at most a twentieth of the time.
         ended = time.perf_counter()
         self._save_at = ended + (
@@ -207,11 +204,10 @@ class Loop:
             self._budget.max_seconds, self._budget.interrupted = None, False
             try:
                 with suppress(Stop, NoReplies, Diverged):
-                    step, attachments = training.step_size or 0.0, Attachments(state.buffers)
-                    answer = training.method.finish(answer, RoundServer(training.link, state.round, step, attachments))
+                    answer = training.method.finish(answer, training.probe(0, training.step_size or 0.0))
             except BelowQuorum:
                 if self._problem.offers.constraints or self._problem.offers.lower_level:
-                    training.link.warn("Too few devices were there to finish the answer. Resume the run to try again.")
+                    training.warn("Too few devices were there to finish the answer. Resume the run to try again.")
             training.discard()
         return answer
 
@@ -228,11 +224,17 @@ class Loop:
                 reason, message, answer = "diverged", self._explain(diverged), state.method
                 figures = training.evaluate(answer, final=True)
         if reason == "diverged" and message:
-            training.link.warn(message)
+            training.warn(message)
         elif reason not in _STATUS:
             self._warn_of_no_progress(reason, figures)
 
-        record = self._record({name: value for name, value in figures.items() if not isinstance(value, list)})
+        record = self._record(
+            {
+                name: value
+                for name, value in figures.items()
+                if not isinstance(value, list | dict) and name != "test_rows"
+            }
+        )
         history = self._history[:]
         if history and history[-1]["round"] == state.round:
             record = history.pop() | record
@@ -245,10 +247,12 @@ class Loop:
             "seed": training.seed,
             "rounds": state.round,
             "skipped_rounds": state.skipped,
-            **training.facts(),
+            **problem.facts(),
+            **training.backend.facts(),
+            **({"selector": training.selector.name} if training.selector else {}),
             **{name: value for name, value in record.items() if name not in ("round", "skipped", "went_back")},
             **figures,
-            "warnings": list(training.link.warnings.values()),
+            "warnings": list(training.warnings.values()),
             "seconds": self._seconds(),
         }
         result = result_of(problem, answer, state.buffers, summary, history)
@@ -257,7 +261,7 @@ class Loop:
         return result
 
     def _warn_of_no_progress(self, reason: str, figures: Metrics) -> None:
-        state, warn = self._training.state, self._training.link.warn
+        state, warn = self._training.state, self._training.warn
         first = self._history[0].get("loss") if self._history else None
         if state.round == 0 and reason in ("max_calls", "max_seconds"):
             warn(f"{reason} ran out before one round was done. Raise it, or take fewer local steps.")

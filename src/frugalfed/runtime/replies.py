@@ -1,4 +1,4 @@
-"""Vet replies, and combine the usable ones in a fixed order."""
+"""Check replies, and hand the usable ones to the aggregator."""
 
 import math
 from collections import Counter
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.aggregation.base import Aggregator, Stack
 from frugalfed.core.messages import Reply
-from frugalfed.core.types import Array, Payload
-from frugalfed.kernels.vectors import add_deviation
+from frugalfed.core.types import Payload
 
 NOT_FINITE, WRONG_SHAPE = "holds NaN or infinity", "has the wrong shape"
 
@@ -64,13 +64,11 @@ def fault(
     return None
 
 
-def _flat(array: Array) -> Array:
-    # Numba has no half precision.
-    return array.astype(np.float32).ravel() if array.itemsize == 2 and array.dtype.kind == "f" else array.ravel()
-
-
 class ReplySet:
-    def __init__(self) -> None:
+    """The usable replies to the payload that was `sent`."""
+
+    def __init__(self, aggregator: Aggregator, sent: Payload) -> None:
+        self._aggregator, self._sent = aggregator, sent
         self.clients: list[int] = []
         self.payloads: list[Payload] = []
         self.weights: list[float] = []
@@ -84,19 +82,9 @@ class ReplySet:
         return [payload[key] for payload in self.payloads if key in payload]
 
     def mean(self, key: str) -> Any:
-        pairs = [
-            (weight, payload[key])
-            for weight, payload in zip(self.weights, self.payloads, strict=True)
-            if key in payload
-        ]
-        if not pairs:
-            return math.nan
-        mass, first = sum([weight for weight, _ in pairs]), pairs[0][1]
-        # Summing deviations from the first reply makes the mean of equal replies that reply, to the bit.
-        if not isinstance(first, np.ndarray) or not first.ndim:
-            return first + sum([weight * (value - first) for weight, value in pairs]) / mass
-        base, total = _flat(first), np.zeros(first.size)
-        for weight, value in pairs[1:]:
-            add_deviation(total, weight / mass, _flat(value), base)
-        total += base
-        return total.astype(first.dtype if first.dtype.kind == "f" else np.float64, copy=False).reshape(first.shape)
+        weights = [weight for weight, payload in zip(self.weights, self.payloads, strict=True) if key in payload]
+        return (
+            self._aggregator.combine(Stack(key, self.each(key), weights, self._sent.get(key, 0)))
+            if weights
+            else math.nan
+        )

@@ -1,25 +1,23 @@
 """The server as a method sees it."""
 
 import math
-import secrets
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from frugalfed.core.errors import BelowQuorum, Diverged, Error, NoReplies, RunFailed, Stop
 from frugalfed.core.messages import Reply, Request
-from frugalfed.core.method import Method, Replicating
-from frugalfed.core.notices import warn
+from frugalfed.core.method import Replicating
 from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.kernels.random import generator
-from frugalfed.problems.base import Problem
-from frugalfed.runtime.backends.base import Backend
-from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.extras import NEWS, STALE, Attachments, prefixed
+from frugalfed.runtime.extras import NEWS, STALE, Extras, prefixed
 from frugalfed.runtime.replies import NOT_FINITE, WRONG_SHAPE, ReplySet, fault, usual_shapes
 
+if TYPE_CHECKING:
+    from frugalfed.runtime.training import Training
+
 FAILURES_IN_A_ROW = 100
-_MOST_WARNINGS = 20
 
 
 def client_failure(name: str, round: int, error: BaseException) -> BaseException:
@@ -30,68 +28,42 @@ def client_failure(name: str, round: int, error: BaseException) -> BaseException
     return failure
 
 
-class Link:
-    """What lasts from round to round on the server's side of the backend."""
-
-    def __init__(self, problem: Problem, method: Method, backend: Backend, budget: Budget, seed: int) -> None:
-        self.problem, self.method, self.backend, self.budget, self.seed = problem, method, backend, budget, seed
-        self.run = secrets.token_hex(4)
-        self.participation = getattr(method, "participation", 1.0)
-        self.warnings: dict[str, str] = {}
-        # By client name: failed calls since its last good one.
-        self.failures: dict[str, int] = {}
-        # The last client to send NaN alone, if no sound reply has come since.
-        self.suspect: int | None = None
-
-    def cohort_size(self, clients: int) -> int:
-        return max(1, round(self.participation * clients))
-
-    def cohort(self, among: Sequence[int], at_least: int, round: int, probe: int) -> Sequence[int]:
-        if (size := max(self.cohort_size(len(among)), at_least)) >= len(among):
-            return among
-        drawn = generator(self.seed, "cohort", round, probe).choice(len(among), size, replace=False)
-        return [among[place] for place in sorted(drawn.tolist())]
-
-    def warn(self, message: str, topic: str | None = None) -> None:
-        topic = topic or message
-        if topic not in self.warnings and (len(self.warnings) < _MOST_WARNINGS or not topic.startswith("client")):
-            self.warnings[topic] = message
-            warn(message)
-
-
 class RoundServer:
-    """One round, or one probe of it."""
+    """One round, or one `probe` of it, which asks `at_least` so many clients and leaves no trace."""
 
     def __init__(
         self,
-        link: Link,
-        round: int,
+        training: "Training",
         step_size: float,
-        attachments: Attachments,
+        extras: Extras,
         *,
         probe: int = 0,
         at_least: int = 1,
         diagnosing: bool = False,
     ) -> None:
-        self._link, self._attachments, self._probe = link, attachments, probe
-        self.problem, self.clients = link.problem, len(link.problem.names)
-        self.round, self.step_size, self.diagnosing = round, step_size, diagnosing
-        self._everyone = link.backend.available(self.clients, training=attachments.selecting)
-        self._cohort = link.cohort(self._everyone, at_least, round, probe)
+        self._training, self._extras, self._probe = training, extras, probe
+        self.problem, self.clients = training.problem, len(training.problem.names)
+        self.round, self.step_size, self.diagnosing = training.state.round, step_size, diagnosing
+        self._everyone = self._cohort = among = training.backend.available(training=extras.selecting)
+        if (size := max(training.cohort_size(len(among)), at_least)) < len(among):
+            self._cohort = [
+                among[place]
+                for place in sorted(self.generator("cohort").choice(len(among), size, replace=False).tolist())
+            ]
         self.metrics: Metrics = {}
         # Clients whose reply was left out, and those from whom none came.
         self.refused: set[int] = set()
         self.unheard: set[int] = set()
 
     def generator(self, purpose: str) -> np.random.Generator:
-        return generator(self._link.seed, purpose, self.round, self._probe)
+        return generator(self._training.seed, purpose, self.round, self._probe)
 
     def record(self, **metrics: float) -> None:
         self.metrics.update(metrics)
 
     def warn(self, message: str, topic: str | None = None) -> None:
         if not self._probe:
-            self._link.warn(message, topic)
+            self._training.warn(message, topic)
 
     def ask(
         self,
@@ -106,8 +78,8 @@ class RoundServer:
         if self.unheard:
             indices = [index for index in indices if index not in self.unheard]
         extras = None
-        if copy_of is not None or not self._attachments.empty:
-            extras = {index: self._attachments.download(index) | self._news(copy_of, index) for index in indices}
+        if copy_of is not None or not self._extras.empty:
+            extras = {index: self._extras.download(index) | self._news(copy_of, index) for index in indices}
         came = self._exchange(kind, payload, indices, extras)
         if copy_of and extras and (stale := [index for index, reply in came.items() if STALE in reply.extras]):
             whole = self._news(copy_of, None)
@@ -119,7 +91,7 @@ class RoundServer:
         return usable
 
     def _news(self, state: State | None, client: int | None) -> Payload:
-        method = self._link.method
+        method = self._training.method
         return prefixed(NEWS, method.news(state, client)) if state and isinstance(method, Replicating) else {}
 
     def _exchange(
@@ -127,34 +99,34 @@ class RoundServer:
     ) -> dict[int, Reply]:
         if not indices:
             raise NoReplies
-        link = self._link
-        allowance = link.budget.allowance(len(indices))
-        head = (link.run, self.round, link.budget.counts["exchanges"], kind, payload)
+        training = self._training
+        allowance = training.budget.allowance(len(indices))
+        head = (training.run, self.round, training.budget.counts["exchanges"], kind, payload)
         if extras is None:
             requests = [Request(*head, {}, allowance, self._probe)] * len(indices)
         else:
             requests = [Request(*head, extras[index], allowance, self._probe) for index in indices]
         try:
-            replies = link.budget.charge(*link.backend.exchange(indices, requests))
+            replies = training.budget.charge(training.backend.exchange(indices, requests))
         except BelowQuorum as short:
-            link.budget.charge(*short.spent)
+            training.budget.charge(short.spent)
             raise
         came = {}
         for index, reply in zip(indices, replies, strict=True):
             if reply is None:
                 self.unheard.add(index)
-                self._attachments.disregard(index)
+                self._extras.disregard(index)
             else:
                 came[index] = reply
         for index, reply in came.items():
             if reply.error is not None:
                 raise client_failure(self.problem.names[index], self.round, reply.error)
-            if (reply.usage.failed_calls or link.failures) and not self._probe:
+            if (reply.usage.failed_calls or training.failures) and not self._probe:
                 self._count_failures(index, reply)
         return came
 
     def _count_failures(self, index: int, reply: Reply) -> None:
-        name, usage, failures = self.problem.names[index], reply.usage, self._link.failures
+        name, usage, failures = self.problem.names[index], reply.usage, self._training.failures
         if usage.failed_calls < usage.function_calls + usage.gradient_calls:
             failures.pop(name, None)
         elif usage.failed_calls:
@@ -169,16 +141,16 @@ class RoundServer:
         """One client's NaN, with no sound reply beside it, may be its own fault until a second client sends one too."""
         if len(senders) != 1 or self._probe or self.clients == 1:
             return bool(senders)
-        earlier, self._link.suspect = self._link.suspect, senders[0]
+        earlier, self._training.suspect = self._training.suspect, senders[0]
         return earlier not in (None, senders[0])
 
     def _usable(self, sent: Payload, expect: Payload, came: dict[int, Reply]) -> ReplySet:
         shapes = usual_shapes(sent, [reply.payload for reply in came.values()], expect)
-        usable, faults = ReplySet(), {}
+        usable, faults = ReplySet(self._training.aggregator, sent), {}
         for index, reply in came.items():
             found = fault(reply.payload, expect, shapes) if reply.weight > 0 else None
             if reply.extras and not found:
-                found = fault(reply.extras, {}) or (None if self._attachments.absorb(index, reply) else WRONG_SHAPE)
+                found = fault(reply.extras, {}) or (None if self._extras.absorb(index, reply) else WRONG_SHAPE)
             if found:
                 faults[index] = found
             elif reply.weight > 0:
@@ -186,7 +158,7 @@ class RoundServer:
         if not usable.clients and self._blames_the_model([index for index in faults if faults[index] == NOT_FINITE]):
             raise Diverged("every reply held NaN or infinity")
         if usable.clients and not self._probe:
-            self._link.suspect = None
+            self._training.suspect = None
         for index, found in faults.items():
             self.refused.add(index)
             name = self.problem.names[index]

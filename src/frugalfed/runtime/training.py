@@ -1,31 +1,29 @@
 """A run's state, and the step from one round to the next."""
 
 import math
-from abc import ABC, abstractmethod
+import secrets
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from frugalfed.core import checks
 from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, SettingError, Stop
-from frugalfed.core.method import Method, Replicating
-from frugalfed.core.needs import Offers, check_fit
-from frugalfed.core.selector import Selector
-from frugalfed.core.types import Array, Metrics, State
-from frugalfed.problems.base import Problem
-from frugalfed.problems.learning import Learning
+from frugalfed.core.method import Replicating
+from frugalfed.core.notices import warn
+from frugalfed.core.types import Metrics, State
 from frugalfed.runtime.auto_step import AutoStep
-from frugalfed.runtime.backends.base import Backend, Simulation
+from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.extras import Attachments, Selecting
+from frugalfed.runtime.extras import Extras, Selecting
+from frugalfed.runtime.parts import Parts, check_parts
 from frugalfed.runtime.replies import fault
-from frugalfed.runtime.round import Link, RoundServer
+from frugalfed.runtime.round import RoundServer
 from frugalfed.selection.default import selector_of
 
 # The share of a budget that the automatic step's first search may use.
 _SEARCH_SHARE = 1 / 3
+_MOST_WARNINGS = 20
 
 
 @dataclass
@@ -46,56 +44,45 @@ class ServerState:
     started: bool = True
 
 
-def check_parts(method: Method, selector: Selector | None, offers: Offers, *, simulated: bool) -> None:
-    participation = getattr(method, "participation", 1.0)
-    checks.share("participation", participation)
-    checks.step("step_size", getattr(method, "step_size", 0.0))
-    parts = [(type(method).__name__, method.needs)]
-    if selector:
-        parts.append((selector.name, replace(selector.needs, lower_level=offers.lower_level)))
-    for name, needs in parts:
-        check_fit(name, needs, offers, participation=participation, simulated=simulated)
+class Training:
+    """The server's side of a run: its state, and all that a round needs besides the method."""
 
-
-class Training(ABC):
-    """The server's side of a run. A subclass says how it learns of the clients' data: at first hand, or by asking."""
-
-    def __init__(self, problem: Problem, method: Method, seed: int, backend: Backend, budget: Budget) -> None:
-        self.problem, self.method, self.seed, self.backend, self.budget = problem, method, seed, backend, budget
-        self.selector = selector_of(problem.stream) if isinstance(problem, Learning) and problem.stream else None
-        check_parts(method, self.selector, problem.offers, simulated=isinstance(backend, Simulation))
-        self.given_step = getattr(method, "step_size", 0.0)
-        self.link = Link(problem, method, backend, budget, seed)
+    def __init__(self, parts: Parts, backend: Backend, budget: Budget) -> None:
+        self.parts, self.backend, self.budget = parts, backend, budget
+        self.problem, self.method, self.aggregator, self.seed = problem, method, aggregator, seed = parts
+        check_parts(method, aggregator, problem.stream, problem.offers, simulated=backend.simulated)
+        self.selector = problem.stream and selector_of(problem.stream)
+        self.given_step, self.run = getattr(method, "step_size", 0.0), secrets.token_hex(4)
         self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
-        buffers = problem.network.buffers if isinstance(problem, Learning) else {}
-        self.state = ServerState(method=problem.start(seed), buffers=buffers, started=False)
+        self.warnings: dict[str, str] = {}
+        # By client name: failed calls since its last good one.
+        self.failures: dict[str, int] = {}
+        # The last client to send NaN alone, if no sound reply has come since.
+        self.suspect: int | None = None
+        self.state = ServerState(method=problem.start(seed), buffers=problem.first_buffers(), started=False)
         self._before: State = {}
+        backend.attach(self)
 
-    @abstractmethod
+    def cohort_size(self, clients: int) -> int:
+        return max(1, round(getattr(self.method, "participation", 1.0) * clients))
+
+    def warn(self, message: str, topic: str | None = None) -> None:
+        """Once a run for each topic."""
+        topic = topic or message
+        if topic not in self.warnings and (len(self.warnings) < _MOST_WARNINGS or not topic.startswith("client")):
+            self.warnings[topic] = message
+            warn(message)
+
     def evaluate(self, state: State, *, final: bool) -> Metrics:
         """The figures of the model in a method's state."""
-
-    @abstractmethod
-    def facts(self) -> Metrics:
-        """Sizes and holdings, for the summary."""
+        return self.problem.figures(self.backend.sums(state, final=final), state, self.state.buffers, final=final)
 
     def diagnose(self, state: State) -> Metrics:
         figures = {}
         with suppress(Stop, NoReplies, BelowQuorum, Diverged):
             figures = self.method.diagnose(state, self.probe(1, self.step_size or 0.0)) if self.state.started else {}
         self.discard()
-        return figures
-
-    def wait(self) -> None:
-        """Return once the next round can begin."""
-        return
-
-    def saved(self) -> None:
-        """The last `snapshot` is safe on disk."""
-        return
-
-    def _begin_round(self, model: Array) -> None:
-        return
+        return figures | self.backend.diagnose(state)
 
     def start(self) -> None:
         with suppress(NoReplies):
@@ -114,8 +101,7 @@ class Training(ABC):
         return self.method.step_at(float(self.given_step), self.state.round)
 
     def probe(self, number: int, step: float, at_least: int = 1) -> RoundServer:
-        attachments = Attachments(self.state.buffers)
-        return RoundServer(self.link, self.state.round, step, attachments, probe=number, at_least=at_least)
+        return RoundServer(self, step, Extras(self.aggregator, self.state.buffers), probe=number, at_least=at_least)
 
     def discard(self) -> None:
         self.backend.settle(False)
@@ -149,7 +135,7 @@ class Training(ABC):
             self.discard()
             state.tuning = auto.begin(state.method, found["step"], state.round)
         elif auto.due(state.tuning, state.round):
-            calls = state.round_calls / self.link.cohort_size(len(self.problem.names))
+            calls = state.round_calls / self.cohort_size(len(self.problem.names))
             checked = auto.check(state.tuning, state.method, state.round, calls)
             if checked is None:
                 raise Diverged("the loss rose sharply")
@@ -165,32 +151,32 @@ class Training(ABC):
         return True
 
     def _selecting(self) -> Selecting | None:
-        problem = self.problem
-        if self.selector is None or not isinstance(problem, Learning):
+        if not (self.selector and (model := self.problem.trained(self.state.method, self.state.buffers))):
             return None
-        model = self.state.method[problem.model_key]
-        self._begin_round(model)
-        sent = None if isinstance(self.method, Replicating) else model
-        return Selecting(self.selector, self.state.selector, sent, max(problem.data.classes, 1), problem.network)
+        classes, replicating = len(model.schema.classes or "1"), isinstance(self.method, Replicating)
+        return Selecting(
+            self.selector, self.state.selector, None if replicating else model.parameters, classes, model.network
+        )
 
     def _round(self, diagnosing: bool) -> None:
         state, calls = self.state, self.budget.calls
-        attachments = Attachments(state.buffers, self._selecting())
-        server = RoundServer(self.link, state.round, self.step_size or 0.0, attachments, diagnosing=diagnosing)
+        self.backend.begin_round()
+        extras = Extras(self.aggregator, state.buffers, self._selecting())
+        server = RoundServer(self, self.step_size or 0.0, extras, diagnosing=diagnosing)
         try:
             following = self.method.round(state.method, server)
         except NoReplies:
-            self._accept(attachments, range(server.clients), server.unheard)
+            self._accept(extras, range(server.clients), server.unheard)
             raise
         self._watch(following, server)
-        self._accept(attachments, server.refused, server.unheard)
-        self._before, state.method, state.buffers = state.method, following, attachments.buffers()
+        self._accept(extras, server.refused, server.unheard)
+        self._before, state.method, state.buffers = state.method, following, extras.buffers()
         state.latest, state.round_calls = server.metrics, self.budget.calls - calls
         if self.auto:
             state.tuning = self.auto.observe(state.tuning, following["x"], server.metrics.get("loss"))
 
-    def _accept(self, attachments: Attachments, refused: Collection[int], unheard: Collection[int]) -> None:
-        self.state.selector = attachments.selector_state(len(self.problem.names))
+    def _accept(self, extras: Extras, refused: Collection[int], unheard: Collection[int]) -> None:
+        self.state.selector = extras.selector_state(len(self.problem.names))
         self.backend.settle(True, refused, unheard)
 
     def _watch(self, following: State, server: RoundServer) -> None:
@@ -220,16 +206,16 @@ class Training(ABC):
     def snapshot(self) -> State:
         return {
             "server": dict(vars(self.state)),
-            "clients": self.backend.snapshot(),
+            **self.backend.snapshot(),
             "counts": dict(self.budget.counts),
-            "failures": dict(self.link.failures),
-            "suspect": self.link.suspect,
-            "warnings": dict(self.link.warnings),
+            "failures": dict(self.failures),
+            "suspect": self.suspect,
+            "warnings": dict(self.warnings),
         }
 
     def restore(self, snapshot: State) -> None:
         self.state = ServerState(**snapshot["server"])
-        self.backend.restore(snapshot["clients"])
+        self.backend.restore(snapshot)
         self.budget.counts.update(snapshot["counts"])
-        self.link.failures, self.link.warnings = snapshot["failures"], snapshot["warnings"]
-        self.link.suspect = snapshot.get("suspect")
+        self.failures, self.warnings = snapshot["failures"], snapshot["warnings"]
+        self.suspect = snapshot.get("suspect")

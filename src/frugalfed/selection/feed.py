@@ -4,7 +4,7 @@ A client's arrivals are worked through when it is next asked for something. Betw
 it takes part in nothing else reaches it, so it keeps just what it would have kept as they came.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -85,7 +85,7 @@ class Feed:
     @cached_property
     def _sound_rows(self) -> Array:
         rows = np.concatenate(self._data.rows)
-        return rows[np.isfinite(self._data.features.sum(axis=1))[rows]]
+        return np.concatenate([piece[np.isfinite(self._data.features[piece].sum(axis=1))] for piece in _pieces(rows)])
 
     def begin_round(self, round: int, model: Array) -> None:
         """Under ODE-Exact, value everything that anyone holds or sees with the true gradient."""
@@ -150,19 +150,19 @@ class Feed:
         ]
         return {"gradient_divergence": float(np.mean(gaps))} if gaps else {}
 
-    def summary(self, rounds: int) -> Metrics:
-        data, most = self._data, 0
-        stored = np.zeros(max(data.classes, 1), np.int64)
-        for rows, _ in self._holdings(rounds):
-            most = max(most, len(rows))
-            stored += (
-                np.bincount(data.labels[rows].astype(np.int64), minlength=data.classes) if data.classes else len(rows)
-            )
-        return {
-            "selector": self.selector.name,
-            "max_stored_samples": most,
-            "stored_by_class": dict(zip(data.schema.classes or ["all"], stored.tolist(), strict=True)),
-        }
+    def sums(self, rounds: int) -> Payload:
+        """What the clients hold, for an evaluation."""
+        held = [self._data.labels[rows] for rows, _ in self._holdings(rounds)]
+        return stored_sums(held, self._data.classes)
+
+
+def stored_sums(labels: Sequence[Array], classes: int) -> Payload:
+    """From each client's stored labels."""
+    every = np.concatenate([np.empty(0), *labels]).astype(np.int64) * bool(classes)
+    return {
+        "max_stored_samples": max(map(len, labels), default=0),
+        "stored": np.bincount(every, minlength=max(classes, 1)),
+    }
 
 
 def feed_of(problem: Problem, seed: int) -> Feed | None:

@@ -8,7 +8,7 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Needs
 from frugalfed.core.network import Network
-from frugalfed.core.selector import Samples, Store
+from frugalfed.core.selector import Samples, Store, Uploads
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.selection.coordination import Coordinated
 
@@ -101,9 +101,11 @@ class ODE(Coordinated):
         fresh = {client: upload for client, upload in uploads.items() if "estimate" in upload}
         if not fresh:
             return state
-        terms = {client: upload["rate"] * upload["estimate"] for client, upload in fresh.items()}
         if self.estimate == "round":
-            return state | {"estimate": sum(terms.values()) / sum(upload["rate"] for upload in fresh.values())}
+            return state | {
+                "estimate": (uploads if isinstance(uploads, Uploads) else Uploads(uploads)).mean("estimate", "rate")
+            }
+        terms = {client: upload["rate"] * upload["estimate"] for client, upload in fresh.items()}
         # ĝ += Σ ζ_c (ĝ_c − ĝ_c before), dividing by all the rates last, since they are still being counted.
         state = dict(state)
         for client, term in terms.items():

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from frugalfed.core.types import Array, State
 
-# No name in a state can be this, since it stands for an array in the file's outline.
+# No name in a state can be this, since it stands for an array in the file's skeleton.
 _ARRAY = "\x00array"
 
 
@@ -32,8 +32,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _digest(outline: str, tensors: dict[str, Array]) -> str:
-    digest = hashlib.sha256(outline.encode())
+def _digest(skeleton: str, tensors: dict[str, Array]) -> str:
+    digest = hashlib.sha256(skeleton.encode())
     for name in sorted(tensors):
         digest.update(f"{name} {tensors[name].dtype.str} {tensors[name].shape}".encode() + tensors[name].tobytes())
     return digest.hexdigest()
@@ -44,12 +44,12 @@ def pack(state: State) -> bytes:
     tensors: dict[str, Array] = {}
     names: dict[int, str] = {}
 
-    def outline(value: Any, path: str) -> Any:
+    def skeleton(value: Any, path: str) -> Any:
         if isinstance(value, dict):
             for name in value:
                 if not isinstance(name, str):
                     raise TypeError(f"state is kept under names that are strings, but {path!r} has the key {name!r}")
-            return {name: outline(inner, f"{path}/{name}" if path else name) for name, inner in value.items()}
+            return {name: skeleton(inner, f"{path}/{name}" if path else name) for name, inner in value.items()}
         if isinstance(value, np.ndarray):
             if id(value) not in names:
                 names[id(value)], tensors[path] = path, np.asarray(value, order="C")
@@ -62,7 +62,7 @@ def pack(state: State) -> bytes:
             return value
         raise TypeError(f"state holds only arrays and numbers, but {path!r} is a {type(value).__name__}")
 
-    text = json.dumps(outline(state, ""))
+    text = json.dumps(skeleton(state, ""))
     return save(tensors, {"outline": text, "sha256": _digest(text, tensors)})
 
 

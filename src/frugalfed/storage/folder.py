@@ -119,7 +119,8 @@ class RunFolder:
                 f"{self.path} is in run format {description.get('format')}, and this version reads {FORMAT}. Upgrade "
                 "frugalfed."
             )
-        return description
+        # Release 0.1 had no other aggregator, and did not name it.
+        return {"aggregator": {"type": "Mean"}} | description
 
     def save_description(self, description: dict[str, Any]) -> None:
         self.write(RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.base import Problem
-from frugalfed.problems.learning import Learning
 
 # A black box's answer is in the summary too, up to this many numbers.
 _MOST_SHOWN = 1000
@@ -29,10 +28,9 @@ class Result:
 
 def result_of(problem: Problem, state: State, buffers: State, summary: Metrics, history: list[Metrics]) -> Result:
     """The answer in a method's state, in the user's units."""
-    answer, model = problem.answer(state), None
-    if isinstance(problem, Learning):
-        model = TrainedModel(problem.network.with_buffers(buffers), answer[problem.model_key], problem.data.schema)
-    else:
+    answer = problem.answer(state)
+    model = problem.trained(answer, buffers)
+    if model is None:
         summary = summary | {name: array.tolist() for name, array in answer.items() if array.size <= _MOST_SHOWN}
     summary = summary | {"model_sha256": _sha256(model.parameters if model else answer["x"], buffers)}
     return Result(x=answer["x"], y=answer.get("y"), summary=summary, history=history, model=model)

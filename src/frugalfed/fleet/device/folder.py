@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from frugalfed.core.errors import InputError
-from frugalfed.core.method import Method
 from frugalfed.core.notices import warn
 from frugalfed.core.types import State
-from frugalfed.fleet.messages import RemoteSettings
-from frugalfed.problems.base import Problem
+from frugalfed.runtime.parts import Parts
 from frugalfed.storage.arrays import Damaged, pack, unpack
 from frugalfed.storage.folder import RunFolder
 
@@ -18,11 +16,9 @@ _STATE = "device.safetensors"
 
 
 class DeviceFolder:
-    """`describe` gives the usual contents of a run's description, from its problem, method and seed."""
+    """`describe` gives the usual contents of a run's description, from its parts."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], name: str, describe: Callable[[Problem, Method, int], dict[str, Any]]
-    ) -> None:
+    def __init__(self, path: str | os.PathLike[str], name: str, describe: Callable[[Parts], dict[str, Any]]) -> None:
         self.folder, self._name, self._describe = RunFolder(path), name, describe
         self._before: dict[str, Any] | None = None
 
@@ -42,10 +38,10 @@ class DeviceFolder:
                 "new or empty folder, or resume that run on the server."
             )
 
-    def move_in(self, remote: RemoteSettings, problem: Problem, method: Method) -> State | None:
+    def begin_run(self, run: str, parts: Parts) -> State | None:
         """Describe the run, and return the state that was saved for it, if any."""
-        before, now = self._before, self._describe(problem, method, remote.seed)
-        self._before = now | {"device": {"name": self._name, "run": remote.run}}
+        before, now = self._before, self._describe(parts)
+        self._before = now | {"device": {"name": self._name, "run": run}}
         if before and before["fingerprint"] != now["fingerprint"]:
             warn("This device's data or problem has changed since it last ran, so it starts with an empty state.")
             (self.folder.path / _STATE).unlink(missing_ok=True)

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.errors import InputError, RunFailed, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import log
@@ -25,26 +26,35 @@ from frugalfed.fleet.messages import Answer, End, Gone, Hello, Refusal, RemoteSe
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.numerics import repeatable
+from frugalfed.runtime.parts import Parts
 from frugalfed.storage.result import Result
 
-# Makes the method and the learning problem from the server's remote, out of classes that the device has already.
-Assemble = Callable[[RemoteSettings], tuple[Method | None, RemoteLearning | None]]
+
+class Assembled(NamedTuple):
+    """The parts that the server's settings name, made of classes that the device has already."""
+
+    method: Method | None
+    learning: RemoteLearning | None
+    aggregator: Aggregator
+
+
+Assemble = Callable[[RemoteSettings], Assembled]
 # Seconds: between greetings that get no answer, and between checkpoints of a live buffer outside rounds.
 _GREET_EVERY, _SAVE_EVERY = 1.0, 5.0
 
 
 class Device:
     def __init__(
-        self, source: Source, name: str, broker: Broker, assemble: Assemble, home: DeviceFolder | None
+        self, source: Source, name: str, broker: Broker, assemble: Assemble, folder: DeviceFolder | None
     ) -> None:
-        self._source, self._name, self._assemble, self._folder = source, name, assemble, home
+        self._source, self._name, self._assemble, self._folder = source, name, assemble, folder
         self._instance, self._topic = secrets.randbelow(2**32 - 1) + 1, broker.topic("from", name)
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._remote: RemoteSettings | None = None
+        self._settings: RemoteSettings | None = None
         self._summary: Summary | None = None
         self._worker: Worker | None = None
         self._answer: Answer | None = None
-        self._seated = self._busy = False
+        self._admitted = self._busy = False
         self._greeted = self._saved = 0.0
         self._numerics = ExitStack()
         will = self._topic, messages.encode(Gone(self._instance, "lost"))
@@ -56,7 +66,7 @@ class Device:
         with self._connection.opened(), self._numerics:
             log.info("Device %r is waiting for its server.", self._name)
             if isinstance(self._source, LiveSource):
-                self._source.start(self._inbox.put)
+                self._source.deliver = self._inbox.put
             try:
                 end = self._serve()
             except KeyboardInterrupt:
@@ -69,16 +79,20 @@ class Device:
             return self._ended(end)
 
     @property
-    def _news(self) -> bool:
-        return self._worker is None or self._worker.live is None or self._worker.live.news
+    def _new_rows(self) -> bool:
+        return self._worker is None or self._worker.live is None or self._worker.live.new_rows
 
     def _send(self, message: Up) -> None:
         self._connection.publish(self._topic, messages.encode(message))
 
     def _greet(self) -> None:
-        self._greeted, session, seated = time.monotonic(), self._remote.session if self._remote else 0, self._seated
-        summary = None if seated else self._summary
-        self._send(Hello(self._instance, RELEASE, session, summary, seated, self._busy, self._news))
+        self._greeted, session, admitted = (
+            time.monotonic(),
+            self._settings.session if self._settings else 0,
+            self._admitted,
+        )
+        summary = None if admitted else self._summary
+        self._send(Hello(self._instance, RELEASE, session, summary, admitted, self._busy, self._new_rows))
 
     def _heard(self, topic: str, data: bytes) -> None:
         """On paho's thread, which answers a roll call even while the device's own is at work."""
@@ -97,7 +111,7 @@ class Device:
     def _serve(self) -> End:
         while True:
             self._connection.check()
-            if self._remote is None and time.monotonic() > self._greeted + _GREET_EVERY:
+            if self._settings is None and time.monotonic() > self._greeted + _GREET_EVERY:
                 self._greet()
             if self._worker and self._worker.unsaved and time.monotonic() > self._saved + _SAVE_EVERY:
                 self._save()
@@ -111,38 +125,39 @@ class Device:
                         self._accept(event)
                     case Refusal():
                         raise InputError(f"The server refused device {self._name!r}: {event.reason.rstrip('.')}.")
-                    case End() if self._remote and event.session == self._remote.session:
+                    case End() if self._settings and event.session == self._settings.session:
                         return event
                     case Exception():
                         raise event
 
-    def _accept(self, remote: RemoteSettings) -> None:
-        known, seated = self._remote, self._seated
-        if known is None or known.run != remote.run:
+    def _accept(self, settings: RemoteSettings) -> None:
+        known, admitted = self._settings, self._admitted
+        if known is None or known.run != settings.run:
             if known:
                 log.info("The server has begun a new run.")
             if self._folder:
-                self._folder.check_run(remote.run)
-            self._worker, self._summary, self._seated = None, None, False
+                self._folder.check_run(settings.run)
+            self._worker, self._summary, self._admitted = None, None, False
             self._numerics.close()
-            self._source.open(remote, self._assemble(remote)[1])
+            self._source.open(settings, self._assemble(settings).learning)
             self._summary = self._source.summary()
-        if remote.agreement and self._worker is None:
-            self._worker = self._employed(remote)
-        self._remote, self._seated = remote, remote.agreement is not None
-        # Answering remote that say nothing new would set the two sides talking without end.
-        if known is None or (known.session, seated) != (remote.session, self._seated):
+        if settings.run_spec and self._worker is None:
+            self._worker = self._make_worker(settings)
+        self._settings, self._admitted = settings, settings.run_spec is not None
+        # Answering settings that say nothing new would set the two sides talking without end.
+        if known is None or (known.session, admitted) != (settings.session, self._admitted):
             self._greet()
 
-    def _employed(self, remote: RemoteSettings) -> Worker:
-        source, (method, _) = self._source, self._assemble(remote)
-        problem, live = source.problem(remote), None
+    def _make_worker(self, settings: RemoteSettings) -> Worker:
+        source, (method, _, aggregator) = self._source, self._assemble(settings)
+        problem, live = source.problem(settings), None
         if isinstance(source, LiveSource) and isinstance(problem, Learning):
-            live = LiveStore(problem, source.reading, remote.seed)
+            live = LiveStore(problem, source.encoder, settings.seed)
         assert method is not None
-        worker = Worker(problem, method, remote.seed, live, source.unknown_labels)
+        parts = Parts(problem, method, aggregator, settings.seed)
+        worker = Worker(parts, live, source.unknown_labels)
         self._numerics.enter_context(repeatable(problem))
-        if self._folder and (snapshot := self._folder.move_in(remote, problem, method)):
+        if self._folder and (snapshot := self._folder.begin_run(settings.run, parts)):
             worker.restore(snapshot)
             log.info("Going on with the state in %s.", self._folder.folder.path)
         worker.warm_up()
@@ -158,34 +173,34 @@ class Device:
         if isinstance(event, StopIteration):
             source.ended()
         elif worker and worker.live:
-            had_news = worker.live.news
+            had_new_rows = worker.live.new_rows
             worker.live.arrive(event.row, worker.model)
             source.handled()
             worker.unsaved = True
-            if worker.live.news and not had_news:
+            if worker.live.new_rows and not had_new_rows:
                 self._greet()
         else:
             source.hold(event.row)
-        if self._remote and self._summary is None and (summary := source.summary()):
+        if self._settings and self._summary is None and (summary := source.summary()):
             self._summary = summary
             self._greet()
 
     def _work(self, work: Work) -> None:
         worker, last = self._worker, self._answer
-        if worker is None or self._remote is None or work.session != self._remote.session:
+        if worker is None or self._settings is None or work.session != self._settings.session:
             return
         if last and last.session == work.session and work.sequence <= last.sequence:
             if work.sequence == last.sequence:
-                self._send(msgspec.structs.replace(last, news=self._news))
+                self._send(msgspec.structs.replace(last, new_rows=self._new_rows))
             return
         self._busy, latest = True, worker.latest
         reply = worker.answer(work)
         # Before the reply, since the server may accept it at once.
-        if worker.unsaved and work.turn:
+        if worker.unsaved and work.attempt:
             self._save()
         if self._folder and worker.latest and worker.latest is not latest:
             self._folder.folder.save_result(worker.latest)
-        self._answer, self._busy = Answer(self._instance, work.session, work.sequence, self._news, reply), False
+        self._answer, self._busy = Answer(self._instance, work.session, work.sequence, self._new_rows, reply), False
         self._send(self._answer)
 
     def _save(self) -> None:

@@ -3,19 +3,26 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from frugalfed.core.errors import Error, InputError, RunFailed, SettingError
 from frugalfed.core.notices import log
-from frugalfed.data.agreement import TableSummary
-from frugalfed.data.lines import Row, rows_of
-from frugalfed.data.live_rows import name_columns, summarise_rows
-from frugalfed.data.reading import Reading
+from frugalfed.data.dataset import DataSpec
+from frugalfed.data.encoder import Encoder, notation_of
+from frugalfed.data.labelled import LabelledTable
+from frugalfed.data.live import RowEncoder, name_columns, summarise_rows
+from frugalfed.data.options import ReadOptions
+from frugalfed.data.schema import Schema
+from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.messages import RemoteSettings, Summary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.io.lines import LineReader
+from frugalfed.io.sources import read_source
+from frugalfed.io.table import Table
 from frugalfed.problems.base import Problem
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.problems.learning import Learning
@@ -30,16 +37,16 @@ class Source(ABC):
     unknown_labels = 0
 
     @abstractmethod
-    def open(self, remote: RemoteSettings, learning: RemoteLearning | None) -> None:
-        """Begin with a run's remote."""
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+        """Begin with a run's settings."""
 
     @abstractmethod
     def summary(self) -> Summary | None:
         """None while it is not yet known."""
 
     @abstractmethod
-    def problem(self, remote: RemoteSettings) -> Problem:
-        """With this device as its only client, under the remote' agreement."""
+    def problem(self, settings: RemoteSettings) -> Problem:
+        """With this device as its only client, under the settings' run_spec."""
 
 
 class BoxSource(Source):
@@ -48,13 +55,13 @@ class BoxSource(Source):
     def __init__(self, given: BlackBox | Callable[..., Any], name: str) -> None:
         self._given, self._name = given.only(name) if isinstance(given, BlackBox) else given, name
 
-    def open(self, remote: RemoteSettings, learning: RemoteLearning | None) -> None:
-        if not remote.boxes:
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+        if not settings.boxes:
             raise InputError("The server trains a model on rows, and this device has a black box.")
         if isinstance(self._given, BlackBox):
             self._problem = self._given
-        elif remote.outline and remote.outline.kind == "BlackBox":
-            self._problem = remote.outline.problem([self._name], self._given).only(self._name)
+        elif settings.black_box and settings.black_box.kind == "BlackBox":
+            self._problem = settings.black_box.problem([self._name], self._given).only(self._name)
         else:
             raise InputError(
                 "An objective alone does not say where to start. Give the server an ff.BlackBox with x0, or give "
@@ -64,102 +71,109 @@ class BoxSource(Source):
     def summary(self) -> Summary:
         return ProblemSpec.of(self._problem)
 
-    def problem(self, remote: RemoteSettings) -> Problem:
+    def problem(self, settings: RemoteSettings) -> Problem:
         return self._problem
 
 
 class RowSource(Source):
-    """`settings` are the device's own word on how to read its rows."""
+    """`given` is a table or a stream. `own` has the device's read options, which go over the server's."""
 
-    def __init__(self, name: str, settings: dict[str, Any]) -> None:
-        Reading(**settings)
-        self._name, self._settings = name, settings
+    _summary: TableSummary | None = None
 
-    def open(self, remote: RemoteSettings, learning: RemoteLearning | None) -> None:
+    def __init__(self, given: Any, name: str, own: dict[str, Any]) -> None:
+        ReadOptions(**own)
+        self._given, self._name, self._own = given, name, own
+
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
         if learning is None:
             raise InputError("The server solves a black box, and this device has rows.")
-        self._learning, self.reading = learning, learning.reading(**self._settings)
+        self._learning, self.options = learning, learning.read_options(**self._own)
+
+    def _schema(self, settings: RemoteSettings) -> Schema:
+        """The run's, but with how this device's own rows are written."""
+        assert settings.run_spec and settings.run_spec.schema and self._summary
+        own = self._summary.notation._asdict() | {"array_width": self._summary.array_width}
+        return msgspec.structs.replace(settings.run_spec.schema, **own)
 
 
 class TableSource(RowSource):
-    def __init__(self, table: Any, name: str, settings: dict[str, Any]) -> None:
-        super().__init__(name, settings)
-        self._given = table
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+        super().open(settings, learning)
+        table = read_source(self._given, self.options.wanted)
+        self._table: LabelledTable | None = LabelledTable(table, self.options, self._name, settings.seed)
+        (self._summary,) = self._table.summaries()
 
-    def open(self, remote: RemoteSettings, learning: RemoteLearning | None) -> None:
-        from frugalfed.data.own_table import OwnTable
-
-        super().open(remote, learning)
-        self._table: OwnTable | None = OwnTable(self._given, self.reading, self._name, remote.seed)
-        self._summary = self._table.summary()
-
-    def summary(self) -> Summary:
+    def summary(self) -> Summary | None:
         return self._summary
 
-    def problem(self, remote: RemoteSettings) -> Problem:
-        assert remote.agreement and remote.agreement.schema and self._table
-        problem = self._learning.problem(self._table.dataset(remote.agreement.schema))
-        self.unknown_labels, self._table = self._table.unknown_labels, None
+    def problem(self, settings: RemoteSettings) -> Problem:
+        assert settings.run_spec and self._table
+        schema = self._schema(settings)
+        data = self._table.dataset(schema, Encoder(schema).unseen_categories(self._table.cells))
+        log.info("%s", data.describe())
+        problem, self.unknown_labels, self._table = self._learning.problem(data), self._table.unknown_labels, None
         if isinstance(problem, WorstClass):
-            problem.rarity = np.array(remote.agreement.rarity)
+            problem.rarity = np.array(settings.run_spec.rarity)
         elif isinstance(problem, TuneL2):
-            problem.first_seat = remote.seat or 0
+            problem.first_client = settings.number or 0
         return problem
 
 
-class Arrival:
+class Arrival(NamedTuple):
     """A row from the reader's thread, or None for a malformed line."""
 
-    def __init__(self, row: Row | None) -> None:
-        self.row = row
+    row: Table | None
 
 
 class LiveSource(RowSource):
     """`deliver` takes each `Arrival`, or an error, from the reader's thread to the device's."""
 
-    def __init__(self, lines: Iterable[Any], name: str, settings: dict[str, Any]) -> None:
-        if "test" in settings:
+    deliver: Callable[[Any], None]
+
+    def __init__(self, given: Iterable[Any], name: str, own: dict[str, Any]) -> None:
+        if "test" in own:
             raise SettingError("test", "does not apply to a live stream, whose arrivals are scored as they come.")
-        super().__init__(name, settings)
-        self._lines, self._room = lines, threading.Semaphore(_READ_AHEAD)
-        self._summary: TableSummary | None = None
+        super().__init__(given, name, own)
+        self._room, self._reader = (
+            threading.Semaphore(_READ_AHEAD),
+            threading.Thread(target=self._read, name="frugalfed-stream", daemon=True),
+        )
         # Arrivals that wait for the schema: the warm-up rows, and those read ahead.
-        self._early: list[Row] = []
+        self._early: list[Table] = []
         self._malformed = self._owed = self._wanted = 0
         self._ended = self._frozen = False
 
-    def start(self, deliver: Callable[[Any], None]) -> None:
-        def read() -> None:
-            try:
-                for row in rows_of(self._lines):
-                    self._room.acquire()
-                    deliver(Arrival(row))
-            except Exception as error:
-                failure = RunFailed(f"Reading the stream failed: {type(error).__name__}: {error}")
-                deliver(error if isinstance(error, Error) else failure)
-            else:
-                deliver(StopIteration())
+    def _read(self) -> None:
+        try:
+            for row in LineReader(self.options.wanted).tables(self._given):
+                self._room.acquire()
+                self.deliver(Arrival(row))
+        except Exception as error:
+            failure = RunFailed(f"Reading the stream failed: {type(error).__name__}: {error}")
+            self.deliver(error if isinstance(error, Error) else failure)
+        else:
+            self.deliver(StopIteration())
 
-        threading.Thread(target=read, name="frugalfed-stream", daemon=True).start()
-
-    def open(self, remote: RemoteSettings, learning: RemoteLearning | None) -> None:
-        super().open(remote, learning)
-        if self.reading.label is None:
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+        super().open(settings, learning)
+        if self.options.label is None:
             raise SettingError("label", "is needed, here or on the server: name the stream's column to predict.")
         if self._learning.stream is None:
             raise SettingError("buffer", "is needed on the server for a live stream: say how many samples to keep.")
         if self._learning.objective != "plain":
             raise SettingError("objective", "must be plain on the server for a live stream.")
-        self._summary, self._frozen = None, remote.frozen
-        self._wanted = 1 if remote.frozen else self._learning.warm_up
-        if not remote.frozen:
+        self._summary, self._frozen = None, settings.frozen
+        self._wanted = 1 if settings.frozen else self._learning.warm_up
+        if not settings.frozen:
             log.info("Warming up on the first %s rows.", f"{self._learning.warm_up:,}")
+        if self._reader.ident is None:
+            self._reader.start()
         self._make_room()
 
     def handled(self) -> None:
         self._room.release()
 
-    def hold(self, row: Row | None) -> None:
+    def hold(self, row: Table | None) -> None:
         """Keep an arrival until there is a schema to encode it with."""
         self._owed += 1
         if row is None:
@@ -183,14 +197,15 @@ class LiveSource(RowSource):
             if len(self._early) < min(self._wanted, 2):
                 raise InputError("The stream ended before it had rows to begin with.")
             rows = self._early[: self._wanted]
-            self._summary = name_columns(rows[0], self.reading) if self._frozen else summarise_rows(rows, self.reading)
+            self._summary = name_columns(rows[0], self.options) if self._frozen else summarise_rows(rows, self.options)
         return self._summary
 
-    def problem(self, remote: RemoteSettings) -> Learning:
-        assert remote.agreement and remote.agreement.schema
-        return self._learning.without_rows(remote.agreement.schema, [self._name])
+    def problem(self, settings: RemoteSettings) -> Learning:
+        schema = self._schema(settings)
+        self.encoder = RowEncoder(schema, self.options, notation_of(schema))
+        return self._learning.problem(DataSpec(names=[self._name], schema=schema))
 
-    def held(self) -> Iterator[Row | None]:
+    def held(self) -> Iterator[Table | None]:
         early, malformed, self._early, self._malformed = self._early, self._malformed, [], 0
         yield from early
         yield from (None for _ in range(malformed))

@@ -4,17 +4,15 @@ import numpy as np
 
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.method import Method
 from frugalfed.core.types import State
 from frugalfed.fleet.device.live import LiveStore
 from frugalfed.fleet.messages import EVALUATE, Work
-from frugalfed.fleet.tallies import figures_of, own_tally
 from frugalfed.fleet.versions import Versions
 from frugalfed.models.trained import TrainedModel
-from frugalfed.problems.base import Problem, Visit
-from frugalfed.problems.learning import Learning
+from frugalfed.problems.base import Visit
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, unprefixed
+from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.progress import notices
 from frugalfed.runtime.round import client_failure
 from frugalfed.selection.feed import feed_of
@@ -25,13 +23,11 @@ from frugalfed.storage.result import Result, result_of
 class Worker:
     """`unsaved` says that its state has changed, and `latest` is the last model that came with a request for counts."""
 
-    def __init__(
-        self, problem: Problem, method: Method, seed: int, live: LiveStore | None, unknown_labels: int
-    ) -> None:
-        self.problem, self.live, self._unknown_labels = problem, live, unknown_labels
-        self._feed = None if live else feed_of(problem, seed)
-        self._clients = Clients(problem, method, seed, live or self._feed, lambda: None)
-        self._versions, self._turn = Versions(), (0, 0)
+    def __init__(self, parts: Parts, live: LiveStore | None, unknown_labels: int) -> None:
+        self.problem, self.live, self._unknown_labels = parts.problem, live, unknown_labels
+        self._feed = None if live else feed_of(parts.problem, parts.seed)
+        self._clients = Clients(parts, live or self._feed)
+        self._versions, self._attempt = Versions(), (0, 0)
         self.unsaved, self._show = False, notices()
         self.latest: Result | None = None
 
@@ -43,10 +39,10 @@ class Worker:
         """Compile or load the local loop now, so that no round's deadline pays for it."""
         problem, method = self.problem, self._clients.method
         client = problem.client(Visit(0, "", 0, 0, 1, lambda: None))
-        if not (isinstance(problem, Learning) and (loops := client.fused())):
+        if not (loops := client.fused()):
             client.direction(np.zeros(1), 0, 1.0)
         else:
-            w = problem.network.initial(0)
+            w = problem.start(0)[problem.model_key]
             if method.needs.gradients or problem.model_key == "y":
                 loops.descend(w, range(0), 0.0, 0.0, None, False)
             else:
@@ -55,10 +51,10 @@ class Worker:
     def answer(self, work: Work) -> bytes:
         request = wire.decode_request(work.request)
         self._show(request.round, float, self.latest.summary if self.latest else {})
-        if request.kind == EVALUATE and not work.turn:
+        if request.kind == EVALUATE and not work.attempt:
             return wire.encode(self._evaluate(work, request), request)
-        if (work.session, work.turn) != self._turn:
-            self._turn = work.session, work.turn
+        if (work.session, work.attempt) != self._attempt:
+            self._attempt = work.session, work.attempt
             self._clients.settle(False)
             self._clients.adopt(0, self._versions.begin(work.base, work.saved, work.era))
         reply = self._clients.serve(0, request)
@@ -67,7 +63,7 @@ class Worker:
         if reply.error is not None:
             raise client_failure(self.problem.names[0], request.round, reply.error)
         if not request.probe:
-            changed = self._versions.keep(work.turn, work.era, self._clients.working(0))
+            changed = self._versions.keep(work.attempt, work.era, self._clients.working(0))
             self.unsaved |= changed or self.live is not None
         return wire.encode(reply, request)
 
@@ -77,22 +73,21 @@ class Worker:
         news = unprefixed(NEWS, request.extras)
         if (state := self._clients.caught_up(own.method, news) if news else request.payload) is None:
             return Reply({}, {STALE: 1}, 0.0, Usage())
-        tally, weight = self.live.tally() if self.live else own_tally(problem, state, buffers, final=final)
-        tally |= {"unknown_labels": self._unknown_labels} if self._unknown_labels else {}
+        model = problem.trained(state, buffers)
+        sums = self.live.sums(model) if self.live and model else problem.sums(state, buffers, final=final)
+        sums = {name: value for name, value in sums.items() if name != "by_client" and np.isfinite(value).all()}
+        sums |= {"unknown_labels": self._unknown_labels} if self._unknown_labels else {}
         if self._feed and final:
-            self._turn = 0, 0
+            self._attempt = 0, 0
             self._clients.settle(False)
             self._clients.adopt(0, own)
-            held = self._feed.summary(request.round)
-            tally |= {
-                "max_stored_samples": held["max_stored_samples"],
-                "stored": np.array([*held["stored_by_class"].values()]),
-            }
-        figures = figures_of(problem, {problem.names[0]: (tally, weight)}, final=True)
+            sums |= self._feed.sums(request.round)
+        alone = {"by_client": sums["by_class"].sum(axis=1, keepdims=True)} if "by_class" in sums else {}
+        figures = problem.figures(sums | alone, state, buffers, final=True)
         about = {"status": "running", "method": type(self._clients.method).__name__, "rounds": request.round}
         record = {"round": request.round} | {name: value for name, value in figures.items() if np.isscalar(value)}
         self.latest = result_of(problem, state, buffers, about | problem.facts() | figures | {"warnings": []}, [record])
-        return Reply(tally, {}, weight, Usage())
+        return Reply(sums, {}, 1.0, Usage())
 
     def snapshot(self) -> State:
         self.unsaved = False

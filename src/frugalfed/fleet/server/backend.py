@@ -1,185 +1,185 @@
-"""Carry a run's requests to devices, within a deadline and a quorum."""
+"""The backend whose clients are devices, so that all it knows of their rows is the sums that they send."""
 
-import math
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from frugalfed.core import checks
-from frugalfed.core.errors import BelowQuorum, SettingError, Stop
-from frugalfed.core.messages import Reply, Request, Usage
+from frugalfed.aggregation.base import Stack
+from frugalfed.core.errors import BelowQuorum, Stop
+from frugalfed.core.messages import Exchange, Request
+from frugalfed.core.method import Replicating
 from frugalfed.core.notices import log, some_of
-from frugalfed.core.types import State
-from frugalfed.fleet.messages import Work
-from frugalfed.fleet.server import presence
-from frugalfed.fleet.server.presence import DeviceStatus, Presence
-from frugalfed.fleet.versions import EMPTY, version_after
+from frugalfed.core.types import Metrics, Payload, State
+from frugalfed.fleet.messages import EVALUATE
+from frugalfed.fleet.server.exchanges import Exchanges, Rules
+from frugalfed.fleet.server.membership import Admission, Membership, member
+from frugalfed.fleet.server.presence import Presence
+from frugalfed.problems.evaluation import LARGEST, sum_shapes
 from frugalfed.runtime.backends.base import Backend
-from frugalfed.storage import wire
+from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, prefixed
+from frugalfed.runtime.replies import fault
+from frugalfed.runtime.training import Training
 
-
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    """As in `serve`."""
-
-    clients: int
-    deadline: float = 60.0
-    quorum: int | float | str | None = None
-    round_interval: float | None = None
-
-    def __post_init__(self) -> None:
-        checks.whole("clients", self.clients)
-        checks.positive("deadline", self.deadline)
-        if self.round_interval is not None:
-            checks.positive("round_interval", self.round_interval)
-        quorum: Any = self.quorum
-        if quorum not in ("all", None) and not (
-            checks.is_number(quorum) and (0 < quorum < 1 or (quorum >= 1 and quorum % 1 == 0))
-        ):
-            raise SettingError("quorum", f"must be a number of devices, a share below 1, or 'all', not {quorum!r}.")
-
-    def needed(self, devices: int) -> int:
-        if isinstance(self.quorum, str | None):
-            return devices
-        return min(int(self.quorum), devices) if self.quorum >= 1 else math.ceil(self.quorum * devices - 1e-9)
+# A reply may be this many bytes, plus so many times the model.
+_SPARE_BYTES, _MODELS = 2**16, 4
 
 
 class FleetBackend(Backend):
-    """Devices keep their own state. This notes, for each, which version of it the server has accepted.
-
-    `names` is the problem's own list, which grows as devices join the `founders`.
-    `check` raises Stop when the run should end.
-    """
+    """`enrolled` is called when the membership has gained a member, before the device is told."""
 
     def __init__(
-        self, devices: Presence, rules: Rules, names: list[str], founders: int, check: Callable[[], None]
+        self,
+        presence: Presence,
+        admission: Admission,
+        membership: Membership,
+        rules: Rules,
+        enrolled: Callable[[], None],
     ) -> None:
-        self._presence, self._rules, self._names, self._check = devices, rules, names, check
-        self._founders, self.largest_reply = founders, 0
-        self._sequence = self._era = 0
-        self._turn = 1
-        self._accepted: dict[int, int] = {}
-        self._saved: dict[int, int] = {}
-        # The process that each client began this turn with.
-        self._began: dict[int, int | None] = {}
+        self._presence, self._admission, self._membership, self._enrolled = presence, admission, membership, enrolled
+        self._on_rows = membership.run_spec.schema is not None
+        # Without one site a black box is another problem, where a model is only a little worse.
+        self._rules = replace(rules, quorum=rules.quorum or (0.5 if self._on_rows else "all"))
+        self._evaluation_bytes, self._next_round, self._short = 0, 0.0, False
+        # The first round waits for every member, for a deadline at most, and not only for a quorum.
+        self._all_present_by = time.monotonic() + rules.deadline
 
-    def connected(self) -> AbstractContextManager[Any]:
-        return nullcontext()
+    def attach(self, training: Training) -> None:
+        super().attach(training)
+        self._names, state = training.problem.names, training.state
+        self._numbers = {name: number for number, name in enumerate(self._names)}
+        model = sum(array.nbytes for array in (*state.method.values(), *state.buffers.values()))
+        self._exchanges = Exchanges(self._presence, self._rules, self._names, _SPARE_BYTES + _MODELS * model)
+        self._absent_at_the_end: list[str] = []
 
-    def _seat(self, index: int) -> DeviceStatus:
-        return self._presence.seats.get(self._names[index]) or DeviceStatus(self._names[index])
-
-    def present(self) -> list[int]:
+    def _present(self) -> list[int]:
         with self._presence.changed:
-            return [index for index in range(len(self._names)) if self._seat(index).present]
+            return [index for index in range(len(self._names)) if self._exchanges.status(index).present]
 
-    def available(self, clients: int, *, training: bool) -> Sequence[int]:
-        present = self.present()
+    def _absent(self) -> list[str]:
+        return [name for index, name in enumerate(self._names) if not self._exchanges.status(index).present]
+
+    def available(self, *, training: bool) -> Sequence[int]:
+        present, founders = self._present(), self._membership.founders
         # Measured against the founders, so that a late device that has gone again holds nobody up.
-        counting = [index for index in present if index < self._founders or self._rules.quorum != "all"]
-        if len(counting) < self._rules.needed(self._founders):
+        if sum(index < founders or self._rules.quorum != "all" for index in present) < self._rules.needed(founders):
             raise BelowQuorum
-        if training and self._rules.round_interval:
-            present = [index for index in present if self._seat(index).news]
-        return present
+        return [
+            index
+            for index in present
+            if not (training and self._rules.round_interval) or self._exchanges.status(index).new_rows
+        ]
 
-    def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> tuple[list[Reply | None], int, int]:
-        replies, heard, down, up = self.collect(indices, requests, self._check, turn=self._turn)
-        if heard < self._rules.needed(len(indices)):
-            raise BelowQuorum((replies, down, up))
-        return replies, down, up
+    def _admit(self) -> None:
+        for name, summary in list(self._presence.applying.items()):
+            if reason := self._admission.misfit(summary, self._membership.run_spec, name in self._numbers):
+                self._presence.refuse(name, reason)
+                continue
+            if name not in self._numbers:
+                self._numbers[name] = len(self._numbers)
+                self._names.append(name)
+                self._membership.members.append(member(name, summary))
+                self._enrolled()
+            if not self._all_present_by:
+                log.info("Device %r has joined, in round %s.", name, f"{self.training.state.round + 1:,}")
+            self._presence.admit(name, self._numbers[name])
 
-    def collect(
-        self, indices: Sequence[int], requests: Sequence[Request], check: Callable[[], None], turn: int = 0
-    ) -> tuple[list[Reply | None], int, int, int]:
-        """The sound replies that come in time, how many came, and the bytes down and up. Turn 0 changes no state."""
-        devices, down, encoded = self._presence, 0, {id(request): request for request in requests}
-        messages = {key: wire.encode(request) for key, request in encoded.items()}
-        self._sequence += 1
-        collection = presence.Collection(
-            self._sequence, self.largest_reply + 4 * max(map(len, messages.values()), default=0)
-        )
-        with devices.changed:
-            devices.collection = collection
-            for index, request in zip(indices, requests, strict=True):
-                seat = self._seat(index)
-                # A device that has started again has lost its place in the turn.
-                if (
-                    seat.instance is not None
-                    and seat.present
-                    and (not turn or self._began.setdefault(index, seat.instance) == seat.instance)
-                ):
-                    versions = self._accepted.get(index, EMPTY), self._saved.get(index, EMPTY), self._era
-                    seat.work = Work(
-                        seat.instance, devices.session, self._sequence, turn, *versions, messages[id(request)]
-                    )
-                    collection.waiting.add(seat.name)
-                    devices.send(seat.name, seat.work)
-                    down += len(seat.work.request)
-            try:
-                self._await(collection, check, self._rules.needed(len(indices)) if turn else 0)
-            finally:
-                collection.waiting = set()
-        replies = [self._reply(index, collection, request) for index, request in zip(indices, requests, strict=True)]
-        up = sum(len(reply or b"") for reply in collection.replies.values())
-        return replies, len(collection.replies), down, up
-
-    def _await(self, collection: presence.Collection, check: Callable[[], None], needed: int) -> None:
-        """Past the deadline only for devices that the quorum needs, and that still answer a roll call."""
-        devices, called = self._presence, 0.0
-        while True:
-            deadline = time.monotonic() + self._rules.deadline
-            while collection.waiting and (left := deadline - time.monotonic()) > 0:
-                check()
-                devices.wait(left)
-            late = sorted(collection.waiting)
-            awaited = [name for name in late if devices.seats[name].greeted >= called]
-            if not len(collection.replies) < needed <= len(collection.replies) + len(awaited):
-                break
-            if not called:
-                log.warning("Still waiting after %g s, for %s.", self._rules.deadline, some_of(awaited))
-            called = time.monotonic()
-            for name in awaited:
-                devices.call_roll(name)
-        for name in late:
-            devices.complain(name, f"missed the deadline of {self._rules.deadline:g} s, and the run went on without it")
-            # It is left out until it shows that it is free, so that it costs one deadline and not one a round.
-            devices.seats[name].present = False
-            devices.call_roll(name)
-
-    def _reply(self, index: int, collection: presence.Collection, request: Request) -> Reply | None:
-        name = self._names[index]
-        if (data := collection.replies.get(name)) is None:
-            return None
-        if not data and request.allowance >= 0:
-            return Reply({}, {}, 0.0, Usage(request.allowance), Stop("max_calls"))
+    def _can_begin(self) -> bool:
+        if time.monotonic() < self._all_present_by and self._absent():
+            return False
+        self._all_present_by = 0.0
         try:
-            return wire.decode_reply(data, request)
-        except ValueError as error:
-            self._presence.complain(name, f"sent a malformed reply, which was dropped: {str(error)[:200]}")
-            return None
+            ready, self._short = bool(self.available(training=True)), False
+        except BelowQuorum:
+            if not self._short:
+                log.warning("Waiting for a quorum. Absent: %s.", some_of(self._absent()))
+            ready, self._short = False, True
+        return ready and time.monotonic() >= self._next_round
+
+    def wait(self) -> None:
+        with self._presence.changed:
+            self._admit()
+            while not self._can_begin():
+                self.training.budget.check()
+                early = self._next_round - time.monotonic()
+                self._presence.wait(early if early > 0 else 1)
+                self._admit()
+
+    def begin_round(self) -> None:
+        self._next_round = time.monotonic() + (self._rules.round_interval or 0)
+
+    def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
+        return self._exchanges.collect(indices, requests, self.training.budget.check, training=True)
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
-        if accepted:
-            for index in self._began.keys() - unheard:
-                self._accepted[index] = version_after(self._turn, refused=index in refused)
-        self._turn, self._began = self._turn + 1, {}
+        self._exchanges.settle(accepted, refused, unheard)
 
     def forget(self) -> None:
-        self._era += 1
+        self._exchanges.era += 1
+
+    def sums(self, state: State, *, final: bool) -> Payload:
+        training, found, total = self.training, dict[int, Payload](), Payload()
+        if not (final or self._on_rows or training.problem.offers.constraints):
+            return {}
+        absent = self._absent_at_the_end = self._absent()
+        if final and absent and not self._on_rows:
+            training.warn(f"The answer may ignore the objectives and constraints of absent devices: {some_of(absent)}.")
+        with suppress(Stop):
+            found = dict(sorted(self._ask_for_sums(state, final, self._present(), whole=False).items()))
+        for name in set().union(*found.values()):
+            values = [own[name] for own in found.values() if name in own]
+            total[name] = (
+                max(values) if name in LARGEST else training.aggregator.total(Stack(name, values, [1.0] * len(values)))
+            )
+        total["by_client"] = np.zeros((2, len(self._names)))
+        for index, own in found.items():
+            total["by_client"][:, index] = own["by_class"].sum(axis=1) if "by_class" in own else 0
+            if own.get("malformed_rows") or own.get("unknown_labels"):
+                name = self._names[index]
+                training.warn(
+                    f"Device {name!r} has skipped rows that it cannot use; its own log says why.",
+                    f"client {name} skips",
+                )
+        return total
+
+    def _ask_for_sums(self, state: State, final: bool, indices: list[int], *, whole: bool) -> dict[int, Payload]:
+        training, buffers = self.training, prefixed(BUFFERS, self.training.state.buffers)
+        head = training.run, training.state.round, training.budget.counts["exchanges"], EVALUATE
+        if isinstance(method := training.method, Replicating):
+            news = [prefixed(NEWS, method.news(state, None if whole else index)) for index in indices]
+            requests = [Request(*head, {"final": final}, buffers | own) for own in news]
+        else:
+            model = {name: state[name] for name in ("x", "y") if name in state}
+            requests = [Request(*head, model | {"final": final}, buffers)] * len(indices)
+        exchange = self._exchanges.collect(indices, requests, training.budget.check_interrupt, training=False)
+        self._evaluation_bytes += exchange.bytes_down + exchange.bytes_up
+        found, stale, shapes = {}, [], sum_shapes(training.problem.trained(state, training.state.buffers))
+        for index, reply in zip(indices, exchange.replies, strict=True):
+            if reply is None:
+                continue
+            sums = {name: value for name, value in reply.payload.items() if name in shapes}
+            if STALE in reply.extras:
+                stale.append(index)
+            elif flaw := fault(sums, {}, shapes) or (
+                any(np.min(value) < 0 for value in sums.values()) and "has a count below zero"
+            ):
+                self._presence.complain(self._names[index], f"sent counts that were dropped: its reply {flaw}")
+            else:
+                found[index] = sums
+        return found | (self._ask_for_sums(state, final, stale, whole=True) if stale and not whole else {})
+
+    def facts(self) -> Metrics:
+        rows = {"train_rows": sum(own.rows for own in self._membership.members)} if self._on_rows else {}
+        return rows | {"absent": self._absent_at_the_end, "evaluation_bytes": self._evaluation_bytes}
 
     def snapshot(self) -> State:
-        accepted = np.array([self._accepted.get(index, EMPTY) for index in range(len(self._names))], np.int64)
-        return {"turn": self._turn, "era": self._era, "accepted": accepted}
-
-    def restore(self, snapshot: State) -> None:
-        self._turn, self._era = snapshot["turn"] + 1, snapshot["era"]
-        self._accepted = dict(enumerate(snapshot["accepted"].tolist()))
-        self.saved()
+        return {"clients": self._exchanges.snapshot(), "evaluation_bytes": self._evaluation_bytes}
 
     def saved(self) -> None:
-        self._saved = dict(self._accepted)
+        self._exchanges.saved()
+
+    def restore(self, snapshot: State) -> None:
+        self._exchanges.restore(snapshot["clients"])
+        self._evaluation_bytes = snapshot["evaluation_bytes"]

@@ -7,12 +7,16 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from frugalfed.data import agreement as tables
-from frugalfed.data.agreement import TableSummary
-from frugalfed.data.names import in_order
-from frugalfed.fleet.messages import Agreement, Summary
+from frugalfed.core.notices import counted, log, some_of
+from frugalfed.data import compatibility
+from frugalfed.data.dataset import DataSpec
+from frugalfed.data.merging import merge
+from frugalfed.data.summaries import TableSummary
+from frugalfed.fleet.messages import RunSpec, Summary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.server.presence import Presence
+from frugalfed.io.names import in_order
 from frugalfed.problems.base import Problem
 from frugalfed.problems.worst_class import WorstClass
 
@@ -26,7 +30,7 @@ class Membership(msgspec.Struct):
     """`members` are the founders in the order of their names, and then later devices as they came."""
 
     run: str
-    agreement: Agreement
+    run_spec: RunSpec = msgspec.field(name="agreement")
     members: list[Member]
     founders: int
     understood: list[str]
@@ -47,7 +51,7 @@ class Admission:
 
     learning: RemoteLearning | None
     boxes: bool
-    outline: ProblemSpec | None = None
+    black_box: ProblemSpec | None = None
 
     def _other_kind(self, summary: Summary, rows: bool) -> str | None:
         if isinstance(summary, TableSummary) == rows:
@@ -60,8 +64,8 @@ class Admission:
         if fault := self._other_kind(summary, rows if self.learning and self.boxes else not self.boxes):
             return fault
         if isinstance(summary, TableSummary):
-            return tables.conflict(summary, [other for other in others if isinstance(other, TableSummary)])
-        return summary.conflict(next(own for own in (self.outline, *others, summary) if isinstance(own, ProblemSpec)))
+            return compatibility.conflict(summary, [other for other in others if isinstance(other, TableSummary)])
+        return summary.conflict(next(own for own in (self.black_box, *others, summary) if isinstance(own, ProblemSpec)))
 
     def founders(self, summaries: Mapping[str, Summary]) -> tuple[list[str], dict[str, str]]:
         """The largest group that fits together, or the earliest such, and why each of the others does not."""
@@ -76,42 +80,65 @@ class Admission:
         faults = {name: self.conflict(own, _some(best)) for name, own in summaries.items() if name not in best}
         return in_order(best), {name: fault for name, fault in faults.items() if fault}
 
-    def misfit(self, summary: Summary, agreement: Agreement, returning: bool) -> str | None:
+    def misfit(self, summary: Summary, run_spec: RunSpec, returning: bool) -> str | None:
         """Why a device cannot join a run that has begun."""
-        if fault := self._other_kind(summary, agreement.schema is not None):
+        if fault := self._other_kind(summary, run_spec.schema is not None):
             return fault
         if isinstance(summary, TableSummary):
-            assert agreement.schema and self.learning
+            assert run_spec.schema and self.learning
             if self.learning.objective == "tune-l2" and not returning:
                 return "tune-l2 has a weight for each of the devices that it began with, and takes no more"
-            return tables.misfit(summary, agreement.schema)
-        assert agreement.outline
-        if summary.constrained and not agreement.outline.constrained:
+            return compatibility.misfit(summary, run_spec.schema)
+        assert run_spec.black_box
+        if summary.constrained and not run_spec.black_box.constrained:
             return "it has a constraint set, and the run began without any"
-        return summary.conflict(agreement.outline)
+        return summary.conflict(run_spec.black_box)
 
     def found(self, run: str, summaries: Mapping[str, Summary]) -> Membership:
         members = [member(name, summary) for name, summary in summaries.items()]
-        if outlines := [own for own in summaries.values() if isinstance(own, ProblemSpec)]:
-            constrained = any(own.constrained for own in [*outlines, self.outline] if own)
-            outline = msgspec.structs.replace(outlines[0], constrained=constrained)
-            return Membership(run, Agreement(outline=outline), members, len(members), [])
+        if specs := [own for own in summaries.values() if isinstance(own, ProblemSpec)]:
+            constrained = any(own.constrained for own in [*specs, self.black_box] if own)
+            black_box = msgspec.structs.replace(specs[0], constrained=constrained)
+            return Membership(run, RunSpec(black_box=black_box), members, len(members), [])
         assert self.learning
         told = {name: own for name, own in summaries.items() if isinstance(own, TableSummary)}
-        schema, notes = tables.agree(told, self.learning.reading(), self.learning.labels)
-        agreement, problem = Agreement(schema), self.learning.without_rows(schema, list(told))
+        schema, notes = merge(told.values(), self.learning.read_options(), "The devices' data", self.learning.labels)
+        notes.insert(bool(schema.classes), f"Devices: {some_of(list(told))}.")
+        run_spec, problem = RunSpec(schema), self.learning.problem(DataSpec(names=list(told), schema=schema))
         if isinstance(problem, WorstClass):
-            counts = [tables.class_counts(own, schema.classes or []) for own in told.values()]
-            agreement.rarity = problem.rarity_of(np.array(counts)).tolist()
-        return Membership(run, agreement, members, len(members), notes)
+            counts = [compatibility.class_counts(own, schema.classes or []) for own in told.values()]
+            run_spec.rarity = problem.rarity_of(np.array(counts)).tolist()
+        return Membership(run, run_spec, members, len(members), notes)
 
     def problem(self, membership: Membership) -> Problem:
         """The server's, which holds no data and calls no objective."""
-        names, agreement = [own.name for own in membership.members], membership.agreement
-        if agreement.outline:
-            problem: Problem = agreement.outline.problem(names)
+        names, run_spec = [own.name for own in membership.members], membership.run_spec
+        if run_spec.black_box:
+            problem: Problem = run_spec.black_box.problem(names)
         else:
-            assert self.learning and agreement.schema
-            problem = self.learning.without_rows(agreement.schema, names)
+            assert self.learning and run_spec.schema
+            problem = self.learning.problem(DataSpec(names=names, schema=run_spec.schema))
         problem.names = names
         return problem
+
+
+def gather(presence: Presence, admission: Admission, clients: int) -> Membership:
+    """Wait for enough devices that fit together."""
+    log.info("Waiting for %s.", counted(clients, "device"))
+    told = 0
+    with presence.changed:
+        while True:
+            if len(presence.applying) != told:
+                log.info(
+                    "%d of %d are here: %s.",
+                    len(presence.applying),
+                    clients,
+                    some_of(list(presence.applying)) or "none",
+                )
+            if (told := len(presence.applying)) >= clients:
+                names, refused = admission.founders(presence.applying)
+                for name, reason in refused.items():
+                    presence.refuse(name, reason)
+                if len(names) >= clients:
+                    return admission.found(presence.settings.run, {name: presence.applying[name] for name in names})
+            presence.wait(1)

@@ -1,4 +1,4 @@
-"""The server's ear: which devices are there, and what they have answered.
+"""Receives devices' messages and tracks which are connected.
 
 Messages come in on paho's thread. Everything here is guarded by `changed`, on which the run's own thread waits.
 """
@@ -34,7 +34,7 @@ class DeviceStatus:
     number: int | None = None
     # Ready for work, and not behind with any.
     present: bool = False
-    news: bool = True
+    new_rows: bool = True
     # Another process that claims the name, and since when.
     rival: tuple[int, float] | None = None
     work: Work | None = None
@@ -42,7 +42,7 @@ class DeviceStatus:
 
 
 @dataclass
-class Collection:
+class Pending:
     """The exchange in progress. A reply that cannot be used is None."""
 
     sequence: int = 0
@@ -52,15 +52,15 @@ class Collection:
 
 
 class Presence:
-    """`remote` are those for any device; `complain` is told of each message that is dropped, with the device's name."""
+    """`settings` are those for any device. `complain` gets the device's name for each message that is dropped."""
 
-    def __init__(self, broker: Broker, remote: RemoteSettings, complain: Callable[[str, str], None]) -> None:
+    def __init__(self, broker: Broker, settings: RemoteSettings, complain: Callable[[str, str], None]) -> None:
         self.session = secrets.randbelow(2**32 - 1) + 1
-        self.remote, self.complain = msgspec.structs.replace(remote, session=self.session), complain
-        self.seats: dict[str, DeviceStatus] = {}
+        self.settings, self.complain = msgspec.structs.replace(settings, session=self.session), complain
+        self.devices: dict[str, DeviceStatus] = {}
         # Devices that have told their summary, and wait to be admitted.
         self.applying: dict[str, Summary] = {}
-        self.collection = Collection()
+        self.pending = Pending()
         self.changed = threading.Condition()
         self._broker, self._call, self._answering = broker, RollCall(self.session, time.time()), False
         topics = [broker.topic("from", "+"), broker.topic("all")]
@@ -88,28 +88,28 @@ class Presence:
         self.send(name, self._call)
 
     def admit(self, name: str, number: int) -> None:
-        seat = self.seats[name]
-        seat.number = number
+        device = self.devices[name]
+        device.number = number
         del self.applying[name]
-        self._send_settings(seat)
+        self._send_settings(device)
 
     def refuse(self, name: str, reason: str, instance: int | None = None) -> None:
-        """Without an `instance`, the one that has the seat."""
+        """Without an `instance`, the process that has the name."""
         if instance is None:
-            instance = self.seats[name].instance
-            self._vacate(self.seats[name])
+            instance = self.devices[name].instance
+            self._vacate(self.devices[name])
         self.send(name, Refusal(instance or 0, reason))
         self.complain(name, f"was refused: {reason}")
 
-    def _send_settings(self, seat: DeviceStatus) -> None:
-        agreement = None if seat.number is None else self.remote.agreement
-        own = {"instance": seat.instance, "seat": seat.number, "agreement": agreement}
-        self.send(seat.name, msgspec.structs.replace(self.remote, **own))
+    def _send_settings(self, device: DeviceStatus) -> None:
+        run_spec = None if device.number is None else self.settings.run_spec
+        own = {"instance": device.instance, "number": device.number, "run_spec": run_spec}
+        self.send(device.name, msgspec.structs.replace(self.settings, **own))
 
-    def _vacate(self, seat: DeviceStatus) -> None:
-        self.seats[seat.name] = DeviceStatus(seat.name)
-        self.applying.pop(seat.name, None)
-        self.collection.waiting.discard(seat.name)
+    def _vacate(self, device: DeviceStatus) -> None:
+        self.devices[device.name] = DeviceStatus(device.name)
+        self.applying.pop(device.name, None)
+        self.pending.waiting.discard(device.name)
 
     def _heard(self, topic: str, data: bytes) -> None:
         # The broker vouches for the topic, so that is where a device's name is taken from.
@@ -135,9 +135,9 @@ class Presence:
                 self.call_roll()
 
     def _heard_device(self, name: str, data: bytes) -> None:
-        collection = self.collection
+        pending = self.pending
         try:
-            if len(data) > max(collection.largest, LARGEST_HELLO):
+            if len(data) > max(pending.largest, LARGEST_HELLO):
                 raise ValueError(f"it has {len(data):,} bytes")
             message = messages.decode_up(data)
         except messages.OtherVersion as error:
@@ -145,58 +145,63 @@ class Presence:
         except ValueError as error:
             self.complain(name, f"sent a message that was dropped: {str(error)[:200]}")
         else:
-            seat = self.seats.setdefault(name, DeviceStatus(name))
+            device = self.devices.setdefault(name, DeviceStatus(name))
             if isinstance(message, Hello):
-                self._greeted(seat, message)
-            elif message.instance == seat.instance:
-                self._left(seat, message) if isinstance(message, Gone) else self._answered(seat, message)
+                self._greeted(device, message)
+            elif message.instance == device.instance:
+                self._left(device, message) if isinstance(message, Gone) else self._answered(device, message)
 
-    def _left(self, seat: DeviceStatus, gone: Gone) -> None:
+    def _left(self, device: DeviceStatus, gone: Gone) -> None:
         if gone.why in ("lost", "stopped"):
-            log.warning("Device %r %s.", seat.name, "was lost" if gone.why == "lost" else "has left")
+            log.warning("Device %r %s.", device.name, "was lost" if gone.why == "lost" else "has left")
         else:
-            self.complain(seat.name, f"stopped with an error ({gone.why!r}); its own log has the cause")
-        self._vacate(seat)
+            self.complain(device.name, f"stopped with an error ({gone.why!r}); its own log has the cause")
+        self._vacate(device)
 
-    def _answered(self, seat: DeviceStatus, answer: Answer) -> None:
-        collection = self.collection
-        if answer.session != self.session or seat.work is None or answer.sequence != seat.work.sequence:
+    def _answered(self, device: DeviceStatus, answer: Answer) -> None:
+        pending = self.pending
+        if answer.session != self.session or device.work is None or answer.sequence != device.work.sequence:
             return
         # Even a late answer shows that the device is free again.
-        seat.present, seat.news, seat.work = True, answer.news, None
-        if answer.sequence == collection.sequence and seat.name in collection.waiting:
-            collection.waiting.remove(seat.name)
-            collection.replies[seat.name] = answer.reply
-            if len(answer.reply) > collection.largest:
-                collection.replies[seat.name] = None
-                self.complain(seat.name, f"sent an oversized reply ({len(answer.reply):,} bytes), which was dropped")
+        device.present, device.new_rows, device.work = True, answer.new_rows, None
+        if answer.sequence == pending.sequence and device.name in pending.waiting:
+            pending.waiting.remove(device.name)
+            pending.replies[device.name] = answer.reply
+            if len(answer.reply) > pending.largest:
+                pending.replies[device.name] = None
+                self.complain(device.name, f"sent an oversized reply ({len(answer.reply):,} bytes), which was dropped")
 
-    def _greeted(self, seat: DeviceStatus, hello: Hello) -> None:
+    def _greeted(self, device: DeviceStatus, hello: Hello) -> None:
         if hello.release != RELEASE:
             reason = f"it runs frugalfed {hello.release!r}, and the server {RELEASE!r}"
-            self.refuse(seat.name, reason, hello.instance)
-        elif seat.instance is None or seat.instance == hello.instance:
-            if seat.rival:
-                self.refuse(seat.name, "another device with its name is already running", seat.rival[0])
-            seat.instance, seat.rival, seat.news, seat.greeted = hello.instance, None, hello.news, time.monotonic()
-            self._bring_on(seat, hello)
-        elif seat.rival is None or seat.rival[0] != hello.instance:
-            if seat.rival is None or time.monotonic() > seat.rival[1] + 2 * _CHALLENGE:
-                seat.rival = hello.instance, time.monotonic()
-                self.call_roll(seat.name)
-        elif time.monotonic() > seat.rival[1] + _CHALLENGE:
-            self._vacate(seat)
-            self._greeted(self.seats[seat.name], hello)
+            self.refuse(device.name, reason, hello.instance)
+        elif device.instance is None or device.instance == hello.instance:
+            if device.rival:
+                self.refuse(device.name, "another device with its name is already running", device.rival[0])
+            device.instance, device.rival, device.new_rows, device.greeted = (
+                hello.instance,
+                None,
+                hello.new_rows,
+                time.monotonic(),
+            )
+            self._bring_on(device, hello)
+        elif device.rival is None or device.rival[0] != hello.instance:
+            if device.rival is None or time.monotonic() > device.rival[1] + 2 * _CHALLENGE:
+                device.rival = hello.instance, time.monotonic()
+                self.call_roll(device.name)
+        elif time.monotonic() > device.rival[1] + _CHALLENGE:
+            self._vacate(device)
+            self._greeted(self.devices[device.name], hello)
 
-    def _bring_on(self, seat: DeviceStatus, hello: Hello) -> None:
+    def _bring_on(self, device: DeviceStatus, hello: Hello) -> None:
         """Send whatever the device needs for its next step."""
-        # A device that thinks it is seated and is not has been taken for dead, and applies again.
-        if hello.session != self.session or hello.ready != (seat.number is not None):
-            self._send_settings(seat)
-        elif seat.number is None:
+        # A device that believes itself admitted, and is not, was taken for dead. It applies again.
+        if hello.session != self.session or hello.ready != (device.number is not None):
+            self._send_settings(device)
+        elif device.number is None:
             if hello.summary is not None:
-                self.applying[seat.name] = hello.summary
-        elif seat.work and seat.name in self.collection.waiting:
-            self.send(seat.name, seat.work)
+                self.applying[device.name] = hello.summary
+        elif device.work and device.name in self.pending.waiting:
+            self.send(device.name, device.work)
         elif not hello.busy:
-            seat.present = True
+            device.present = True

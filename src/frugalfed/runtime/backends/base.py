@@ -1,28 +1,45 @@
-"""Backends carry requests and replies, count their bytes, and know where each client's state is."""
+"""Backends carry requests and replies, count their bytes, and know where each client's rows and state are."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
-from frugalfed.core.messages import Reply, Request
-from frugalfed.core.types import State
+from frugalfed.core.limits import check_memory
+from frugalfed.core.messages import Exchange, Reply, Request
+from frugalfed.core.method import Replicating
+from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.runtime.clients import Clients
+from frugalfed.selection.feed import feed_of
 from frugalfed.storage import wire
+
+if TYPE_CHECKING:
+    from frugalfed.runtime.training import Training
 
 
 class Backend(ABC):
-    @abstractmethod
+    simulated = False
+
+    def attach(self, training: "Training") -> None:
+        self.training = training
+
     def connected(self) -> AbstractContextManager[Any]:
         """Held for the length of a run."""
+        return nullcontext()
 
-    def available(self, clients: int, *, training: bool) -> Sequence[int]:
-        """The clients that can be asked now. For `training` on streams, one with no new rows may sit out."""
-        return range(clients)
+    def wait(self) -> None:
+        """Return once the next round can begin."""
+        return
 
     @abstractmethod
-    def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> tuple[list[Reply | None], int, int]:
-        """A reply for each client, or None where none came; then the bytes down and up."""
+    def begin_round(self) -> None: ...
+
+    def available(self, *, training: bool) -> Sequence[int]:
+        """The clients that can be asked now. For `training` on streams, one with no new rows may sit out."""
+        return range(len(self.training.problem.names))
+
+    @abstractmethod
+    def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange: ...
 
     @abstractmethod
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
@@ -33,7 +50,23 @@ class Backend(ABC):
         """Drop the method's state at every client."""
 
     @abstractmethod
-    def snapshot(self) -> State: ...
+    def sums(self, state: State, *, final: bool) -> Payload:
+        """All the clients' evaluation sums for the model in a method's state."""
+
+    def diagnose(self, state: State) -> Metrics:
+        return {}
+
+    def facts(self) -> Metrics:
+        """For the summary."""
+        return {}
+
+    @abstractmethod
+    def snapshot(self) -> State:
+        """Its part of a checkpoint."""
+
+    def saved(self) -> None:
+        """The last `snapshot` is safe on disk."""
+        return
 
     @abstractmethod
     def restore(self, snapshot: State) -> None: ...
@@ -42,16 +75,32 @@ class Backend(ABC):
 class Simulation(Backend):
     """A backend whose clients' data and state are in this process, wherever their work is done."""
 
-    clients: Clients
+    simulated = True
+
+    def attach(self, training: "Training") -> None:
+        super().attach(training)
+        problem, method = training.problem, training.method
+        cohort = training.cohort_size(clients := len(problem.names))
+        copies = cohort * (3 if method.needs.every_client else 1) + clients * isinstance(method, Replicating)
+        mend = "Use a smaller model, fewer clients or a lower participation."
+        check_memory(problem.facts()["parameters"] * 4 * (copies + 16), f"A round of {cohort:,} clients", mend)
+        self._feed = feed_of(problem, training.seed)
+        self.clients = Clients(training.parts, self._feed, training.budget.check)
 
     @abstractmethod
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]: ...
 
-    def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> tuple[list[Reply | None], int, int]:
+    def begin_round(self) -> None:
+        if self._feed:
+            self._feed.begin_round(
+                self.training.state.round, self.training.state.method[self.training.problem.model_key]
+            )
+
+    def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
         replies = self._serve(indices, requests)
         shared = requests[0] is requests[-1]
         down = wire.size(requests[0]) * len(requests) if shared else sum(map(wire.size, requests))
-        return replies, down, sum([wire.size(reply, requests[0]) for reply in replies if reply is not None])
+        return Exchange(replies, down, sum([wire.size(reply, requests[0]) for reply in replies if reply is not None]))
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
         self.clients.settle(accepted, refused, unheard)
@@ -59,8 +108,19 @@ class Simulation(Backend):
     def forget(self) -> None:
         self.clients.forget()
 
+    def sums(self, state: State, *, final: bool) -> Payload:
+        stored = self._feed.sums(self.training.state.round) if self._feed and final else {}
+        return self.training.problem.sums(state, self.training.state.buffers, final=final) | stored
+
+    def diagnose(self, state: State) -> Metrics:
+        return (
+            self._feed.divergence(state[self.training.problem.model_key], self.training.state.round)
+            if self._feed
+            else {}
+        )
+
     def snapshot(self) -> State:
-        return self.clients.snapshot()
+        return {"clients": self.clients.snapshot()}
 
     def restore(self, snapshot: State) -> None:
-        self.clients.restore(snapshot)
+        self.clients.restore(snapshot["clients"])

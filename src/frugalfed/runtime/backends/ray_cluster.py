@@ -14,14 +14,13 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import Error, InputError, RunFailed, Stop
 from frugalfed.core.messages import Reply, Request
-from frugalfed.core.method import Method
 from frugalfed.core.notices import log
 from frugalfed.core.paths import USER_MODULES
-from frugalfed.problems.base import Problem
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.backends.ray_session import restore_home, started_ray
 from frugalfed.runtime.clients import Clients, ClientState
 from frugalfed.runtime.numerics import repeatable
+from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.round import client_failure
 from frugalfed.selection.feed import feed_of
 
@@ -30,18 +29,17 @@ Job = tuple[int, Request, ClientState]
 
 
 class Shard:
-    """An actor's side. Arrays in `run` stay in Ray's object store, once for each machine."""
+    """An actor's side. Arrays in `parts` stay in Ray's object store, once for each machine."""
 
-    def __init__(self, run: tuple[Problem, Method, int]) -> None:
+    def __init__(self, parts: Parts) -> None:
         restore_home()
-        problem, method, seed = run
-        self._clients = Clients(problem, method, seed, feed_of(problem, seed), lambda: None)
-        self._turn, self._held = -1, ExitStack()
-        self._held.enter_context(repeatable(problem))
+        self._clients = Clients(parts, feed_of(parts.problem, parts.seed))
+        self._attempt, self._held = -1, ExitStack()
+        self._held.enter_context(repeatable(parts.problem))
 
-    def serve(self, turn: int, jobs: list[Job]) -> list[tuple[Reply, ClientState]]:
-        if turn != self._turn:
-            self._turn = turn
+    def serve(self, attempt: int, jobs: list[Job]) -> list[tuple[Reply, ClientState]]:
+        if attempt != self._attempt:
+            self._attempt = attempt
             self._clients.settle(False)
         done = []
         for index, request, state in jobs:
@@ -70,7 +68,7 @@ class RayBackend(Simulation):
     def __init__(self, actors: int | None = None) -> None:
         if actors is not None:
             checks.whole("threads", actors, most=100_000)
-        self._wanted, self._turn = actors, 0
+        self._wanted, self._attempt = actors, 0
         self.actors: list[Any] = []
 
     @contextmanager
@@ -97,7 +95,7 @@ class RayBackend(Simulation):
             if name.startswith(USER_MODULES):
                 self._ray.cloudpickle.register_pickle_by_value(module)
         try:
-            return self._ray.put((self.clients.problem, self.clients.method, self.clients.seed))
+            return self._ray.put(self.training.parts)
         except (TypeError, AttributeError, self._ray.cloudpickle.pickle.PicklingError) as error:
             raise InputError(
                 f"The problem cannot be sent to Ray: {error.__cause__ or error}. Open files, locks and "
@@ -118,7 +116,7 @@ class RayBackend(Simulation):
 
     def _gathered(self, jobs: dict[int, list[Job]]) -> dict[int, list[tuple[Reply, ClientState]]]:
         errors = self._ray.exceptions
-        pending = {shard: self.actors[shard].serve.remote(self._turn, own) for shard, own in jobs.items()}
+        pending = {shard: self.actors[shard].serve.remote(self._attempt, own) for shard, own in jobs.items()}
         done = {}
         for shard, promise in pending.items():
             for tries in range(1, _MOST_TRIES + 1):
@@ -131,11 +129,11 @@ class RayBackend(Simulation):
                     log.warning("A Ray actor was lost, and another takes its clients.")
                     self._ray.kill(self.actors[shard])
                     self.actors[shard] = self._kind.remote(self._run)
-                    promise = self.actors[shard].serve.remote(self._turn, jobs[shard])
+                    promise = self.actors[shard].serve.remote(self._attempt, jobs[shard])
                 except errors.RayError as error:
                     raise RunFailed(f"Ray failed: {error}") from error
         return done
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
         super().settle(accepted, refused, unheard)
-        self._turn += 1
+        self._attempt += 1

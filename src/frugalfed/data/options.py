@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, check_test_share
+from frugalfed.io.cells import Notation
+from frugalfed.io.sources import Wanted
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Reading:
-    """As in `read_table`."""
+class ReadOptions:
+    """The arguments of `read_table` that a fleet's devices share with it."""
 
     label: Any = None
     client: Any = None
@@ -25,6 +28,7 @@ class Reading:
     decimal: str | None = None
     dates: str | None = None
     sheet: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
@@ -38,8 +42,21 @@ class Reading:
         if self.test is None:
             object.__setattr__(self, "test", DEFAULT_TEST_SHARE)
         check_test_share(self.test_share)
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise SettingError("encoding", f"must be like utf-8, cp1251 or gbk, not {self.encoding!r}.") from None
 
     @property
     def test_share(self) -> float | None:
         """None where the test rows are a second table."""
         return float(self.test) if isinstance(self.test, int | float | np.number) else None
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.decimal, None if self.dates is None else self.dates == "day-first")
+
+    @property
+    def wanted(self) -> Wanted:
+        names = [name for name in (self.label, self.client, self.time) if isinstance(name, str)]
+        return Wanted(names, self.sheet, self.encoding)

@@ -1,0 +1,1 @@
+"""Aggregators, which turn the clients' replies into one answer."""

@@ -1,0 +1,174 @@
+"""Turn a table's cells into a model's inputs. Training rows, test rows, live rows and rows to predict all come here."""
+
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core import limits
+from frugalfed.core.errors import InputError
+from frugalfed.core.notices import counted, some_of
+from frugalfed.core.types import Array
+from frugalfed.data.labels import places_among
+from frugalfed.data.schema import Category, Number, Schema
+from frugalfed.data.sparse import SparseRows
+from frugalfed.io.cells import Cells, Notation
+from frugalfed.io.dates import WORKBOOK_DAY
+from frugalfed.io.table import Table
+
+# In standard deviations.
+_FAR = 20
+_CELLS_AT_ONCE, _MOST_DENSE_CELLS = 2**20, 2**24
+
+
+def notation_of(schema: Schema) -> Notation:
+    return Notation(schema.decimal, schema.day_first, schema.separator)
+
+
+def _standardised(values: Array, mean: Array | float, scale: Array | float) -> Array:
+    """Scaled in float64, so that a column near 1.7e9 keeps its small changes. A missing value becomes 0."""
+    return np.where(np.isnan(values), 0, np.clip((values - mean) / scale, -1e30, 1e30)).astype(np.float32)
+
+
+def _as_in_training(column: Number, cells: Cells, name: str) -> Array:
+    """A column's numbers, in the training rows' units."""
+    (values, date, unit), table = cells.numbers(name), cells.table
+    if date != column.date and not np.isnan(values).all():
+        kinds = ("dates", "numbers") if column.date else ("numbers", "dates")
+        raise InputError(f"Column {name!r} held {kinds[0]} in training, but holds {kinds[1]} in {table.source}.")
+    if unit and column.unit and unit != column.unit:
+        raise InputError(f"Column {name!r} was in {column.unit} in training, but is in {unit} in {table.source}.")
+    if unit and not column.unit:
+        fractions = unit == "%" and abs(column.mean) + column.scale <= 1
+        table.notes.append(
+            f"Column {name!r} had no unit in training, so 1 {unit} counts as {0.01 if fractions else 1}."
+        )
+        return values / 100 if fractions else values
+    if (
+        column.unit == "%"
+        and not unit
+        and table.format.fractions
+        and np.nansum(abs(100 * values - column.mean) - abs(values - column.mean)) < 0
+    ):
+        table.notes.append(f"Column {name!r} was in % in training, so a sheet's 0.01 counts as 1 %.")
+        return values * 100
+    # Models of release 0.1 may have a sheet's times on the sheet's own day 0.
+    return values + WORKBOOK_DAY if date and 0 <= column.mean - WORKBOOK_DAY < 86400 else values
+
+
+class Encoder:
+    """Finds a schema's columns in a table by name, and reads them as the schema's kinds."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.names, self._width = schema, [column.name for column in schema.columns], schema.width
+        starts = np.cumsum([0, *(column.width for column in schema.columns)])[:-1]
+        numeric = np.array([isinstance(column, Number) for column in schema.columns])
+        self.numbers = [column for column in schema.columns if isinstance(column, Number)]
+        # Where each number, and each flag for a missing one, goes among the inputs.
+        self.places, self._flagged = starts[numeric], np.array([column.flagged for column in self.numbers], bool)
+        self._means, self._scales = np.array([(column.mean, column.scale) for column in self.numbers]).reshape(-1, 2).T
+        self._categories = {
+            column.name: {key: start + place for place, key in enumerate(column.categories)}
+            for column, start in zip(schema.columns, starts.tolist(), strict=True)
+            if isinstance(column, Category)
+        }
+
+    def _found(self, table: Table) -> dict[str, str]:
+        """The table's name for each of the schema's columns that it has."""
+        found, (trained, given) = table.lookup(self.names), (self.schema.array_width, table.format.array_width)
+        if trained and given not in (None, trained):
+            raise InputError(f"The model was trained on {trained} columns, but {table.source} has {given}.")
+        if not any(found) and table.names == [f"x{index}" for index in range(len(found))]:
+            return dict(zip(self.names, table.names, strict=True))
+        absent = [
+            column.name
+            for column, own in zip(self.schema.columns, found, strict=True)
+            if not (own or table.format.sparse or (table.format.ragged and getattr(column, "flagged", True)))
+        ]
+        if absent:
+            raise InputError(
+                f"{table.source} lacks the model's column {some_of(absent)}. It has {some_of(table.names)}. "
+                "Add the column, with blanks if its values are unknown."
+            )
+        return {name: own for name, own in zip(self.names, found, strict=True) if own}
+
+    def _read(self, cells: Cells) -> tuple[list[Array], list[Array]]:
+        """Each column of numbers; and for each column of categories, the input that each row sets, or -1."""
+        found, absent = self._found(cells.table), np.full(len(cells.table), 0 if cells.table.format.sparse else np.nan)
+        cells.read_ahead([found[column.name] for column in self.numbers if column.name in found])
+        numbers = [
+            _as_in_training(own, cells, found[own.name]) if own.name in found else absent for own in self.numbers
+        ]
+        hot = []
+        for name in self._categories.keys() & found:
+            keys, places = cells.categories(found[name])
+            hot.append(np.array([*(self._categories[name].get(key, -1) for key in keys), -1])[places])
+        return numbers, hot
+
+    def inputs(self, cells: Cells, *parts: Array) -> list[Any]:
+        """A matrix of float32 for each part's row numbers. A large one that is mostly zeros is `SparseRows`."""
+        numbers, hot = self._read(cells)
+        return [self._matrix(numbers, hot, rows) for rows in parts]
+
+    def _matrix(self, numbers: list[Array], hot: list[Array], rows: Array) -> Array | SparseRows:
+        places = np.concatenate([self.places, self.places[self._flagged] + 1])
+        sparse = len(rows) * self._width > _MOST_DENSE_CELLS and self._width > 4 * (len(places) + len(hot))
+        width = len(places) if sparse else self._width
+        limits.check_memory(4.0 * len(rows) * width, f"{len(rows):,} rows of {width:,} inputs", "Use a part of them.")
+        dense, size = np.zeros((len(rows), width), np.float32), _CELLS_AT_ONCE // (len(numbers) + 1)
+        for part in (slice(start, start + size) for start in range(0, len(rows) * bool(numbers), size)):
+            values = np.array([column[rows[part]] for column in numbers]).T
+            scaled = _standardised(values, self._means, self._scales), np.isnan(values[:, self._flagged])
+            dense[part, slice(None) if sparse else places] = np.hstack(scaled)
+        set_by_row = np.array([column[rows] for column in hot], np.int64).reshape(len(hot), len(rows)).T
+        if not sparse:
+            dense[np.nonzero(set_by_row >= 0)[0], set_by_row[set_by_row >= 0]] = 1
+            return dense
+        from scipy.sparse import csr_array
+
+        inputs = np.hstack([np.broadcast_to(places, dense.shape), set_by_row])
+        entries = np.hstack([dense, np.ones(set_by_row.shape, np.float32)])[inputs >= 0]
+        return SparseRows(
+            csr_array((entries, (np.nonzero(inputs >= 0)[0], inputs[inputs >= 0])), (len(rows), self._width))
+        )
+
+    def targets(self, cells: Cells, name: str) -> Array:
+        """The label column `name` as places among the classes, with -1 for an unknown one; or as scaled numbers."""
+        if self.schema.classes:
+            words, places = cells.table.distinct(name)
+            return places_among(self.schema.classes, words)[places].astype(np.float32)
+        if np.isnan(values := _as_in_training(self.schema.label, cells, name)).any():
+            raise InputError(f"{cells.table.place(int(np.isnan(values).argmax()))} has no number for its label.")
+        return _standardised(values, self.schema.label.mean, self.schema.label.scale)
+
+    def unseen_categories(self, cells: Cells) -> list[str]:
+        found = self._found(cells.table)
+        unseen = {
+            name: [key for key in cells.categories(found[name]).keys if key not in known]
+            for name, known in self._categories.items()
+            if name in found
+        }
+        return [
+            f"Column {name!r} has categories that training never saw, which count as missing: {some_of(keys)}."
+            for name, keys in unseen.items()
+            if keys
+        ]
+
+    def odd_rows(self, cells: Cells) -> list[str]:
+        """Notes on rows whose predictions mean little: with no input at all, or one far outside the training rows."""
+        (numbers, hot), table, notes = self._read(cells), cells.table, list[str]()
+        for column, values in zip(self.numbers, numbers, strict=True):
+            if (
+                not self.schema.image
+                and len(notes) < 5
+                and (far := abs(values - column.mean) > _FAR * column.scale).any()
+            ):
+                notes.append(
+                    f"{table.place(row := int(far.argmax()))}: {values[row]:g} in column {column.name!r} is far "
+                    f"outside what training saw ({counted(int(far.sum()), 'such row')})."
+                )
+        if (empty := np.all([*map(np.isnan, numbers), *(places < 0 for places in hot)], axis=0)).any():
+            notes.append(
+                f"{table.place(int(empty.argmax()))} has none of the model's inputs, so its prediction means nothing "
+                f"({counted(int(empty.sum()), 'such row')})."
+            )
+        return notes

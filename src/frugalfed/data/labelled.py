@@ -1,0 +1,165 @@
+"""A table to learn from: its label, its clients' rows, their summaries, and the data set under a schema."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.notices import some_of
+from frugalfed.core.types import Array
+from frugalfed.data.dataset import Dataset, owners, set_aside, without_empty
+from frugalfed.data.encoder import Encoder, notation_of
+from frugalfed.data.labels import Labels, labelled_rows, named_groups, places_among
+from frugalfed.data.options import ReadOptions
+from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
+from frugalfed.data.schema import Schema
+from frugalfed.data.summaries import TableSummary, summarise_columns
+from frugalfed.io.arrays import with_column
+from frugalfed.io.cells import Cells
+from frugalfed.io.sources import read_source
+from frugalfed.io.table import Table
+
+
+class Pooled(NamedTuple):
+    """How to divide rows that have no client column."""
+
+    clients: int | None = None
+    partition: str | None = None
+
+
+class LabelledTable:
+    """`whose` is a `Pooled` in a simulation, and on a device the name of the one client whose rows are wanted."""
+
+    def __init__(self, table: Table, options: ReadOptions, whose: Pooled | str, seed: int) -> None:
+        table, label = _role(table, "label", options.label)
+        table, self.client = _role(table, "client", options.client)
+        if label is None:
+            raise SettingError(
+                "label", f"is needed: name the column to predict. {table.source} has {some_of(table.names, 30)}."
+            )
+        time = options.time and table.column("time", options.time)
+        if label in (self.client, time):
+            raise SettingError("label", f"is {label!r}, which is the client or time column too. Name another.")
+        if isinstance(whose, str) and self.client:
+            table = _rows_of(whose, table, self.client)
+        self.options, self.table = options, (table := labelled_rows(table, label))
+        dropped, keep, categorical = (
+            {table.column(setting, name) for name in getattr(options, setting)}
+            for setting in ("drop", "keep", "categorical")
+        )
+        categorical |= set(table.format.categorical)
+        self.cells = cells = Cells(table, options.notation)
+        self.labels = Labels(cells, label, options.task or ("classify" if label in categorical else None))
+        self.names, rows = ([whose], [np.arange(len(table))]) if isinstance(whose, str) else self._clients(whose, seed)
+        if time:
+            moments = cells.numbers(time).values
+            self._check_filled(np.isnan(moments), "time", time)
+            rows = [own[np.argsort(moments[own], kind="stable")] for own in rows]
+        self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
+        unused = {label, self.client, time, table.format.client, table.format.label, *dropped}
+        names = [name for name in table.names if name not in unused]
+        cells.read_ahead([name for name in names if name not in categorical])
+        self.typed = {
+            name: (None if name in categorical else cells.numbers_or_text(name)) or cells.categories(name)
+            for name in names
+        }
+        self.keep = set(names) if table.format.image else keep | categorical
+        # Training rows that were left out, since the schema lacks their label.
+        self.unknown_labels = 0
+
+    def _check_filled(self, missing: Array, role: str, column: str) -> None:
+        if missing.any():
+            place = self.table.place(int(missing.argmax()))
+            raise InputError(f"{place} has no {role} in column {column!r}. Fill it in, or remove the row.")
+
+    def _clients(self, pooled: Pooled, seed: int) -> tuple[list[str], list[Array]]:
+        if self.client is None:
+            count = min(DEFAULT_CLIENTS, max(len(self.table) // 5, 1)) if pooled.clients is None else pooled.clients
+            rows = partition_rows(
+                self.labels.places, count, pooled.partition or "iid", seed, classes=bool(self.labels.classes)
+            )
+            return without_empty([str(number) for number in range(count)], rows)
+        if pooled != Pooled():
+            setting = "partition" if pooled.clients is None else "clients"
+            raise SettingError(
+                setting, f"divides pooled rows, but these already have their clients, in {self.client!r}. Leave it out."
+            )
+        names, owner = named_groups(self.table, self.client)
+        self._check_filled(owner < 0, "client", self.client)
+        return names, group_rows(owner, len(names))
+
+    def summaries(self) -> Iterator[TableSummary]:
+        """What each client tells of its training rows."""
+        form = self.table.format
+        for rows, held, inputs in zip(
+            self.rows, self.held, summarise_columns(self.typed, self.rows, self.keep), strict=True
+        ):
+            yield TableSummary(
+                rows=len(rows),
+                inputs=inputs,
+                label=self.labels.summary(rows, len(held)),
+                image=form.image,
+                # With the label among an array's columns, later rows may come with or without it.
+                array_width=form.array_width if self.labels.name == form.label else None,
+                notation=self.cells.notation,
+            )
+
+    def dataset(self, schema: Schema, notes: list[str], origin: dict[str, Any] | None = None) -> Dataset:
+        encoder = Encoder(schema)
+        targets = encoder.targets(self.cells, self.labels.name)
+        rows = [own[targets[own] >= 0] for own in self.rows] if schema.classes else self.rows
+        used, aside = np.sort(np.concatenate(rows)), np.concatenate(self.held)
+        if not len(used):
+            raise InputError(f"No training row of {self.table.source} has one of the run's labels.")
+        self.unknown_labels = sum(map(len, self.rows)) - len(used)
+        if self.unknown_labels:
+            self.table.notes.append(f"Left out {self.unknown_labels:,} rows whose label is not one of the run's.")
+        features, held_features = encoder.inputs(self.cells, used, aside)
+        shared = self.options.test_share is not None
+        tested = (held_features, targets[aside], owners(self.held)) if shared else self._test_table(encoder)
+        return Dataset(
+            features=features,
+            labels=targets[used],
+            names=self.names,
+            rows=[np.searchsorted(used, own) for own in rows],
+            test_features=tested[0],
+            test_labels=tested[1],
+            test_clients=tested[2],
+            schema=schema,
+            timed=bool(self.options.time),
+            origin=origin,
+            notes=notes + self.table.notes,
+        )
+
+    def _test_table(self, encoder: Encoder) -> tuple[Array, Array, Array]:
+        table = read_source(self.options.test, self.options.wanted._replace(names=[self.labels.name, *encoder.names]))
+        label = table.format.label or table.column("label", self.labels.name)
+        table = labelled_rows(table, label)
+        cells, clients = Cells(table, training=notation_of(encoder.schema)), np.full(len(table), -1)
+        (features,), targets = encoder.inputs(cells, np.arange(len(table))), encoder.targets(cells, label)
+        if encoder.schema.classes and (unseen := int((targets < 0).sum())):
+            table.notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")
+        if column := self.client and table.lookup([self.client])[0]:
+            words, places = table.distinct(column)
+            clients = places_among(self.names, words)[places]
+        self.table.notes.extend(table.notes)
+        return features, targets, clients
+
+
+def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
+    if isinstance(given, int) and -len(table.columns) <= given < len(table.columns):
+        return table, table.names[given]
+    if isinstance(given, str | int):
+        return table, table.column(role, given)
+    table = table if given is None else with_column(table, role, given)
+    return table, getattr(table.format, role)
+
+
+def _rows_of(name: str, table: Table, column: str) -> Table:
+    names, owner = named_groups(table, column)
+    if (place := places_among(names, [name])[0]) < 0:
+        raise InputError(
+            f"No row of {table.source} has this device's name, {name!r}, in {column!r}. It has {some_of(names)}."
+        )
+    return table.only(owner == place)

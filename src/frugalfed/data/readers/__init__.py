@@ -1,1 +1,0 @@
-"""One reader a file format. Each gives a `Table` of raw cells."""

@@ -1,0 +1,142 @@
+"""CSV and its kin, and Weka's ARFF, which is CSV under a list of its columns."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.notices import some_of
+from frugalfed.core.types import Array
+from frugalfed.io.grids import HEAD_ROWS, Header, find_header, tidy
+from frugalfed.io.table import TEXT, Table, check_size
+
+_CELLS_AT_ONCE = 200_000
+_DECLARED = re.compile(r'"?sep=(.)"?\s*')
+_ATTRIBUTE = re.compile(r"""\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\S)""", re.IGNORECASE)
+
+
+def records(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[list[str]]:
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
+
+
+def find_layout(head: Sequence[str], wanted: Sequence[str], source: str) -> tuple[str, Header]:
+    """From the first lines: the separator that gives a header with a wanted name and the most even rows."""
+    declared, text, layouts = _DECLARED.fullmatch(head[0]) if head else None, "".join(head), []
+    for separator in [declared[1]] if declared else [mark for mark in ",;\t| " if mark in text] or ",":
+        rows = list(islice(records(head, separator), HEAD_ROWS))
+        check_size(source, 1, max(map(len, rows), default=0))
+        if header := find_header(rows, wanted):
+            lengths, width = Counter(len(row) for row in rows[header.start :] if row), len(header.names)
+            even = lengths[width] / max(lengths.total(), 1)
+            layouts.append(((header.matched, width > 1 and separator != " ", even, width), separator, header))
+    if not layouts:
+        raise InputError(f"{source} is empty.")
+    _, separator, header = max(layouts, key=lambda layout: layout[0])
+    # A file of one column may have a space in some of its cells.
+    whole = find_header([[line.strip().strip('"')] for line in head], wanted)
+    return (",", whole) if whole and whole.matched and not header.matched else (separator, header)
+
+
+def _fitted(cells: list[str], names: list[str], place: str, separator: str) -> list[str] | None:
+    """A record of another length than the header's, as a row; or None for a blank line or a remark."""
+    named = max((number for number, name in enumerate(names, 1) if name), default=0)
+    short = len(cells) < named and any(map(str.strip, cells))
+    if (short and (len(cells) == 1 or cells[0].startswith("#"))) or (len(names) > 1 and not "".join(cells).strip()):
+        return None
+    if short or "".join(cells[len(names) :]).strip():
+        raise InputError(
+            f"{place} has {len(cells)} cells, and the header has {len(names)}. Look for a lost cell, a stray quote, or "
+            f"a {separator!r} in a cell without quotes."
+        )
+    return (cells + [""] * len(names))[: len(names)]
+
+
+def _table(rows: Iterator[list[str]], first: int, names: list[str], source: str, separator: str) -> Table:
+    """`rows` begin with row number `first`, and end with an empty record unless a quote is still open."""
+    grids: list[Array] = [np.empty((0, len(names)), TEXT)]
+    width, lines, remarks = len(names), [np.empty(0, np.int64)], []
+    block = list(islice(rows, size := max(_CELLS_AT_ONCE // width, 100)))
+    while block:
+        following, keep = list(islice(rows, size)), np.ones(len(block), bool)
+        if not following and block[-1]:
+            row = first + len(block) - 1
+            raise InputError(f"{source}, row {row}: a quote opens here and never closes. Look for a stray quote.")
+        for odd in np.flatnonzero(np.fromiter(map(len, block), np.int64) != width):
+            if (cells := _fitted(block[odd], names, f"{source}, row {first + odd}", separator)) is None:
+                remarks += [first + odd] if "".join(block[odd]).strip() else []
+            keep[odd], block[odd] = cells is not None, cells or [""] * width
+        grids.append(np.array(block, TEXT)[keep])
+        lines.append(first + np.flatnonzero(keep))
+        first, block = first + len(block), following
+    grid, numbers = np.concatenate(grids), np.concatenate(lines)
+    del grids
+    doubts = _swallowed_rows(grid, numbers, source, separator)
+    table = tidy(grid, numbers, names, source, separator)
+    table.notes.extend(
+        doubts + [f"Left out remarks among the data in {source}: row {some_of(remarks)}."] * bool(remarks)
+    )
+    return table
+
+
+def _swallowed_rows(grid: Array, lines: Array, source: str, separator: str) -> list[str]:
+    """Two stray quotes make one cell of the rows between them. Its lines then have just the separators of rows."""
+    width, doubts = grid.shape[1], []
+    for row, column in np.argwhere((np.strings.find(grid, "\n") >= 0) | (np.strings.find(grid, "\r") >= 0)):
+        counts = [line.count(separator) for line in re.split(r"\r\n|\r|\n", grid[row, column].replace("\n\n", "\n"))]
+        if width > 1 and counts == [width - 1 - column, *[width - 1] * (len(counts) - 2), column]:
+            doubts.append(
+                f"{source}, row {lines[row]}: a quoted cell runs over {len(counts)} lines that look like rows."
+            )
+            if sum(counts) >= 4:
+                raise InputError(f"{doubts[-1]} Look for a stray quote there.")
+    return doubts[:3]
+
+
+def _lines(content: bytes, encoding: str) -> Iterator[str]:
+    """With a blank line after the last, by which `_table` sees that every quote was closed."""
+    return chain(io.TextIOWrapper(io.BytesIO(content), encoding, newline=""), ["\n"])
+
+
+def _has_row_names(head: list[str], header: Header, separator: str) -> bool:
+    """R's `write.table` starts each row with a quoted name or its number, and leaves that out of the header."""
+    rows = [row for row in islice(records(head, separator), header.start, HEAD_ROWS) if row]
+    if not rows or any(len(row) != len(header.names) + 1 for row in rows) or not any(row[-1] for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    counted = names == [str(number + 1) for number in range(len(names))]
+    return len(set(names)) == len(names) and (counted or head[header.start].startswith('"'))
+
+
+def read_delimited(content: bytes, encoding: str, wanted: Sequence[str], source: str) -> Table:
+    head = list(islice(_lines(content, encoding), 2 * HEAD_ROWS))
+    separator, header = find_layout(head, wanted, source)
+    names = [""] * _has_row_names(head, header, separator) + header.names
+    check_size(source, max(content.count(b"\n"), content.count(b"\r")), len(names))
+    rows = islice(records(_lines(content, encoding), separator), header.start, None)
+    table = _table(rows, header.start + 1, names, source, separator)
+    if len(names) > len(header.names):
+        table.notes.append(f"The rows of {source} have one cell more than its header, so the first is a row's name.")
+    if names[0] == "column1":
+        table.notes.append(f"{source} has no header, so its columns are column1 to column{len(names)}.")
+    return table
+
+
+def read_arff(text: str, source: str) -> Table:
+    lines = ["" if line.lstrip().startswith("%") else line for line in re.split(r"\r\n|\r|\n", text)]
+    start = next((number for number, line in enumerate(lines, 1) if line.strip().lower() == "@data"), 0)
+    kinds = {found[1] or found[2] or found[3]: found[4] for found in map(_ATTRIBUTE.match, lines[:start]) if found}
+    body = "\n".join(lines[start:])
+    if not kinds or re.search(r"^\s*\{", body, re.MULTILINE):
+        raise InputError(f"{source} is ARFF with sparse rows, or without @attribute and @data lines. Save it as CSV.")
+    quote = '"' if re.search(r'(^|,) *"', body, re.MULTILINE) else "'"
+    rows = records([*lines[start:], "\n"], ",", quotechar=quote, escapechar="\\")
+    table = _table(rows, start + 1, list(kinds), source, ",")
+    return table.saying(categorical={name for name, kind in kinds.items() if kind == "{"})

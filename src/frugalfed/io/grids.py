@@ -1,0 +1,118 @@
+"""Find the table in a grid of text cells, as people lay one out in a CSV file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.types import Array
+from frugalfed.io.cells import Cells, Notation
+from frugalfed.io.names import plain_name
+from frugalfed.io.table import TEXT, Table, check_size
+
+HEAD_ROWS = 100
+_NOT_A_NAME = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?|\?|NA|")
+_RULE = re.compile(r"(:?[-=_]{2,}:?)?")
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+# A totals row is the first or one of the last few, and is known by the first few columns of numbers.
+_LAST_ROWS, _SUMMED_COLUMNS = 8, 6
+
+
+class Header(NamedTuple):
+    """The first row of data among those searched, the columns' names, and whether a wanted name is among them."""
+
+    start: int
+    names: list[str]
+    matched: bool
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(map(bool, map(str.strip, row)))
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header | None:
+    """The row with the most wanted names, or else the first that is about as full as the data."""
+    if not any(filled := [_filled(row) for row in rows]):
+        return None
+    names = {plain_name(name) for name in wanted}
+    usual = int(np.median([count for count in filled if count]))
+    found = {cell: name for cell in set().union(*rows) if (name := plain_name(cell)) in names}
+    scores = [
+        (len({found[cell] for cell in found.keys() & row}), min(count, usual))
+        for row, count in zip(rows, filled, strict=True)
+    ]
+    best = scores.index(max(scores))
+    if scores[best][0]:
+        return Header(best + 1, [cell.strip() for cell in rows[best]], True)
+    first = next(index for index, count in enumerate(filled) if count > 0.7 * usual)
+    head = [cell.strip() for cell in rows[first]]
+    if all(map(_NOT_A_NAME.fullmatch, head)) or any(re.fullmatch(r"column\d+", name) for name in names):
+        numbered = [f"column{number}" for number in range(1, len(head) + 1)]
+        return Header(first, numbered, bool(names & set(numbered)))
+    return Header(first + 1, head, False)
+
+
+def column_names(names: Sequence[str], source: str) -> list[str]:
+    names = [name or f"unnamed{number}" for number, name in enumerate(names, 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has more than one column named {repeated[0]!r}. Give each its own name.")
+    return names
+
+
+def tidy(grid: Array, lines: Array, names: list[str], source: str, separator: str | None = None) -> Table:
+    """Name the columns, and drop what is not data: empty columns, rules, a repeated header, a total."""
+    check_size(source, *grid.shape)
+    grid = np.strings.strip(grid)
+    filled = grid != ""
+    blank, header = ~filled.any(axis=1), (grid == np.array(names, TEXT)).all(axis=1)
+    rule = blank.copy()
+    for row in np.flatnonzero(~blank & (np.strings.strip(grid[:, 0], ":-=_") == "")):
+        rule[row] = all(map(_RULE.fullmatch, grid[row]))
+    before_the_end = np.maximum.accumulate(~(rule | header)[::-1])[::-1]
+    used = zip(column_names(names, source), grid.T, names, filled.any(axis=0), strict=True)
+    columns = {name: cells for name, cells, given, any_filled in used if given or any_filled}
+    table = Table(columns, source, lines, separators=[separator], gaps=blank)
+    return _without_total(table.only(before_the_end & (blank | ~(rule | header))))
+
+
+def _some_numbers(table: Table) -> Array:
+    """A row for each of the first few columns of numbers, with NaN for any other cell."""
+    cells, found = Cells(table, Notation("," if table.separators[0] == ";" else ".")), list[Array]()
+    for name in table.names[: 10 * _SUMMED_COLUMNS]:
+        with suppress(InputError):
+            if (plain := cells.plain_numbers([name])) is not None:
+                found.append(plain[0])
+            elif (attempt := cells.attempt(name)) and not attempt[0].date:
+                found.append(attempt[0].values)
+        if len(found) == _SUMMED_COLUMNS:
+            break
+    return np.array(found).reshape(len(found), len(table))
+
+
+def _without_total(table: Table) -> Table:
+    """A totals row is one whose numbers are the columns' sums, or a last row that is called one."""
+    if len(table) < 2:
+        return table
+    places = sorted({0, *range(max(len(table) - _LAST_ROWS, 0), len(table))})
+    rows = {place: [cells[place] for cells in table.columns.values()] for place in places}
+    numbers = _some_numbers(table)
+    sums, terms = np.nansum(numbers, axis=1), (np.nan_to_num(numbers) != 0).sum(axis=1)
+    for place, row in reversed(rows.items()):
+        own, later = numbers[:, place], [other for other in places if other > place > 0]
+        # The cells may be shown rounded.
+        equal = int(((abs(sums - 2 * own) < 0.005 * abs(own)) & (terms > 3)).sum())
+        word, column = next((pair for pair in zip(row, table.columns.values(), strict=True) if pair[0]), ("", None))
+        lone_word = column is not None and not _NOT_A_NAME.fullmatch(word) and (column == word).sum() == 1
+        summed = equal >= max(np.isfinite(own).sum() / 2, 1 if lone_word or not all(row) else 2)
+        if all(_filled(rows[other]) <= 1 for other in later) and (
+            summed or (place and lone_word and _TOTAL.fullmatch(word))
+        ):
+            table.notes.append(
+                f"Left out {table.place(place)}{' and the remarks below it' * bool(later)}: it is a total."
+            )
+            return table.only(~np.isin(np.arange(len(table)), [place, *later]))
+    return table

@@ -1,0 +1,113 @@
+"""Rows from a live stream: CSV under a header line, a JSON object a line, or dictionaries."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from frugalfed.core.errors import InputError
+from frugalfed.io import files
+from frugalfed.io.arrays import as_column
+from frugalfed.io.delimited import find_layout, records
+from frugalfed.io.grids import column_names
+from frugalfed.io.json_files import json_row
+from frugalfed.io.sources import Wanted
+from frugalfed.io.table import TEXT, Format, Table
+
+SOURCE = "the stream"
+_LONGEST_LINE = 2**22
+_OBJECTS = Format(ragged=True)
+
+
+def lines_of(file: BinaryIO) -> Iterator[bytes]:
+    """An endless line must not fill the memory, so it comes out as one that cannot be read."""
+    # Latin-1 keeps every byte, and the wrapper knows all three line endings.
+    text = io.TextIOWrapper(file, "latin-1")
+    while line := text.readline(_LONGEST_LINE):
+        if len(line) == _LONGEST_LINE:
+            while len(line) == _LONGEST_LINE and not line.endswith("\n"):
+                line = text.readline(_LONGEST_LINE)
+            line = "\x00"
+        yield line.encode("latin-1")
+
+
+class LineReader:
+    """Makes a table of one row from each item of a stream."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted, self._count = wanted, 0
+        self._header: list[str] = []
+        self._names: list[str] = []
+        self._separator = ","
+        self._objects = False
+        self._announced: set[str] = set()
+
+    def tables(self, items: Iterable[Any]) -> Iterator[Table | None]:
+        """None for each malformed line. Blank lines, opening remarks and a repeated header are passed over."""
+        for item in items:
+            self._count += 1
+            if not isinstance(item, str | bytes):
+                yield self._of_object(item)
+                continue
+            line = (self._decoded(item) if isinstance(item, bytes) else item).strip("\r\n\ufeff")
+            begun = bool(self._names or self._objects)
+            if not line.strip() or (not begun and line.startswith(("# ", "sep="))):
+                continue
+            if "\x00" in line:
+                if not begun:
+                    raise InputError(
+                        "The stream is not text in UTF-8. Convert it, or give the file's name in place of -."
+                    )
+                yield None
+            elif self._objects or (not begun and line.rstrip().endswith("}")):
+                # A stream that is joined in the middle of a line begins with the end of an object.
+                self._objects = True
+                yield self._of_json(line)
+            elif begun or self._begins_without_header(line):
+                yield from self._of_line(line)
+
+    def _decoded(self, line: bytes) -> str:
+        encoding = self._wanted.encoding or ("utf-8" if line.isascii() else files.encoding_of(line))
+        if not self._wanted.encoding and encoding not in self._announced:
+            self._announced.add(encoding)
+            files.announce(f"Line {self._count:,} of the stream", encoding)
+        return line.decode(encoding, errors="replace")
+
+    def _begins_without_header(self, line: str) -> bool:
+        self._separator, (start, self._header, _) = find_layout([line], self._wanted.names, SOURCE)
+        self._names = column_names(self._header, SOURCE)
+        if len(self._names) < 2:
+            raise InputError(f"The stream's first line must name its columns, but it is {line[:200]!r}.")
+        return not start
+
+    def _of_line(self, line: str) -> Iterator[Table | None]:
+        try:
+            cells = [cell.strip() for cell in next(records([line], self._separator, strict=True))]
+        except csv.Error:
+            cells = []
+        width = len(self._names)
+        if len(cells) < width or any(cells[width:]):
+            yield None
+        elif cells != self._header and any(cells):
+            columns = dict(zip(self._names, np.array(cells[:width], TEXT)[:, None], strict=True))
+            yield Table(columns, SOURCE, np.array([self._count]), separators=[self._separator])
+
+    def _of_json(self, line: str) -> Table | None:
+        try:
+            return self._of_object(json.loads(line))
+        except (ValueError, RecursionError):
+            return None
+
+    def _of_object(self, row: Any) -> Table | None:
+        if not isinstance(row, Mapping):
+            return None
+        columns = {
+            name: np.array([cell])
+            if type(cell) is float or (type(cell) is int and abs(cell) < 2**63)
+            else as_column(name, np.fromiter([cell], object))
+            for name, cell in json_row(row).items()
+        }
+        return Table(columns, SOURCE, np.array([self._count]), _OBJECTS)

@@ -1,0 +1,143 @@
+"""Raw cells under their column names, with a way back to each row's place in its file."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from frugalfed.core import checks, limits
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.types import Array
+from frugalfed.io.names import plain_name
+
+TEXT = np.dtypes.StringDType()
+
+
+def check_size(source: str, rows: int, columns: int) -> None:
+    if columns > limits.MAX_COLUMNS:
+        raise InputError(f"{source} has {columns:,} columns, and the limit is {limits.MAX_COLUMNS:,}.")
+    limits.check_memory(32.0 * rows * columns, f"{source} ({rows:,} rows, {columns:,} columns)", "Use a part of it.")
+
+
+def as_text(cells: Array) -> Array:
+    return cells if cells.dtype == TEXT else np.where(np.isnan(cells), "", cells.astype(TEXT))
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a file's format says beyond its cells.
+
+    Attributes:
+        label: The label column.
+        client: The client column.
+        categorical: Columns whose numbers are codes.
+        image: Channels, height and width, where a row is an image.
+        array_width: How many columns there were, where they have only their places for names.
+        whole_classes: Labels that are whole numbers are classes, even if there are many.
+        sparse: A column that is left out is all zeros.
+        ragged: A row may leave out a column whose value is missing.
+        fractions: A percentage is stored as a fraction, and only displayed with its sign.
+    """
+
+    label: str | None = None
+    client: str | None = None
+    categorical: Collection[str] = ()
+    image: tuple[int, int, int] | None = None
+    array_width: int | None = None
+    whole_classes: bool = False
+    sparse: bool = False
+    ragged: bool = False
+    fractions: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """What every reader returns.
+
+    Attributes:
+        columns: By name: numbers, with NaN for a missing value; or `TEXT`; or objects, which cannot be used.
+        source: What messages call it.
+        lines: Each row's number as its author sees it.
+        separators: What was between the cells: one for each of `files`, or else one for the table.
+        files: The files of a folder.
+        file_of: Each row's place among `files`.
+        gaps: Marks rows of empty cells. They are nothing to learn from, but each is owed a prediction.
+        notes: What was left out or assumed, for the user.
+    """
+
+    columns: dict[str, Array]
+    source: str
+    lines: Array
+    format: Format = Format()
+    separators: Sequence[str | None] = (None,)
+    files: Sequence[str] = ()
+    file_of: Array | None = None
+    gaps: Array | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, columns: dict[str, Array], source: str) -> "Table":
+        if len(lengths := {len(cells) for cells in columns.values()}) > 1:
+            raise InputError(f"The columns of {source} must have equal lengths.")
+        check_size(source, rows := max(lengths, default=0), len(columns))
+        return cls(columns, source, np.arange(1, rows + 1))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    def saying(self, **facts: object) -> "Table":
+        return replace(self, format=replace(self.format, **facts))  # type: ignore[arg-type]
+
+    def place(self, row: int) -> str:
+        source = self.source if self.file_of is None else self.files[self.file_of[row]]
+        return f"{source}, row {self.lines[row]}"
+
+    def only(self, keep: Array) -> "Table":
+        """The rows that `keep` marks."""
+        if keep.all():
+            return self
+        columns = {name: cells[keep] for name, cells in self.columns.items()}
+        file_of, gaps = (None if marks is None else marks[keep] for marks in (self.file_of, self.gaps))
+        return replace(self, columns=columns, lines=self.lines[keep], file_of=file_of, gaps=gaps)
+
+    def without_gaps(self) -> "Table":
+        return self if self.gaps is None else replace(self.only(~self.gaps), gaps=None)
+
+    def distinct(self, name: str) -> tuple[list[str], Array]:
+        """A column's different cells as text, and each row's place among them."""
+        cells = self.columns[name]
+        if cells.dtype == object:
+            raise InputError(f"Column {name!r} does not hold single values. Spread it over columns, or drop it.")
+        if cells.dtype != TEXT:
+            values, places = np.unique(cells, return_inverse=True)
+            return as_text(values).tolist(), places
+        seen: dict[str, int] = {}
+        places = np.array([seen.setdefault(cell, len(seen)) for cell in cells.tolist()], np.int64)
+        return list(seen), places
+
+    def lookup(self, names: Sequence[object]) -> list[str | None]:
+        """The column that each name means, or None."""
+        loose: dict[str, list[str]] = {}
+        if any(name not in self.columns for name in names):
+            for column in self.columns:
+                loose.setdefault(plain_name(column), []).append(column)
+        found: list[str | None] = []
+        for name in names:
+            first, *others = [str(name)] if name in self.columns else loose.get(plain_name(name), [None])
+            if others:
+                raise InputError(f"{name!r} is ambiguous in {self.source}: it could be {first!r} or {others[0]!r}.")
+            found.append(first)
+        return found
+
+    def column(self, setting: str, name: object) -> str:
+        """The column that a setting names."""
+        if (found := self.lookup([name])[0]) is None:
+            raise SettingError(
+                setting,
+                f"names {name!r}, which is not a column of {self.source}. {checks.suggestion(name, self.columns)}",
+            )
+        return found

@@ -1,0 +1,95 @@
+"""Evaluation as sums. Whoever holds rows adds them up; sums from several holders merge; figures come from the total.
+
+A new figure needs its sum in `scored` or in a problem's `sums`, its shape in `sum_shapes`, and a line in `figures`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from frugalfed.core.types import Array, Metrics, Payload
+from frugalfed.models.trained import TrainedModel
+
+# Each of these is a pair: a weighted sum, and its weight.
+AVERAGED = ("loss", "held_out_loss", "l2")
+COUNTED = ("arrivals", "malformed_rows", "unknown_labels")
+# These merge by their maximum.
+LARGEST = ("constraint_violation", "max_stored_samples")
+
+
+def _groups(model: TrainedModel) -> list[str]:
+    return ["(unseen)", *model.classes] if model.classes else ["all"]
+
+
+def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
+    """Of all that one client's sums may hold."""
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(AVERAGED, (2,)) | dict.fromkeys(COUNTED + LARGEST, ())
+    return (
+        shapes | {"by_class": (2, len(_groups(model))), "stored": (len(model.schema.classes or "1"),)}
+        if model
+        else shapes
+    )
+
+
+def marked(model: TrainedModel, outputs: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's group by class, and its mark: 1 if it is right and 0 if not, or for regression its squared error."""
+    answers, targets = model.network.head.answers(outputs), model.network.head.targets(labels)
+    if not model.classes:
+        return np.zeros(len(labels), np.int64), ((answers.astype(np.float64) - targets) * model.schema.label.scale) ** 2
+    # A test label that training never saw is stored as -1, and is always wrong.
+    targets = np.where(labels < 0, -1, targets)
+    return targets + 1, answers == targets
+
+
+def _by_group(groups: Array, marks: Array, size: int) -> Array:
+    """A row of counts and a row of summed marks."""
+    known = groups >= 0
+    return np.array([np.bincount(groups[known], weights, size) for weights in (None, marks[known])], np.float64)
+
+
+def scored(model: TrainedModel, groups: Array, marks: Array) -> Payload:
+    return {"by_class": _by_group(groups, marks, len(_groups(model)))}
+
+
+def score_sums(model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int) -> Payload:
+    """Over test rows, whose `owners` are places among so many `clients`."""
+    groups, marks = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+    for part, outputs in model.outputs_in_parts(features):
+        groups[part], marks[part] = marked(model, outputs, labels[part])
+    return scored(model, groups, marks) | {"by_client": _by_group(owners, marks, clients)}
+
+
+def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, weights: Array) -> Array:
+    """Rows that give NaN are left out, as their clients' replies are."""
+    total = np.zeros(2)
+    for part, outputs in model.outputs_in_parts(features, rows):
+        losses = model.network.head.losses(outputs, labels[rows[part]])
+        known = ~np.isnan(losses)
+        total += losses[known] @ weights[part][known], weights[part][known].sum()
+    return total if total[1] or not len(rows) else np.array([np.inf, 1.0])
+
+
+def _listed(metric: str, sums: Array, names: list[str]) -> Iterator[Metrics]:
+    for group in np.flatnonzero(sums[0]):
+        mean = float(sums[1, group] / sums[0, group])
+        yield {"name": names[group], "rows": int(sums[0, group]), metric: mean**0.5 if metric == "rmse" else mean}
+
+
+def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, final: bool) -> Metrics:
+    """The `final` ones include lists by class and by client."""
+    found: Metrics = {name: float(sums[name][0] / sums[name][1]) for name in AVERAGED if name in sums and sums[name][1]}
+    found |= {name: sums[name] for name in COUNTED + LARGEST if name in sums}
+    if model is None or "by_class" not in sums:
+        return found
+    metric = "accuracy" if model.classes else "rmse"
+    details: Metrics = {"test_rows": int(sums["by_class"][0].sum())}
+    if "stored" in sums:
+        details["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
+    for overall in _listed(metric, sums["by_class"].sum(axis=1, keepdims=True), ["all"]):
+        found[metric] = overall[metric]
+        if model.classes:
+            details["by_class"] = list(_listed(metric, sums["by_class"], _groups(model)))
+            recalls = [entry[metric] for entry in details["by_class"]]
+            found |= {"balanced_accuracy": float(np.mean(recalls)), "worst_class_accuracy": min(recalls)}
+        details["by_client"] = list(_listed(metric, sums["by_client"], clients))
+    return found | details if final else found
