@@ -1,5 +1,6 @@
 """Every code block in the README and docs runs, in the order of its page."""
 
+import inspect
 import os
 import re
 import runpy
@@ -47,17 +48,28 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
             (tmp_path / file).write_text(code)
         elif language == "python":
             exec(code, names)
-        else:
+        elif language != "text":
             assert language == "sh"
             # make installs packages and runs these very tests, so it only checks its targets here.
             code = re.sub(r"^make ", f"make -n -C '{ROOT}' ", code, flags=re.MULTILINE)
             run_shell(code, tmp_path / "shell.log")
 
 
+# What the numbers that each example prints must show.
+SHOWN = {
+    "cournot": lambda found, exact: abs(found - exact) < 0.02,
+    "fair_classification": lambda plain_worst, plain, fair_worst, fair: fair_worst > plain_worst + 20,
+    "hyperparameters": lambda *figures: figures[-1] < figures[2] / 4,
+    "private_constraints": lambda *figures: figures[:3] == pytest.approx(figures[3:6], abs=0.02) and figures[6] < 1e-9,
+    **dict.fromkeys(("own_aggregator", "own_method", "own_selector"), lambda accuracy: accuracy > 90),
+}
+
+
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
-def test_examples_run(example, capsys):
+def test_examples_show_what_they_claim(example, capsys):
     runpy.run_path(example, run_name="__main__")
-    assert re.search(r"\d", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert SHOWN[example.stem](*map(float, re.findall(r"-?\d+\.?\d*(?:e-\d+)?", printed))), printed
 
 
 def test_every_public_name_exists_and_is_documented():
@@ -65,6 +77,21 @@ def test_every_public_name_exists_and_is_documented():
     assert len(ff.__all__) > 60
     assert [name for name in ff.__all__ if getattr(ff, name) and not re.search(rf"`{name}\b", reference)] == []
     assert [name for name in OPTIONS if f"--{name.replace('_', '-')}" not in reference] == []
+
+
+@pytest.mark.parametrize("name", ff.__all__)
+def test_every_public_docstring_lists_its_arguments(name):
+    public = getattr(ff, name)
+    text = inspect.cleandoc(public.__doc__)
+    assert not text.startswith(f"{name}(")
+    if not (isinstance(public, type) and issubclass(public, BaseException)):
+        arguments = set(inspect.signature(public).parameters) - {"args", "kwargs"}
+        assert set(re.findall(r"^    (\w+): ", text, re.MULTILINE)) == arguments
+
+
+def test_the_architecture_page_names_files_that_exist():
+    files = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text())
+    assert len(files) > 15 and [file for file in files if not (ROOT / "src" / "frugalfed" / file).exists()] == []
 
 
 def test_every_experiment_has_its_result():

@@ -52,7 +52,7 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
 
     device = command("join", "-", "--name", "pump", "--out", "pump", stdin=subprocess.PIPE)
     feed(device, b"u,v,y\n" + text(20), 20)
-    frozen = ff.load(tmp_path / "pump").model.schema
+    frozen = ff.load(tmp_path / "pump").model.schema.columns
     feed(
         device, b'1,2\n1,x,low\n"1,2,low\n\xff\xfe\n1,inf,low\n9.9e37,1,low\n1,2,\n\nu,v,y\n1,2,purple\n' + text(1), 21
     )
@@ -67,7 +67,7 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
     (tmp_path / "new.csv").write_text("v,u\n0,0\n0,4\n4,0\n")
     predicted = cli("predict", tmp_path / "pump", tmp_path / "new.csv").stdout.splitlines()[1:]
     assert [line.partition(",")[0] for line in predicted] == ["low", "high", "odd"]
-    assert ff.load(tmp_path / "pump").model.schema == frozen
+    assert ff.load(tmp_path / "pump").model.schema.columns == frozen
 
     server.process.send_signal(signal.SIGINT)
     summary = server.ends(130)

@@ -172,7 +172,7 @@ def test_no_row_and_no_identifier_crosses_the_broker(broker, tmp_path):
     rows = {
         "name": [f"Person {number}" for number in range(60)],
         "mrn": [7_000_003 + 17 * number for number in range(60)],
-        "dose": [1.0 + number / 7 for number in range(60)],
+        "dose": [1.0 + number * 13 % 60 / 7 for number in range(60)],
         "notes": [f"Person with {number} worries" if number % 6 == 0 else None for number in range(60)],
         "ssn": [f"Person-{number // 2}" for number in range(60)],
         "ill": ["yes", "no"] * 30,
@@ -202,5 +202,5 @@ def test_a_device_makes_nothing_that_a_message_names(tmp_path):
         (None, learning | {"settings": {"test": str(tmp_path / "trap.py")}}),
     ):
         with pytest.raises(ff.InputError):
-            assemble(RemoteSettings(0, 0, "run", 0, method, rows, False, None, False), {})
+            assemble(RemoteSettings(0, 0, "run", 0, method, rows, portable(ff.Mean()), False, None, False), {})
     assert not (tmp_path / "sprung").exists()

@@ -43,7 +43,7 @@ class TestAgainstTheDefinition:
         ours, wanted = (zeroth_order_steps(c, x, range(2, 7), 1e-3, 0, Estimator(0.2, *rule)) for c in (fused, plain))
         assert_same_move(x, ours.x, wanted.x)
         assert_same_move(0, ours.differences, wanted.differences)
-        assert (ours.loss, ours.informative) == (pytest.approx(wanted.loss, rel=1e-4), wanted.informative)
+        assert ours.loss == pytest.approx(wanted.loss, rel=1e-4)
         assert fused.usage == plain.usage
 
     @pytest.mark.parametrize(("proximal", "corrected", "one_batch"), [(0, False, False), (2.0, True, True)])

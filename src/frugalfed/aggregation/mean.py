@@ -22,7 +22,7 @@ class Mean(Aggregator):
     def combine(self, stack: Stack) -> Any:
         pairs, mass, first = zip(stack.weights, stack.values, strict=True), sum(stack.weights), stack.values[0]
         # Summing deviations from the first reply makes the mean of equal replies that reply, to the bit.
-        if not isinstance(first, np.ndarray):
+        if not isinstance(first, np.ndarray) or not first.ndim:
             return first + sum([weight * (value - first) for weight, value in pairs]) / mass
         base, total = _flat(first), np.zeros(first.size)
         for weight, value in list(pairs)[1:]:

@@ -6,68 +6,51 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from frugalfed.aggregation.base import Aggregator
-from frugalfed.aggregation.mean import Mean
+import frugalfed as ff
 from frugalfed.api.describing import fields_of, load_problem, load_torch_model
 from frugalfed.api.options import Settings
 from frugalfed.api.references import is_reference, load_reference
 from frugalfed.api.running import default_method, run
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
-from frugalfed.core.selector import Selector
-from frugalfed.data.dataset import Dataset
 from frugalfed.data.named import NAMES, load_dataset
-from frugalfed.data.streams import Stream
-from frugalfed.data.tables import read_table
-from frugalfed.methods.bilevel import FedRZOBilevel
-from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.lower import LFD, FedAc, LocalSGD
-from frugalfed.methods.scaffnew import Scaffnew
-from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
-from frugalfed.models.pytorch import LeNet
 from frugalfed.problems.base import Problem
 from frugalfed.problems.objectives import OBJECTIVES
-from frugalfed.selection.balanced import Balanced
-from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
 from frugalfed.selection.default import DEFAULT_SELECTOR
-from frugalfed.selection.ode import ODE
 
-METHODS: dict[str, Method] = {
-    "fedrzo": FedRZO(),
-    "fedrzo-scalar": FedRZOScalar(),
-    "fedavg": FedAvg(),
-    "fedprox": FedProx(),
-    "fedmspp": FedMSPP(),
-    "scaffnew": Scaffnew(),
-    "fedrzo-bilevel": FedRZOBilevel(),
+METHODS: dict[str, ff.Method] = {
+    "fedrzo": ff.FedRZO(),
+    "fedrzo-scalar": ff.FedRZOScalar(),
+    "fedavg": ff.FedAvg(),
+    "fedprox": ff.FedProx(),
+    "fedmspp": ff.FedMSPP(),
+    "scaffnew": ff.Scaffnew(),
+    "fedrzo-bilevel": ff.FedRZOBilevel(),
 }
-SELECTORS: dict[str, Selector] = {
+SELECTORS: dict[str, ff.Selector] = {
     selector.name: selector
     for selector in (
-        *(DEFAULT_SELECTOR, FIFO(), Reservoir(), Balanced(), HighLoss(), GradientNorm(), FedBalancer(), SLD()),
-        *(ODE(), ODE(exact=True), ODE(last_layer=True), FullData()),
+        *(
+            DEFAULT_SELECTOR,
+            ff.FIFO(),
+            ff.Reservoir(),
+            ff.Balanced(),
+            ff.HighLoss(),
+            ff.GradientNorm(),
+            ff.FedBalancer(),
+            ff.SLD(),
+        ),
+        *(ff.ODE(), ff.ODE(exact=True), ff.ODE(last_layer=True), ff.FullData()),
     )
 }
-AGGREGATORS: dict[str, Aggregator] = {"mean": Mean()}
-_LOWER_SOLVERS = {"local-sgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
+AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean()}
+_LOWER_SOLVERS = {"local-sgd": ff.LocalSGD(), "fedac": ff.FedAc(), "lfd": ff.LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
-DATA_OPTIONS = (
-    "label",
-    "client",
-    "time",
-    "drop",
-    "categorical",
-    "test",
-    "task",
-    "encoding",
-    "data_dir",
-    "clients",
-    "partition",
-)
+_TABLE_OPTIONS = ("label", "client", "time", "drop", "categorical", "task", "encoding")
+DATA_OPTIONS = (*_TABLE_OPTIONS, "test", "data_dir", "clients", "partition")
+LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
 STREAM_OPTIONS = ("buffer", "period", "order", "selector")
 _RUN_OPTIONS = ("rounds", "seed", "out", "threads", "backend", "max_calls", "max_seconds", "eval_every", "diagnostics")
 
@@ -89,11 +72,8 @@ def known(section: str, given: Settings, names: Collection[str]) -> Settings:
 
 
 def accepted(section: str, settings: Settings, function: Callable[..., Any], *hidden: str) -> Settings:
-    return known(
-        section,
-        section_of(settings, section),
-        [name for name in inspect.signature(function).parameters if name not in hidden],
-    )
+    names = [name for name in inspect.signature(function).parameters if name not in hidden]
+    return known(section, section_of(settings, section), names)
 
 
 def _changed(section: str, part: Any, changes: Settings) -> Any:
@@ -115,20 +95,15 @@ def named(setting: str, name: str, parts: dict[str, Any], kind: type) -> Any:
     return parts[name]
 
 
-def build_data(settings: Settings) -> Dataset:
+def build_data(settings: Settings) -> ff.Dataset:
     source, given = settings["source"], picked(settings, (*DATA_OPTIONS, "seed"))
     if source in NAMES:
-        refuse(
-            settings,
-            ("label", "client", "time", "drop", "categorical", "task", "encoding"),
-            (),
-            f"{source} is a named data set, not a table.",
-        )
+        refuse(settings, _TABLE_OPTIONS, (), f"{source} is a named data set, not a table.")
         return load_dataset(source, **given | accepted("data", settings, load_dataset, "name"))
     if not Path(source).exists():
         raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")
     refuse(settings, ["data_dir"], (), "it is for named data sets.")
-    return read_table(source, **given | accepted("data", settings, read_table, "source"))
+    return ff.read_table(source, **given | accepted("data", settings, ff.read_table, "source"))
 
 
 def build_model(settings: Settings) -> Model:
@@ -148,51 +123,43 @@ def build_model(settings: Settings) -> Model:
     elif kind == "relu":
         model = ReLUNetwork(neurons=widths[0] if widths else 4)
     else:
-        model = Linear() if kind == "linear" else LeNet()
+        model = Linear() if kind == "linear" else ff.LeNet()
     return _changed("model", model, section_of(settings, "model"))
 
 
-def build_stream(settings: Settings) -> Stream | None:
+def build_stream(settings: Settings) -> ff.Stream | None:
     if "buffer" not in settings and settings.get("selector") != "full":
         refuse(settings, STREAM_OPTIONS, ("stream", "selector"), "there is no stream without --buffer SLOTS.")
         return None
-    selector = named("selector", settings.get("selector", DEFAULT_SELECTOR.name), SELECTORS, Selector)
+    selector = named("selector", settings.get("selector", DEFAULT_SELECTOR.name), SELECTORS, ff.Selector)
     given = picked(settings, ("period", "order")) | {"slots": settings.get("buffer", 1)}
-    stream = Stream(selector=_changed("selector", selector, section_of(settings, "selector")), **given)
+    stream = ff.Stream(selector=_changed("selector", selector, section_of(settings, "selector")), **given)
     return _changed("stream", stream, section_of(settings, "stream"))
 
 
-def build_problem(settings: Settings, data: Callable[[Settings], Dataset] = build_data) -> Problem:
+def build_problem(settings: Settings, data: Callable[[Settings], ff.Dataset] = build_data) -> Problem:
     if not settings.get("source"):
         raise InputError(f"Name the data: {', '.join(NAMES)}, a file, a folder or file.py:name.")
     if is_reference(settings["source"]):
         names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "objective")
-        refuse(
-            settings,
-            names,
-            ("data", "model", "problem", "stream", "selector"),
-            "the Python file makes the whole problem.",
-        )
+        refuse(settings, names, LEARNING_SECTIONS, "the Python file makes the whole problem.")
         return load_problem(settings["source"])
     checks.one_of("objective", settings.get("objective", "plain"), OBJECTIVES)
     kind = OBJECTIVES[settings.get("objective", "plain")]
-    model, stream, extra = (
-        build_model(settings),
-        build_stream(settings),
-        accepted("problem", settings, kind, "data", "model", "stream"),
-    )
+    model, stream = build_model(settings), build_stream(settings)
+    extra = accepted("problem", settings, kind, "data", "model", "stream")
     return kind(data(settings), model, stream=stream, **extra)
 
 
-def plain_method(settings: Settings, offers: Offers) -> Method:
-    return named("method", settings["method"], METHODS, Method) if "method" in settings else default_method(offers)
+def plain_method(settings: Settings, offers: Offers) -> ff.Method:
+    return named("method", settings["method"], METHODS, ff.Method) if "method" in settings else default_method(offers)
 
 
-def build_method(settings: Settings, offers: Offers) -> Method:
+def build_method(settings: Settings, offers: Offers) -> ff.Method:
     method, changes = plain_method(settings, offers), section_of(settings, "method")
     foreign = [name for name in METHOD_OPTIONS if name not in fields_of(method)]
     refuse(settings, foreign, (), f"{type(method).__name__} has no such setting.")
-    if isinstance(method, FedRZOBilevel):
+    if isinstance(method, ff.FedRZOBilevel):
         lower = method.lower
         if "lower" in changes:
             checks.one_of("method.lower", changes["lower"], _LOWER_SOLVERS)
@@ -204,7 +171,7 @@ def build_method(settings: Settings, offers: Offers) -> Method:
 
 def shared_arguments(settings: Settings) -> Settings:
     """The parts that both `run` and `serve` take, besides the problem and the method."""
-    aggregator = named("aggregator", settings.get("aggregator", "mean"), AGGREGATORS, Aggregator)
+    aggregator = named("aggregator", settings.get("aggregator", "mean"), AGGREGATORS, ff.Aggregator)
     return {"aggregator": _changed("aggregator", aggregator, section_of(settings, "aggregator"))}
 
 

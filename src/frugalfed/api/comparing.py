@@ -42,13 +42,22 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Comparison:
-    """Run every entry on the same seeds. `options` are those of `run`, such as `rounds`.
+    """Run several methods or selectors on the same seeds, each at its best settings.
 
-    An entry is a method; a selector, which runs under `method`; or a pair of a selector or a problem,
-    and a method. Each entry first takes its best values from `grid`, on validation rows that are cut
-    from the training rows, over the first `tuning_seeds` seeds. `tune_on` names the figure to choose
-    by, which is the first there is of accuracy, rmse and loss. `target` is the accuracy to count
-    rounds to; left out, it is the lowest that any entry ends with.
+    Args:
+        problem: What every entry solves, unless it names its own.
+        entries: By name: a method; a selector; or a pair of a selector or a problem, and a method.
+        seeds: How many, or a list of them.
+        grid: By setting, the values to choose from, on validation rows that are cut from the training rows.
+        tuning_seeds: How many of the seeds to choose on. Left out, it is all.
+        tune_on: The figure to choose by. Left out, it is the first there is of accuracy, rmse and loss.
+        target: The accuracy to count rounds to. Left out, it is the lowest that any entry ends with.
+        method: What an entry that is a selector runs under.
+        out: A new folder for all the runs.
+        options: Arguments of `run`, such as `rounds`.
+
+    Example:
+        print(ff.compare(problem, {"avg": ff.FedAvg(), "prox": ff.FedProx()}, rounds=50))
     """
     if not isinstance(seeds, Sequence):
         checks.whole("seeds", seeds)
@@ -83,17 +92,9 @@ def compare(
         log.info("Running %s (%d of %d)", name, number, len(pairs))
         chosen[name] = _tuned(own_problem, own_method, grids[name], seeds[:tuning_seeds], options, tune_on)
         stem = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name).strip('-')[:60]}"
-        results[name] = [
-            _run(
-                own_problem,
-                with_settings(own_method, chosen[name]),
-                seed,
-                options,
-                out and Path(out, f"{stem}-seed{seed}"),
-                name,
-            )
-            for seed in seeds
-        ]
+        best = with_settings(own_method, chosen[name])
+        folders = {seed: out and Path(out, f"{stem}-seed{seed}") for seed in seeds}
+        results[name] = [_run(own_problem, best, seed, options, folders[seed], name) for seed in seeds]
     return Comparison(results, chosen, target)
 
 

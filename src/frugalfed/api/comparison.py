@@ -10,22 +10,18 @@ from frugalfed.report.curves import first_reaching
 from frugalfed.storage.result import Result
 
 _SHOWN = ("accuracy", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
-_KEPT = (
-    *_SHOWN,
-    "balanced_accuracy",
-    "worst_class_accuracy",
-    "function_calls",
-    "gradient_calls",
-    "exchanges",
-    "train_seconds",
-)
 
 
 class Comparison:
-    """`results[name]` has a `Result` a seed, and `chosen[name]` the values taken from the grid.
+    """What `compare` gives. Printing it gives a table.
 
-    `rows` has one dictionary an entry: each figure's mean over the seeds, and its standard deviation
-    under the same key with `_std`. Printing it gives a table.
+    `rows` has one dictionary an entry: each figure's mean over the seeds, and its standard deviation under the same key
+    with `_std`.
+
+    Args:
+        results: By entry, a `Result` for each seed.
+        chosen: By entry, the values taken from the grid.
+        target: The accuracy that rounds are counted to.
     """
 
     def __init__(
@@ -53,7 +49,7 @@ class Comparison:
             "diverged": self._diverged(name),
             "settings": self.chosen[name],
         }
-        for key in _KEPT:
+        for key in formats.SCORES | formats.COSTS:
             if values := self.values(name, key):
                 row |= {
                     key: float(np.mean(values)),

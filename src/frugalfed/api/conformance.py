@@ -12,49 +12,45 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.api.running import run
-from frugalfed.api.saved import resume
-from frugalfed.core.errors import Nonconforming, RunWarning
+import frugalfed as ff
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.method import Method, must_be_method
 from frugalfed.core.network import Network
 from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array
-from frugalfed.data.dataset import Dataset
 from frugalfed.data.schema import Number, Schema
-from frugalfed.data.streams import Stream
 from frugalfed.kernels.random import generator
-from frugalfed.methods.fedavg import FedAvg
-from frugalfed.models.builtin import MLP
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.heads import usual_head
 from frugalfed.problems.base import Problem
-from frugalfed.problems.bilevel import Bilevel
-from frugalfed.problems.learning import Learning
-from frugalfed.problems.worst_class import WorstClass
 from frugalfed.runtime.backends.local import LocalBackend
-from frugalfed.selection.baselines import FullData
-from frugalfed.selection.buffer import Buffer
 from frugalfed.selection.feed import Feed
 from frugalfed.storage import wire
-from frugalfed.storage.result import Result
 
-_ROUNDS, _SLOTS, _MODEL = 12, 4, MLP(hidden=[5])
+_ROUNDS, _SLOTS, _MODEL = 12, 4, ff.MLP(hidden=[5])
 _OUTCOME = ("model_sha256", "exchanges", "bytes_up", "bytes_down", "function_calls", "gradient_calls")
 Check = Callable[[], str | None]
 
 
 def check_method(method: Method) -> list[str]:
-    """Run the checks on small problems, and return their names. Raises `Nonconforming` with each that fails."""
+    """Run the checks on small problems, and return their names. Raises `Nonconforming` with each that fails.
+
+    Args:
+        method: The method to check.
+    """
     must_be_method(method)
     subject = _Subject(method, None)
     return _verdict(type(method).__name__, subject.checks() | {"counts": subject.counts})
 
 
 def check_selector(selector: Selector) -> list[str]:
-    """As `check_method`, under FedAvg."""
+    """As `check_method`, under FedAvg.
+
+    Args:
+        selector: The selector to check.
+    """
     must_be_selector(selector)
-    subject = _Subject(FedAvg(step_size=0.05, local_steps=2, participation=0.7), selector)
+    subject = _Subject(ff.FedAvg(step_size=0.05, local_steps=2, participation=0.7), selector)
     own = {"counts": subject.slots, "regression": subject.regression, "live buffer": subject.live_buffer}
     return _verdict(selector.name, subject.checks() | own)
 
@@ -65,7 +61,7 @@ def _verdict(name: str, checks: dict[str, Check]) -> list[str]:
     for title, check in checks.items():
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", RunWarning)
+                warnings.simplefilter("ignore", ff.RunWarning)
                 fault = check()
         except Exception as error:
             fault, cause = f"{type(error).__name__}: {error}{_place(error)}", cause or error
@@ -74,7 +70,7 @@ def _verdict(name: str, checks: dict[str, Check]) -> list[str]:
     if faults:
         lines = [f"- {', '.join(titles)}: {fault}" for fault, titles in faults.items()]
         failed = sum(map(len, faults.values()))
-        raise Nonconforming("\n".join([f"{name} fails {failed} of {len(checks)} checks:", *lines])) from cause
+        raise ff.Nonconforming("\n".join([f"{name} fails {failed} of {len(checks)} checks:", *lines])) from cause
     return list(checks)
 
 
@@ -86,12 +82,12 @@ def _place(error: BaseException) -> str:
     return f" (in {own[-1].name}, {own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
-def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> Dataset:
+def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> ff.Dataset:
     rng, count = generator("conformance"), sum(sizes)
     labels = rng.integers(3, size=count).astype(np.float32)
     features = (rng.normal(size=(count, 4)) + 2 * np.eye(4)[labels.astype(int)]).astype(np.float32)
     names = [str(label) for label in range(classes)] or None
-    return Dataset(
+    return ff.Dataset(
         features=features,
         labels=labels,
         names=[str(client) for client in range(len(sizes))],
@@ -154,26 +150,23 @@ class _Subject:
             "NaN client": self.nan_client,
         }
 
-    def _problem(self, data: Dataset | None = None, *, stream: bool = False, period: int = 6) -> Learning:
-        kind = WorstClass if self.method.needs.lower_level else Learning
-        streamed = Stream(slots=_SLOTS, period=period, selector=self.selector) if stream or self.selector else None
+    def _problem(self, data: ff.Dataset | None = None, *, stream: bool = False, period: int = 6) -> ff.Learning:
+        kind = ff.WorstClass if self.method.needs.lower_level else ff.Learning
+        streamed = ff.Stream(slots=_SLOTS, period=period, selector=self.selector) if stream or self.selector else None
         return kind(data or _data(), _MODEL, stream=streamed)
 
-    def _run(self, problem: Problem, rounds: int = _ROUNDS, **options: Any) -> Result:
-        return run(problem, self.method, rounds, progress=False, **options)
+    def _run(self, problem: Problem, rounds: int = _ROUNDS, **options: Any) -> ff.Result:
+        return ff.run(problem, self.method, rounds, progress=False, **options)
 
-    def _differs(self, result: Result) -> bool:
+    def _differs(self, result: ff.Result) -> bool:
         plain = self._run(self._problem(), threads=1).summary
         return any(result.summary[key] != plain[key] for key in _OUTCOME)
 
     def learning(self) -> str | None:
         result = self._run(self._problem(), 3 * _ROUNDS)
         first, last = result.history[0]["loss"], result.summary["loss"]
-        return (
-            None
-            if last < first
-            else " ".join([f"the loss went from {first:.3g} to {last:.3g}.", *result.summary["warnings"][:1]])
-        )
+        words = [f"the loss went from {first:.3g} to {last:.3g}.", *result.summary["warnings"][:1]]
+        return None if last < first else " ".join(words)
 
     def determinism(self) -> str | None:
         if self._differs(self._run(self._problem(), threads=2, eval_every=5)):
@@ -190,12 +183,12 @@ class _Subject:
     def exact_resume(self) -> str | None:
         with tempfile.TemporaryDirectory() as folder:
             self._run(self._problem(), 5, out=folder)
-            resumed = resume(folder, _ROUNDS, problem=self._problem(), method=self.method, progress=False)
+            resumed = ff.resume(folder, _ROUNDS, problem=self._problem(), method=self.method, progress=False)
         if resumed.summary["model_sha256"] != self._run(self._problem()).summary["model_sha256"]:
             return "a resumed run differs from an unbroken one. Keep all that lasts between rounds in `state`"
         return None
 
-    def _unsound(self, problem: Learning) -> str | None:
+    def _unsound(self, problem: ff.Learning) -> str | None:
         result = self._run(problem)
         if result.summary["status"] != "finished" or not np.isfinite(result.x).all():
             return f"the run did not finish soundly. {result.summary.get('message', '')}"
@@ -213,7 +206,7 @@ class _Subject:
 
     def counts(self) -> str | None:
         calls: list[str] = []
-        problem: Problem = Learning(data := _data(), _Counted(data.schema, calls))
+        problem: Problem = ff.Learning(data := _data(), _Counted(data.schema, calls))
         if self.method.needs.lower_level:
 
             def upper(x: Array, y: Array, rng: Any) -> float:
@@ -224,7 +217,7 @@ class _Subject:
                 calls.append("gradient_calls")
                 return y - x
 
-            problem = Bilevel([upper] * 3, [lower] * 3, np.ones(2), np.ones(2))
+            problem = ff.Bilevel([upper] * 3, [lower] * 3, np.ones(2), np.ones(2))
         summary = self._run(problem).summary
         for kind in ("function_calls", "gradient_calls"):
             if summary[kind] != calls.count(kind):
@@ -235,7 +228,7 @@ class _Subject:
 
     def slots(self) -> str | None:
         summary = self._run(self._problem()).summary
-        stored, unlimited = summary["max_stored_samples"], isinstance(self.selector, FullData)
+        stored, unlimited = summary["max_stored_samples"], isinstance(self.selector, ff.FullData)
         return None if 0 < stored <= _SLOTS or unlimited else f"a client ended with {stored} samples in {_SLOTS} slots"
 
     def regression(self) -> str | None:
@@ -246,9 +239,9 @@ class _Subject:
         if self.selector.needs.simulation:
             return None
         data = _data((48, 48))
-        stream = Stream(slots=_SLOTS, period=1, order="file", selector=self.selector)
-        simulated = Feed(Learning(data, _MODEL, stream=stream), stream, 0).stored(0, rounds=1)
-        buffer = Buffer(self.selector, slots=_SLOTS, features=4, classes=3, model=_MODEL)
+        stream = ff.Stream(slots=_SLOTS, period=1, order="file", selector=self.selector)
+        simulated = Feed(ff.Learning(data, _MODEL, stream=stream), stream, 0).stored(0, rounds=1)
+        buffer = ff.Buffer(self.selector, slots=_SLOTS, features=4, classes=3, model=_MODEL)
         for row in data.rows[0]:
             buffer.offer(data.features[row], data.labels[row])
         if not np.array_equal(buffer.samples()[0], data.features[simulated[0]]):

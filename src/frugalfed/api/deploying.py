@@ -6,7 +6,7 @@ from typing import Any
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.api import building
-from frugalfed.api.building import accepted, known, picked, refuse, section_of
+from frugalfed.api.building import LEARNING_SECTIONS, accepted, known, picked, refuse, section_of
 from frugalfed.api.describing import load_problem
 from frugalfed.api.joining import READ_OPTIONS, join
 from frugalfed.api.options import Settings
@@ -23,7 +23,6 @@ from frugalfed.problems.objectives import OBJECTIVES
 from frugalfed.storage.result import Result
 
 _LEARNING = (*READ_OPTIONS, *building.STREAM_OPTIONS, "model", "objective", "labels", "warm_up")
-_LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
 _SERVING = (
     *("rounds", "clients", "deadline", "quorum", "round_interval", "seed"),
     *("max_calls", "max_seconds", "out", "eval_every", "diagnostics"),
@@ -42,7 +41,7 @@ def _read_options(settings: Settings) -> Settings:
 
 def _learning(settings: Settings) -> RemoteLearning | None:
     """None if no option speaks of rows, so that the devices may bring black boxes instead."""
-    if not picked(settings, _LEARNING) and not any(section_of(settings, name) for name in _LEARNING_SECTIONS):
+    if not picked(settings, _LEARNING) and not any(section_of(settings, name) for name in LEARNING_SECTIONS):
         return None
     kind = OBJECTIVES.get(settings.get("objective", "plain"), OBJECTIVES["plain"])
     return RemoteLearning(
@@ -58,7 +57,7 @@ def serve_with(settings: Settings) -> Result:
     if "source" not in settings:
         problem = _learning(settings)
     elif is_reference(settings["source"]):
-        refuse(settings, _LEARNING, _LEARNING_SECTIONS, "the Python file makes the whole problem.")
+        refuse(settings, _LEARNING, LEARNING_SECTIONS, "the Python file makes the whole problem.")
         problem = load_problem(settings["source"])
     else:
         raise InputError(f"A server holds no rows. Give {settings['source']} to a device, with `frugalfed join`.")

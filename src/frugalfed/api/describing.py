@@ -6,38 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.aggregation.mean import Mean
+import frugalfed as ff
 from frugalfed.api.references import load_reference, reference_to, whole_reference
 from frugalfed.core.errors import InputError
 from frugalfed.data.dataset import DataSpec
-from frugalfed.data.named import load_dataset
-from frugalfed.data.streams import Stream
-from frugalfed.data.tables import read_table
-from frugalfed.fleet.remote import RemoteLearning
-from frugalfed.methods.bilevel import FedRZOBilevel
-from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.lower import LFD, FedAc, LocalSGD
-from frugalfed.methods.scaffnew import Scaffnew
-from frugalfed.methods.scalar import FedRZOScalar
-from frugalfed.models.builtin import MLP, Linear, ReLUNetwork
-from frugalfed.models.pytorch import LeNet, TorchModel, torch_adapter
+from frugalfed.models.pytorch import TorchModel, torch_adapter
 from frugalfed.problems.base import Problem
-from frugalfed.problems.learning import Learning
-from frugalfed.problems.tune_l2 import TuneL2
-from frugalfed.problems.worst_class import WorstClass
-from frugalfed.selection.balanced import Balanced
-from frugalfed.selection.baselines import FIFO, SLD, FedBalancer, FullData, GradientNorm, HighLoss, Reservoir
-from frugalfed.selection.default import Fresh, selector_of
-from frugalfed.selection.ode import ODE
+from frugalfed.selection.default import selector_of
 
-BUILT_IN: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(FedRZO, FedRZOScalar, FedRZOBilevel, FedAvg, FedProx, FedMSPP, Scaffnew, LocalSGD, FedAc, LFD),
-        *(Linear, MLP, ReLUNetwork, LeNet, Stream, Learning, TuneL2, WorstClass, RemoteLearning),
-        *(FIFO, Reservoir, HighLoss, GradientNorm, FedBalancer, SLD, FullData, Balanced, Fresh, ODE, Mean),
-    )
+# The public classes that a description or a server's settings may name. Each is made of plain settings alone.
+BUILT_IN = {
+    *("FedRZO", "FedRZOScalar", "FedRZOBilevel", "FedAvg", "FedProx", "FedMSPP", "Scaffnew"),
+    *("LocalSGD", "FedAc", "LFD", "Mean"),
+    *("Linear", "MLP", "ReLUNetwork", "LeNet", "Stream", "Learning", "TuneL2", "WorstClass", "RemoteLearning"),
+    *("FIFO", "Reservoir", "HighLoss", "GradientNorm", "FedBalancer", "SLD", "FullData", "Balanced", "Fresh", "ODE"),
 }
 # Marks a part that exists only in the program that made it.
 _IN_MEMORY = "in memory"
@@ -45,6 +27,10 @@ _IN_MEMORY = "in memory"
 
 class NotRebuildable(InputError):
     """A part was made of closures or arrays, so it must be given again."""
+
+
+def is_built_in(kind: type) -> bool:
+    return kind.__name__ in BUILT_IN and getattr(ff, kind.__name__) is kind
 
 
 def fields_of(part: Any) -> list[str]:
@@ -66,15 +52,15 @@ def describe(value: Any) -> Any:
     if isinstance(value, TorchModel) and value.reference:
         return {"type": "TorchModel", "reference": value.reference, "input_shape": value.input_shape, "l2": value.l2}
     settings = {}
-    if isinstance(value, Learning):
+    if isinstance(value, ff.Learning):
         settings = value.settings()
     elif dataclasses.is_dataclass(value) and not isinstance(value, TorchModel):
         settings = {name: getattr(value, name) for name in fields_of(value)}
-    if isinstance(value, Stream):
+    if isinstance(value, ff.Stream):
         # A later version may have another default, and must go on with this one.
         settings["selector"] = selector_of(value)
     described = {name: describe(setting) for name, setting in settings.items()}
-    if BUILT_IN.get(kind.__name__) is kind:
+    if is_built_in(kind):
         return {"type": kind.__name__, **described}
     if dataclasses.is_dataclass(value) and (reference := reference_to(kind)):
         return {"type": "class", "reference": reference, "settings": described}
@@ -90,10 +76,8 @@ def rebuild(described: Any) -> Any:
     match arguments.pop("type"):
         case "in memory":
             raise NotRebuildable(arguments["name"])
-        case "load_dataset":
-            return load_dataset(**arguments)
-        case "read_table":
-            return read_table(**arguments)
+        case "load_dataset" | "read_table" as loader:
+            return getattr(ff, loader)(**arguments)
         case "problem":
             return load_problem(arguments["reference"])
         case "TorchModel":
@@ -101,7 +85,7 @@ def rebuild(described: Any) -> Any:
         case "class":
             kind, arguments = load_reference(arguments["reference"]), arguments["settings"]
         case name if name in BUILT_IN:
-            kind = BUILT_IN[name]
+            kind = getattr(ff, name)
         case name:
             raise InputError(f"The run uses {name!r}, which this version does not have. Upgrade frugalfed.")
     return kind(**{name: rebuild(value) for name, value in arguments.items()})
@@ -127,7 +111,8 @@ def _difference(now: Any, then: Any, path: str) -> str | None:
     if not (isinstance(now, dict) and isinstance(then, dict)):
         return None if now == then else f"{path} is {now!r} and was {then!r}"
     # The fingerprint speaks for data, wherever it now comes from; and the same part may be reached another way.
-    if path.endswith(".data") or ("reference" in now) != ("reference" in then):
+    other_class = {now.get("type"), then.get("type")} - BUILT_IN == {"class"}
+    if path.endswith(".data") or (("reference" in now) != ("reference" in then) and not other_class):
         return None
     found = (_difference(now[key], then[key], f"{path}.{key}") for key in now if key in then and key != "reference")
     return next(filter(None, found), None)

@@ -41,11 +41,9 @@ def _number_or_text(value: Any) -> float | str:
 
 
 def _names(value: Any) -> list[str]:
-    return (
-        [name.strip() for name in value.split(",") if name.strip()]
-        if isinstance(value, str)
-        else [_text(name) for name in value]
-    )
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return [_text(name) for name in value]
 
 
 def _switch(value: Any) -> bool:
@@ -214,17 +212,11 @@ def _read_config(path: Path, names: Iterable[str]) -> Settings:
 
 def gather(flags: Mapping[str, Any]) -> Settings:
     """A config file's values with the flags over them. `set` becomes a dictionary by dotted name."""
-    config = (
-        _read_config(Path(flags["config"]), [name for name in flags if name not in ("source", "config")])
-        if flags.get("config")
-        else {}
-    )
+    names = [name for name in flags if name not in ("source", "config")]
+    config = _read_config(Path(flags["config"]), names) if flags.get("config") else {}
     written = config.get("set", {})
-    extra = dict(
-        _dotted(written)
-        if isinstance(written, dict)
-        else map(_assignment, written if isinstance(written, list) else [written])
-    )
+    listed = written if isinstance(written, list) else [written]
+    extra = dict(_dotted(written) if isinstance(written, dict) else map(_assignment, listed))
     extra |= dict(map(_assignment, flags.get("set") or []))
     for name in extra:
         section, _, rest = name.partition(".")

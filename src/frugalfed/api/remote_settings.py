@@ -3,8 +3,9 @@
 import dataclasses
 from typing import Any
 
+import frugalfed as ff
 from frugalfed.aggregation.base import Aggregator
-from frugalfed.api.describing import BUILT_IN, describe, fields_of
+from frugalfed.api.describing import BUILT_IN, describe, fields_of, is_built_in
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
 from frugalfed.fleet.device.lifecycle import Assembled
@@ -26,11 +27,11 @@ def portable(part: Any) -> dict[str, Any]:
         value = getattr(part, name)
         if _is_plain(described := describe(value)):
             settings[name] = described
-        elif name in OWN_PARTS or type(value) in BUILT_IN.values():
+        elif name in OWN_PARTS or is_built_in(type(value)):
             settings[name] = portable(value)
     if isinstance(part, TorchModel):
         del settings["reference"]
-    return {"class": kind.__name__, "own": BUILT_IN.get(kind.__name__) is not kind, "settings": settings}
+    return {"class": kind.__name__, "own": not is_built_in(kind), "settings": settings}
 
 
 def assemble(remote: RemoteSettings, own: dict[str, Any]) -> Assembled:
@@ -43,8 +44,8 @@ def assemble(remote: RemoteSettings, own: dict[str, Any]) -> Assembled:
         settings = {setting: made(setting, value) for setting, value in told["settings"].items()}
         if given is not None and type(given).__name__ != name:
             raise InputError(f"The server's {role} is {name}, and this device was given {type(given).__name__}.")
-        if not told["own"]:
-            return BUILT_IN[name](**settings)
+        if not told["own"] and name in BUILT_IN:
+            return getattr(ff, name)(**settings)
         if given is None:
             raise InputError(
                 f"The server's {role}, {name}, is not built in, and no code travels. Give this device its own copy "

@@ -77,14 +77,7 @@ def run(
     """
     if rounds is None and max_calls is None and max_seconds is None:
         rounds = DEFAULT_ROUNDS
-    plan = Plan(
-        rounds=rounds,
-        max_calls=max_calls,
-        max_seconds=max_seconds,
-        eval_every=eval_every,
-        diagnostics=diagnostics,
-        checkpoint_seconds=checkpoint_seconds,
-    )
+    plan = Plan(rounds, max_calls, max_seconds, eval_every, diagnostics, checkpoint_seconds)
     training = prepare(parts_of(problem, method, aggregator, seed), plan, backend, threads)
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)

@@ -25,7 +25,12 @@ from frugalfed.storage.result import Result
 
 
 class SavedRun:
-    """A run that has ended, read from its folder. It needs neither the data nor the problem."""
+    """A run that has ended, read from its folder. It needs neither the data nor the problem.
+
+    Args:
+        folder: The run's folder.
+        model: As in `load`.
+    """
 
     def __init__(self, folder: RunFolder, model: Model | None) -> None:
         self._folder, self._given_model = folder, model
@@ -62,7 +67,15 @@ class SavedRun:
 
 
 def load(path: str | os.PathLike[str], *, model: Model | None = None) -> SavedRun:
-    """Open a run folder. Pass `model` if it was a `TorchModel` made in Python."""
+    """Open a run that has ended, to read its results or to predict.
+
+    Args:
+        path: The run's folder.
+        model: Needed if it was a `TorchModel` made in Python.
+
+    Example:
+        ff.load("runs/a").predict("new.csv")
+    """
     return SavedRun(RunFolder(path), model)
 
 

@@ -87,23 +87,11 @@ def serve(
     checks.whole("seed", seed, 0, 2**63 - 1)
     if (rounds, max_calls, max_seconds, round_interval) == (None,) * 4:
         rounds = DEFAULT_ROUNDS
-    plan = Plan(
-        rounds=rounds,
-        max_calls=max_calls,
-        max_seconds=max_seconds,
-        eval_every=1 if round_interval and eval_every is None else eval_every,
-        diagnostics=diagnostics,
-        checkpoint_seconds=checkpoint_seconds,
-    )
+    eval_every = 1 if round_interval and eval_every is None else eval_every
+    plan = Plan(rounds, max_calls, max_seconds, eval_every, diagnostics, checkpoint_seconds)
     rules = Rules(clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval)
-    server = _Server(
-        admission,
-        method,
-        aggregator or Mean(),
-        int(seed),
-        broker if isinstance(broker, Broker) else Broker(broker),
-        rules,
-    )
+    broker = broker if isinstance(broker, Broker) else Broker(broker)
+    server = _Server(admission, method, aggregator or Mean(), int(seed), broker, rules)
     if out is None:
         return server.run(plan, None, None, callback, progress)
     folder = RunFolder(out)
@@ -160,13 +148,8 @@ class _Server:
         # What can be refused is refused before any device is waited for.
         if black_box or (learning and not admission.boxes):
             offers = black_box.problem(["anyone"]).offers if black_box else learning.offers  # type: ignore[union-attr]
-            check_parts(
-                method or default_method(offers),
-                aggregator,
-                learning.stream if learning else None,
-                offers,
-                simulated=False,
-            )
+            stream = learning.stream if learning else None
+            check_parts(method or default_method(offers), aggregator, stream, offers, simulated=False)
 
     def check_same(self, folder: RunFolder, description: dict[str, Any]) -> None:
         if "fleet" not in description:
@@ -210,11 +193,8 @@ class _Server:
         progress: bool,
     ) -> Result:
         membership = _membership(folder) if folder and description else None
-        presence = Presence(
-            self._broker,
-            self._settings(membership.run if membership else secrets.token_hex(8), membership),
-            self._complain,
-        )
+        run = membership.run if membership else secrets.token_hex(8)
+        presence = Presence(self._broker, self._settings(run, membership), self._complain)
         with presence.listening():
             try:
                 loop = self._prepared(

@@ -26,18 +26,6 @@ _SPELLINGS = {
     **{name: f"--set data.{name}" for name in ("decimal", "dates", "sheet", "keep")},
     "slots": "--buffer",
 }
-_SHOWN = ("accuracy", "balanced_accuracy", "rmse", "loss", "held_out_loss", "l2", "constraint_violation", "step_size")
-_COUNTED = (
-    "function_calls",
-    "failed_calls",
-    "gradient_calls",
-    "bytes_up",
-    "bytes_down",
-    "max_stored_samples",
-    "arrivals",
-    "malformed_rows",
-    "unknown_labels",
-)
 
 
 def say(message: object) -> None:
@@ -52,11 +40,9 @@ class _Notices(logging.Handler):
 
 def _in_flags(error: Error) -> str:
     """An error's message, with settings under their options' names."""
-    text = (
-        f"{_SPELLINGS.get(error.setting, error.setting)} {error.complaint}"
-        if isinstance(error, SettingError)
-        else str(error)
-    )
+    text = str(error)
+    if isinstance(error, SettingError):
+        text = f"{_SPELLINGS.get(error.setting, error.setting)} {error.complaint}"
     return re.sub(r"`(\w+)`", lambda found: _SPELLINGS.get(found[1], found[0]), text)
 
 
@@ -106,7 +92,7 @@ def shown(result: "Result") -> str:
 
 
 def finish(result: "Result", as_json: bool, folder: object = None) -> None:
-    from frugalfed.report.formats import TITLES, figure
+    from frugalfed.report.formats import COSTS, SCORES, figure
 
     summary = result.summary
     if as_json:
@@ -117,9 +103,9 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
             f"{method}, {counted(summary['clients'], 'client')}: {summary['status']} after "
             f"{counted(summary['rounds'], 'round')}, in {summary['seconds']:.1f} s"
         )
-        for key in (*_SHOWN, *_COUNTED):
-            if summary.get(key) or (key in summary and key in _SHOWN):
-                print(f"  {TITLES[key]:22}{figure(key, summary[key])}")
+        for key, title in (SCORES | COSTS).items():
+            if key in summary and (summary[key] or key in SCORES) and key not in ("exchanges", "train_seconds"):
+                print(f"  {title:22}{figure(key, summary[key])}")
         if result.model is None:
             print(f"  {'x':22}{shown(result)}")
     if summary["status"] == "interrupted":

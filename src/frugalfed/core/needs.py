@@ -7,11 +7,20 @@ from frugalfed.core.errors import InputError, SettingError
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
+    """What a method, a selector or an aggregator needs. A run that cannot offer it is refused.
+
+    Args:
+        gradients: Clients must be able to take gradients.
+        every_client: Every client must take part in every round.
+        simulation: It is an oracle, which real devices cannot run.
+        lower_level: The problem must have a lower level.
+        no_constraints: It does not look at private constraint sets, so the problem must have none.
+    """
+
     gradients: bool = False
     every_client: bool = False
     simulation: bool = False
     lower_level: bool = False
-    # True for a method that does not look at private constraint sets.
     no_constraints: bool = False
 
 

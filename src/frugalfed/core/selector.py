@@ -12,7 +12,13 @@ from frugalfed.core.types import Array, Payload, State
 
 
 class Samples:
-    """Some arrivals, or what a client stores. `numbers` count its arrivals from 0."""
+    """Some arrivals, or what a client stores.
+
+    Args:
+        numbers: Each one's place among the client's arrivals, from 0.
+        labels: Class indices, or numbers.
+        fetch: Gives their `features`, when those are asked for.
+    """
 
     __slots__ = ("_fetch", "labels", "numbers")
 

@@ -141,17 +141,11 @@ class Encoder:
         return _standardised(values, self.schema.label.mean, self.schema.label.scale)
 
     def unseen_categories(self, cells: Cells) -> list[str]:
-        found = self._found(cells.table)
-        unseen = {
-            name: [key for key in cells.categories(found[name]).keys if key not in known]
-            for name, known in self._categories.items()
-            if name in found
-        }
-        return [
-            f"Column {name!r} has categories that training never saw, which count as missing: {some_of(keys)}."
-            for name, keys in unseen.items()
-            if keys
-        ]
+        notes, words = [], "has categories that training never saw, which count as missing"
+        for name, own in self._found(cells.table).items():
+            if (known := self._categories.get(name)) and (keys := sorted(cells.categories(own).keys - known.keys())):
+                notes.append(f"Column {name!r} {words}: {some_of(keys)}.")
+        return notes
 
     def odd_rows(self, cells: Cells) -> list[str]:
         """Notes on rows whose predictions mean little: with no input at all, or one far outside the training rows."""

@@ -109,7 +109,7 @@ class RowEncoder:
         ):
             raise InputError(f"Column {encoder.numbers[far[0]].name if len(far) else name!r} is far outside its scale.")
         known = {name: own for name, own in self.notation._asdict().items() if own is not None}
-        self.notation = cells.notation._replace(**known)  # type: ignore[arg-type]
+        self.notation = cells.notation._replace(**known)
         for note in [note for note in row.notes if note not in self._said and len(self._said) < 20]:
             self._said.add(note)
             warn(note)

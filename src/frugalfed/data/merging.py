@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from frugalfed.core import limits
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import some_of
-from frugalfed.core.types import Array
 from frugalfed.data.labels import are_quantities
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Category, Moments, Number, Schema
@@ -59,23 +59,21 @@ class _Pool:
                 f"Column {column.name!r} has {kinds:,} categories, and the limit is {limits.MAX_CATEGORIES:,}. "
                 "Group them, or name the column in `drop`."
             )
-        return (
-            Category(column.name, sorted(categories, key=natural_order))
-            if keep or kinds > 1 or count < rows
-            else "constant"
-        )
+        constant = not keep and kinds == 1 and count == rows
+        return "constant" if constant else Category(column.name, sorted(categories, key=natural_order))
 
 
-def _shared_scales(scales: Array) -> tuple[Array, str]:
+def _as_pixels(pixels: list[Number], shape: tuple[int, ...]) -> tuple[list[Any], list[str]]:
     """One scale keeps an image's shape, and a rarely lit pixel small. Channels in other units need their own."""
-    for axis in range(scales.ndim):
+    scales = np.reshape([pixel.scale for pixel in pixels], shape if len(pixels) == np.prod(shape) else (1, -1))
+    shared, note = np.median(scales), "A row's values share one scale, as pixels do. Flatten it to scale each."
+    for axis in reversed(range(scales.ndim)):
         rest = tuple(other for other in range(scales.ndim) if other != axis)
-        typical, steady = np.median(scales, rest, keepdims=True), scales.max(rest) <= 3 * scales.min(rest)
-        if steady.all() and typical.max() > 4 * typical.min():
-            return np.broadcast_to(typical, scales.shape), f"Each of a row's {typical.size} channels has its own scale."
-    return np.full(
-        scales.shape, np.median(scales)
-    ), "A row's values share one scale, as pixels do. Flatten it to scale each."
+        typical = np.median(scales, rest, keepdims=True)
+        if (scales.max(rest) <= 3 * scales.min(rest)).all() and typical.max() > 4 * typical.min():
+            shared, note = typical, f"Each of a row's {typical.size} channels has its own scale."
+    chosen = np.broadcast_to(shared, scales.shape).ravel().tolist()
+    return [Number(pixel.name, pixel.mean, scale) for pixel, scale in zip(pixels, chosen, strict=True)], [note]
 
 
 def _label(
@@ -129,22 +127,12 @@ def merge(
         for place, own in enumerate(pool.columns)
     }
     left_out = {name: own for name, own in fitted.items() if isinstance(own, str)}
-    columns, notes = [own for own in fitted.values() if not isinstance(own, str)], []
+    columns, notes = [own for own in fitted.values() if not isinstance(own, str)], list[str]()
     if not columns:
         reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:10])
         raise InputError(f"{source} has no column to learn from.{reasons}")
     if image:
-        pixels = [column for column in columns if isinstance(column, Number)]
-        scales, note = _shared_scales(
-            np.reshape([pixel.scale for pixel in pixels], image if len(pixels) == np.prod(image) else (1, -1))
-        )
-        columns, notes = (
-            [
-                Number(pixel.name, pixel.mean, scale)
-                for pixel, scale in zip(pixels, scales.ravel().tolist(), strict=True)
-            ],
-            [note],
-        )
+        columns, notes = _as_pixels([column for column in columns if isinstance(column, Number)], image)
     label, classes = _label(
         told, options.task, labels or (), "" if labels is None else " Declare them all with `labels`."
     )

@@ -39,12 +39,18 @@ def load_dataset(
     data_dir: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> Dataset:
-    """Load `digits`, `mnist`, `fashion-mnist`, `cifar10` or `synthetic`, divided among clients.
+    """Load a public data set, divided among clients.
 
-    `partition` is `iid`, `dirichlet:ALPHA` or `labels:K`; left out, it is `iid`, and `synthetic`
-    keeps its own clients. `test` is the share that each client sets aside, in place of a set's
-    official test rows. `rows` is the size of `synthetic`.
+    Args:
+        name: `digits`, `mnist`, `fashion-mnist`, `cifar10` or `synthetic`.
+        clients: How many there are.
+        partition: `iid`, `dirichlet:ALPHA` or `labels:K`. Left out, it is `iid`, and `synthetic` keeps its own clients.
+        test: The share that each client sets aside, in place of a set's official test rows.
+        rows: The size of `synthetic`.
+        data_dir: The folder with the set's files, if they are not to be downloaded.
+        seed: Fixes the split.
     """
+    given = dict(locals())
     checks.one_of("name", name, NAMES)
     checks.whole("clients", clients)
     checks.whole("seed", seed, 0)
@@ -65,12 +71,10 @@ def load_dataset(
         raw, labels, *official = read_images(name, folder)
         classes, image = IMAGE_SETS[name].classes.split(), IMAGE_SETS[name].shape
 
-    natural = owner is not None and partition is None
-    split = (
-        group_rows(owner, clients)
-        if owner is not None and natural
-        else partition_rows(labels, clients, partition or "iid", seed)
-    )
+    if owner is not None and partition is None:
+        split = group_rows(owner, clients)
+    else:
+        split = partition_rows(labels, clients, partition or "iid", seed)
     names, split = without_empty([str(client) for client in range(clients)], split)
     if official and test is None:
         (test_raw, test_labels), test_clients = official, np.full(len(official[1]), -1)
@@ -80,7 +84,7 @@ def load_dataset(
         test_raw, test_labels, test_clients = raw[aside], labels[aside], owners(held)
 
     mean, scale = _pixel_scaling(raw, split) if image else (np.zeros(raw.shape[1]), 1.0)
-    prefix = "pixel" if image else "x"
+    columns = [Number(f"{'pixel' if image else 'x'}{index}", float(centre), scale) for index, centre in enumerate(mean)]
     return Dataset(
         features=_scaled(raw, mean, scale),
         labels=labels.astype(np.float32),
@@ -89,23 +93,8 @@ def load_dataset(
         test_features=_scaled(test_raw, mean, scale),
         test_labels=test_labels.astype(np.float32),
         test_clients=test_clients,
-        schema=Schema(
-            columns=[Number(f"{prefix}{index}", float(centre), scale) for index, centre in enumerate(mean)],
-            label=Number("label"),
-            classes=classes,
-            image=image,
-            array_width=raw.shape[1],
-        ),
-        origin={
-            "type": "load_dataset",
-            "name": name,
-            "clients": clients,
-            "partition": partition,
-            "test": test,
-            "rows": rows,
-            "data_dir": folder and str(folder),
-            "seed": seed,
-        },
+        schema=Schema(columns=columns, label=Number("label"), classes=classes, image=image, array_width=raw.shape[1]),
+        origin={"type": "load_dataset"} | given | {"data_dir": folder and str(folder)},
     )
 
 

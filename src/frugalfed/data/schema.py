@@ -1,6 +1,6 @@
 """How raw columns become a model's inputs. It is fitted once and kept with the model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
 class Schema(msgspec.Struct, frozen=True, kw_only=True):
     """A model's inputs, in order, and its label."""
 
-    columns: list[Number | Category]
+    columns: Sequence[Number | Category]
     label: Number
     # None for regression.
     classes: list[str] | None

@@ -24,7 +24,9 @@ class SparseRows(np.lib.mixins.NDArrayOperatorsMixin):
         return np.asarray(self.matrix.toarray(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
+        return getattr(ufunc, method)(
+            *(np.asarray(own) if isinstance(own, SparseRows) else own for own in inputs), **options
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

@@ -16,11 +16,18 @@ _ORDERS = ("file", "time", "shuffled", "bursts:N")
 
 @dataclass(frozen=True, kw_only=True)
 class Stream:
-    """Each client sees its rows once every `period` rounds, and can store `slots` of them.
+    """Rows arrive at each client one by one, and it can store only a few.
 
-    `order` is `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time); left out, it
-    is `time` for data with a time column and `shuffled` otherwise. Left out, `selector` is `Fresh()`.
-    `chunk` arrivals are scored at once: by default 16, or 1 for a selector that needs no chunk.
+    Args:
+        slots: The samples that a client can store.
+        period: The rounds in which a client sees each of its rows once.
+        order: `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time). Left out, it is `time` for data
+            with a time column, and otherwise `shuffled`.
+        selector: Decides which samples to keep. Left out, it is `Fresh()`.
+        chunk: Arrivals that are scored at once: by default 16, or 1 for a selector that needs no chunk.
+
+    Example:
+        ff.Learning(data, stream=ff.Stream(slots=5))
     """
 
     slots: int = 10

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import msgspec
@@ -36,11 +37,9 @@ class Column(msgspec.Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, name: str, cells: Numbers | Categories | None) -> "Column":
-        return (
-            cls(name, "dates" if cells.date else "numbers", cells.unit)
-            if isinstance(cells, Numbers)
-            else cls(name, "text")
-        )
+        if isinstance(cells, Numbers):
+            return cls(name, "dates" if cells.date else "numbers", cells.unit)
+        return cls(name, "text")
 
 
 class ColumnSummaries(msgspec.Struct):
@@ -94,6 +93,7 @@ class TableSummary(msgspec.Struct, tag="table", kw_only=True):
     live: bool = False
 
 
+@lru_cache(4096)
 def named_like_an_id(name: str) -> bool:
     return bool(_ID_NAME.search(plain_name(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name))))
 
@@ -115,11 +115,7 @@ def summarise_columns(
     """A summary for each client's row numbers in turn. Columns in `keep` are told even if they identify rows."""
     columns, largest = [Column.of(name, cells) for name, cells in typed.items()], max(map(len, clients))
     numbers = [(place, cells.values) for place, cells in enumerate(typed.values()) if isinstance(cells, Numbers)]
-    texts = [
-        (place, cells, named_like_an_id(name))
-        for place, (name, cells) in enumerate(typed.items())
-        if isinstance(cells, Categories)
-    ]
+    texts = [(place, cells) for place, cells in enumerate(typed.values()) if isinstance(cells, Categories)]
     for place, values in numbers:
         if (column := columns[place]).name not in keep and column.kind != "dates":
             column.withheld = _identifier(column.name, values, largest)
@@ -130,10 +126,10 @@ def summarise_columns(
         figures, categories = np.zeros((3, len(columns))), {}
         for places, matrix in matrices:
             figures[:, places] = Moments.of(matrix[rows])
-        for place, cells, like_an_id in texts:
+        for place, cells in texts:
             present = cells.places[rows][cells.places[rows] >= 0]
             name, distinct, figures[0, place] = columns[place].name, np.unique(present), len(present)
-            repeated = len(distinct) <= 0.9 * len(present)
+            like_an_id, repeated = named_like_an_id(name), len(distinct) <= 0.9 * len(present)
             if name in keep or (repeated and len(distinct) <= ENOUGH if like_an_id else repeated or len(rows) < ENOUGH):
                 categories[name] = sorted(cells.keys[own] for own in distinct)
         figures[:, withheld] = 0

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from textwrap import fill
 
+import frugalfed as ff
 from frugalfed.api.building import METHODS, SELECTORS, named
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
-from frugalfed.core.method import Method
 from frugalfed.core.notices import counted
-from frugalfed.core.selector import Selector
 from frugalfed.experiments import complexity, frugal, hierarchical, ode_studies, ode_tables, relu_network
 from frugalfed.experiments.lab import Findings, Lab
+from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import draw
 
 EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
@@ -55,8 +55,8 @@ def reproduce(
     checks.whole("seeds", seeds)
     if selector and name.startswith("fedrzo"):
         raise SettingError("selector", f"does not apply: {name} has no stream.")
-    own_method = named("method", method, METHODS, Method) if method else None
-    own_selector = named("selector", selector, SELECTORS, Selector) if selector else None
+    own_method = named("method", method, METHODS, ff.Method) if method else None
+    own_selector = named("selector", selector, SELECTORS, ff.Selector) if selector else None
     out.mkdir(parents=True, exist_ok=True)
     title, experiment = EXPERIMENTS[name]
     began = time.process_time()
@@ -81,7 +81,7 @@ def reproduce(
         f"- **{'Held' if own.held else 'Did not hold'}.** {own.claim}: {own.evidence}." for own in findings.verdicts
     ]
     parts += [] if quick else ["\n".join(verdicts)]
-    parts += [f"## {caption}\n\n{table}" for caption, table in findings.tables.items()]
+    parts += [f"## {caption}\n\n{markdown_table(table[0], table[1:])}" for caption, table in findings.tables.items()]
     text = "\n\n".join([*parts, f"![{title}]({name}.png)"]) + "\n"
     (out / f"{name}.md").write_text(text, encoding="utf-8")
     (out / f"{name}.png").write_bytes(draw(findings.panels, "png"))

@@ -5,17 +5,11 @@ import math
 
 import numpy as np
 
-from frugalfed.api.running import run
+import frugalfed as ff
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.experiments.hierarchical import SOLVERS
 from frugalfed.experiments.lab import Findings, Lab, Verdict
-from frugalfed.methods.bilevel import FedRZOBilevel
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.theory import theory_settings
-from frugalfed.problems.bilevel import Bilevel
-from frugalfed.problems.black_box import BlackBox
 from frugalfed.report.curves import Band
-from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
 
 _TARGET = 0.05
@@ -23,7 +17,7 @@ _TARGET = 0.05
 _ORDERS = {"Local SGD": ("m^(7/4) K^(3/4)", 1.0), "FedAc": ("m^(13/12) K^(3/4)", 1 / 3), "LFD": ("(mK)^(11/12)", 0.0)}
 
 
-class _Quadratic(Bilevel):
+class _Quadratic(ff.Bilevel):
     """h = ½‖y − Ax‖² and f = ½‖y − t‖² at every client, with noise in t and in the gradient."""
 
     def __init__(self, clients: int) -> None:
@@ -42,18 +36,16 @@ class _Quadratic(Bilevel):
 
 def exchanges(lab: Lab) -> Findings:
     sizes = lab.some((2, 4, 8, 16, 32))[: 2 if lab.quick else None]
-    methods = {name: FedRZOBilevel(lower=solver, step_size=0.004, lower_floor=32) for name, solver in SOLVERS.items()}
+    methods = {
+        name: ff.FedRZOBilevel(lower=solver, step_size=0.004, lower_floor=32) for name, solver in SOLVERS.items()
+    }
     bands, rows, powers, missed = {}, [], {}, 0
     for name, method in (methods | lab.own_method()).items():
         counts = np.zeros((lab.seeds, len(sizes)))
         for seed, place in np.ndindex(counts.shape):
-            result = run(
-                _Quadratic(sizes[place]),
-                method,
-                2 if lab.quick else 3000,
-                seed=seed,
-                callback=lambda record: record["error"] <= _TARGET,
-                threads=lab.threads,
+            problem, rounds = _Quadratic(sizes[place]), 2 if lab.quick else 3000
+            result = ff.run(
+                problem, method, rounds, seed=seed, callback=lambda now: now["error"] <= _TARGET, threads=lab.threads
             )
             # The last record also counts the final solve for y, which comes after the target.
             counts[seed, place] = result.history[-2]["exchanges"]
@@ -71,9 +63,10 @@ def exchanges(lab: Lab) -> Findings:
         "of m. Our floor keeps T from falling with m as the paper's does, which by itself gives LFD a power of 1/3. "
         f"Runs that missed the target: {missed}.",
         {
-            "Exchanges": markdown_table(
-                ["", *(f"m = {size}" for size in sizes), "Measured power of m", "Paper's order", "Paper's power"], rows
-            )
+            "Exchanges": [
+                ["", *(f"m = {size}" for size in sizes), "Measured power of m", "Paper's order", "Paper's power"],
+                *rows,
+            ]
         },
         [Panel(bands, "Clients", "Exchanges to the target", log_x=True, log_y=True)],
         [
@@ -87,7 +80,7 @@ def exchanges(lab: Lab) -> Findings:
     )
 
 
-class _NoisyMedian(BlackBox):
+class _NoisyMedian(ff.BlackBox):
     """f = ‖x − ξ‖₁ with ξ standard normal, whose mean has the gradient erf(x / √2)."""
 
     def __init__(self, clients: int) -> None:
@@ -99,10 +92,11 @@ class _NoisyMedian(BlackBox):
 
 def _errors(lab: Lab, clients: int, steps: int, own: bool) -> Array:
     """For each seed, ‖∇F‖² averaged over the rounds: its expectation at a randomly drawn iterate."""
-    step, local_steps, rounds = theory_settings(clients, steps)
-    method = dataclasses.replace(lab.method if own else FedRZO(), step_size=step, local_steps=local_steps)  # type: ignore[type-var]
+    step, local_steps, rounds = ff.theory_settings(clients, steps)
+    method = dataclasses.replace(lab.method if own else ff.FedRZO(), step_size=step, local_steps=local_steps)  # type: ignore[type-var]
     histories = [
-        run(_NoisyMedian(clients), method, rounds, seed=seed, threads=lab.threads).history for seed in range(lab.seeds)
+        ff.run(_NoisyMedian(clients), method, rounds, seed=seed, threads=lab.threads).history
+        for seed in range(lab.seeds)
     ]
     return np.array([np.mean([record["square"] for record in history]) for history in histories])
 
@@ -117,10 +111,8 @@ def rate(lab: Lab) -> Findings:
         for clients in sizes
     }
     logs = np.log([bands[f"m = {clients}"].mean for clients in sizes])
-    in_m, in_k = (
-        np.polyfit(np.log(sizes), logs.mean(axis=1), 1)[0],
-        np.polyfit(np.log(lengths), logs.mean(axis=0), 1)[0],
-    )
+    in_m = np.polyfit(np.log(sizes), logs.mean(axis=1), 1)[0]
+    in_k = np.polyfit(np.log(lengths), logs.mean(axis=0), 1)[0]
     rows = [
         [name, *(f"{error:.4f} ({error * math.sqrt(x):.1f})" for x, error in zip(curve.x, curve.mean, strict=True))]
         for name, curve in bands.items()
@@ -130,11 +122,7 @@ def rate(lab: Lab) -> Findings:
         "E‖∇F‖² at a randomly drawn iterate, with the theory's γ = √(m/K) and H. The problem is ours: ‖x − ξ‖₁ in "
         "two dimensions with normal ξ, η = 0.01, where the gradient has a closed form that smoothing changes by less "
         "than 0.01%.",
-        {
-            "The error, and in brackets the error times √(mK)": markdown_table(
-                ["", *(f"K = {steps:,}" for steps in lengths)], rows
-            )
-        },
+        {"The error, and in brackets the error times √(mK)": [["", *(f"K = {steps:,}" for steps in lengths)], *rows]},
         [Panel(bands | {"1/√(mK)": Band.of(ends, [ends**-0.5])}, "mK", "E‖∇F‖²", log_x=True, log_y=True)],
         [
             Verdict(

@@ -2,48 +2,31 @@
 
 from dataclasses import replace
 
-from frugalfed.api.comparing import Entry
-from frugalfed.data.streams import Stream
+import frugalfed as ff
 from frugalfed.experiments import stream_tasks
-from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean
-from frugalfed.methods.fedavg import FedAvg
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.scalar import FedRZOScalar
-from frugalfed.models.builtin import MLP
-from frugalfed.problems.learning import Learning
+from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean
 from frugalfed.report.curves import band
-from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
-from frugalfed.selection.balanced import Balanced
-from frugalfed.selection.baselines import FIFO
-from frugalfed.selection.default import Fresh
 
 _SHARE, _OURS = 0.2, "fedrzo-scalar"
 
 
 def activity(lab: Lab) -> Findings:
-    problem = Learning(stream_tasks.activity_data(lab), MLP(hidden=[32]), stream=Stream(slots=5, period=50))
-    scalar = FedRZOScalar(participation=_SHARE)
+    problem = ff.Learning(stream_tasks.activity_data(lab), ff.MLP(hidden=[32]), stream=ff.Stream(slots=5, period=50))
+    scalar = ff.FedRZOScalar(participation=_SHARE)
     methods = {
         _OURS: scalar,
-        "fedrzo": FedRZO(participation=_SHARE, local_steps=scalar.local_steps, directions=scalar.directions),
-        "fedavg (backpropagates)": FedAvg(participation=_SHARE, local_steps=scalar.local_steps),
+        "fedrzo": ff.FedRZO(participation=_SHARE, local_steps=scalar.local_steps, directions=scalar.directions),
+        "fedavg (backpropagates)": ff.FedAvg(participation=_SHARE, local_steps=scalar.local_steps),
     } | lab.own_method()
-    selectors = {"balanced": Balanced(), "fifo": FIFO()} | lab.own_selector()
-    entries: dict[str, Entry] = {name: (Fresh(), method) for name, method in methods.items()}
+    selectors = {"balanced": ff.Balanced(), "fifo": ff.FIFO()} | lab.own_selector()
+    entries: dict[str, Entry] = {name: (ff.Fresh(), method) for name, method in methods.items()}
     entries |= {f"{_OURS} with {name}": (selector, scalar) for name, selector in selectors.items()}
     found = lab.compare(problem, entries, 1500, eval_every=None)
     turns = lab.rounds(1500) * round(_SHARE * len(problem.names))
     each = {name: [mean(found, name, key) / turns for key in ("bytes_up", "bytes_down")] for name in entries}
-    rows = [
-        [
-            name,
-            cell(found, name, "accuracy"),
-            *(f"{size:,.0f}" for size in each[name]),
-            *(cell(found, name, key) for key in ("function_calls", "gradient_calls")),
-        ]
-        for name in entries
-    ]
+    calls = {name: [cell(found, name, key) for key in ("function_calls", "gradient_calls")] for name in entries}
+    rows = [[name, cell(found, name, "accuracy"), *map("{:,.0f}".format, each[name]), *calls[name]] for name in entries]
     header = ["", "Test accuracy", "Bytes up", "Bytes down", "Function calls", "Gradient calls"]
     by_bytes = {
         name: replace(curve, x=curve.x / len(problem.names))
@@ -57,7 +40,7 @@ def activity(lab: Lab) -> Findings:
         f"units ({problem.network.size:,} parameters); 5 slots, a pass in 50 rounds, 20% of the clients a round, 5 "
         "local steps and 1,500 rounds. Every method has its automatic step, and the default selector unless one is "
         "named. Bytes are for each client that takes part in a round, with tuning included.",
-        {"After the last round": markdown_table(header, rows)},
+        {"After the last round": [header, *rows]},
         [
             Panel(by_round, "Rounds", "Test accuracy", percent=True),
             Panel(by_bytes, "Bytes that a phone has sent", "Test accuracy", log_x=True, percent=True),

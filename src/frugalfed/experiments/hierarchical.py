@@ -2,23 +2,15 @@
 
 import numpy as np
 
-from frugalfed.api.comparing import Entry
+import frugalfed as ff
 from frugalfed.core.types import Array
-from frugalfed.data.named import load_dataset
-from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean
-from frugalfed.methods.bilevel import FedRZOBilevel
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.lower import LFD, FedAc, LocalSGD
-from frugalfed.problems.learning import Learning
-from frugalfed.problems.tune_l2 import TuneL2
-from frugalfed.problems.worst_class import WorstClass
-from frugalfed.report.formats import markdown_table
+from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean
 from frugalfed.report.plots import Panel
 
-SOLVERS = {"Local SGD": LocalSGD(), "FedAc": FedAc(), "LFD": LFD()}
+SOLVERS = {"Local SGD": ff.LocalSGD(), "FedAc": ff.FedAc(), "LFD": ff.LFD()}
 
 
-def _central_loss(problem: TuneL2, l2: float) -> float:
+def _central_loss(problem: ff.TuneL2, l2: float) -> float:
     """The held-out loss of the pooled model for one weight, solved to convergence."""
     from scipy.optimize import minimize
 
@@ -34,10 +26,11 @@ def _central_loss(problem: TuneL2, l2: float) -> float:
 
 
 def hyperparameters(lab: Lab) -> Findings:
-    data, starts = load_dataset("digits", clients=5), (1e-5, 1.0)
-    problems = {start: TuneL2(data, start=start) for start in starts}
+    data, starts = ff.load_dataset("digits", clients=5), (1e-5, 1.0)
+    problems = {start: ff.TuneL2(data, start=start) for start in starts}
     methods = {
-        name: FedRZOBilevel(lower=solver, lower_iterations=4 if lab.quick else None) for name, solver in SOLVERS.items()
+        name: ff.FedRZOBilevel(lower=solver, lower_iterations=4 if lab.quick else None)
+        for name, solver in SOLVERS.items()
     }
     entries: dict[str, Entry] = {
         f"{name}, from {start:g}": (problem, method)
@@ -48,16 +41,8 @@ def hyperparameters(lab: Lab) -> Findings:
     line = {l2: _central_loss(problems[1.0], l2) for l2 in np.logspace(-5, 0, 3 if lab.quick else 51)}
     best = min(line, key=line.__getitem__)
     gaps = {name: mean(found, name, "held_out_loss") / line[best] - 1 for name in found.results}
-    rows = [
-        [
-            name,
-            cell(found, name, "l2"),
-            cell(found, name, "held_out_loss"),
-            f"{gap:+.1%}",
-            cell(found, name, "exchanges"),
-        ]
-        for name, gap in gaps.items()
-    ]
+    cells = {name: [cell(found, name, key) for key in ("l2", "held_out_loss", "exchanges")] for name in gaps}
+    rows = [[name, l2, loss, f"{gaps[name]:+.1%}", exchanges] for name, (l2, loss, exchanges) in cells.items()]
     rows.append(["Line search, pooled", f"{best:.4g}", f"{line[best]:.4g}", "", ""])
     rows += [
         [f"Left at {start:g}", f"{start:g}", f"{line[start]:.4g}", f"{line[start] / line[best] - 1:+.1%}", ""]
@@ -67,11 +52,7 @@ def hyperparameters(lab: Lab) -> Findings:
         "Softmax regression on digits with one L2 weight for each of 5 clients, which hold out a quarter of their "
         "rows for the upper level; 120 rounds with default settings, from a weight far too small and one far too "
         "large. All of this set-up is ours. The line search solves the pooled problem by L-BFGS for 51 weights.",
-        {
-            "The learned weight": markdown_table(
-                ["", "Mean weight", "Held-out loss", "Against the line search", "Exchanges"], rows
-            )
-        },
+        {"The learned weight": [["", "Mean weight", "Held-out loss", "Against the line search", "Exchanges"], *rows]},
         [
             Panel(curves(found, "l2"), "Rounds", "Mean L2 weight", log_y=True),
             Panel(curves(found, "held_out_loss"), "Rounds", "Held-out loss", log_y=True),
@@ -89,11 +70,11 @@ def hyperparameters(lab: Lab) -> Findings:
 
 def fairness(lab: Lab) -> Findings:
     data = lab.images("fashion-mnist", clients=10)
-    plain, fair = Learning(data), WorstClass(data)
+    plain, fair = ff.Learning(data), ff.WorstClass(data)
     entries: dict[str, Entry] = {
-        "Plain FedRZO": (plain, FedRZO(local_steps=5)),
-        "Fair, as in the paper": (fair, FedRZOBilevel(own_directions=False)),
-        "Fair, own directions": (fair, FedRZOBilevel()),
+        "Plain FedRZO": (plain, ff.FedRZO(local_steps=5)),
+        "Fair, as in the paper": (fair, ff.FedRZOBilevel(own_directions=False)),
+        "Fair, own directions": (fair, ff.FedRZOBilevel()),
     }
     entries |= {
         name: (fair if method.needs.lower_level else plain, method) for name, method in lab.own_method().items()
@@ -106,10 +87,10 @@ def fairness(lab: Lab) -> Findings:
         "automatic step, and λ = 2. All of this set-up is ours. The paper's method has one shared direction a round; "
         "with own directions, which is our change, every step has one.",
         {
-            "Test accuracy": markdown_table(
+            "Test accuracy": [
                 ["", "Worst class", "All classes", "Function calls", "Exchanges"],
-                [[name, *(cell(found, name, key) for key in keys)] for name in found.results],
-            )
+                *[[name, *(cell(found, name, key) for key in keys)] for name in found.results],
+            ]
         },
         [
             Panel(curves(found, key), "Rounds", label, percent=True)

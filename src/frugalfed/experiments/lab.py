@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.api.comparing import Entry, compare
-from frugalfed.api.comparison import Comparison
-from frugalfed.core.errors import InputError
-from frugalfed.core.method import Method
-from frugalfed.core.selector import Selector
-from frugalfed.data.dataset import Dataset
-from frugalfed.data.named import load_dataset
-from frugalfed.problems.base import Problem
+import frugalfed as ff
 from frugalfed.report.curves import Band, band
 from frugalfed.report.formats import with_spread
 from frugalfed.report.plots import Panel
 
 _QUICK_ROUNDS = 6
+# What `ff.compare` takes: a method, a selector, or a pair of a selector or a problem and a method.
+Entry = Any
+_BASELINES = (ff.FIFO(), ff.Reservoir(), ff.HighLoss(), ff.GradientNorm(), ff.FedBalancer(), ff.SLD(), ff.FullData())
+SELECTORS = {selector.name: selector for selector in (*_BASELINES, ff.Balanced(), ff.Fresh(), ff.ODE())}
 
 
 @dataclass(frozen=True)
@@ -33,8 +30,8 @@ class Verdict:
 @dataclass(frozen=True)
 class Findings:
     setup: str
-    # Markdown tables, by caption.
-    tables: dict[str, str]
+    # By caption: the header, then the rows.
+    tables: dict[str, list[Any]]
     panels: list[Panel]
     verdicts: list[Verdict]
 
@@ -45,8 +42,8 @@ class Lab:
 
     quick: bool
     seeds: int
-    method: Method | None
-    selector: Selector | None
+    method: ff.Method | None
+    selector: ff.Selector | None
     data_dir: Path | None
     threads: int | None
 
@@ -56,58 +53,54 @@ class Lab:
     def some(self, values: Sequence[Any]) -> tuple[Any, ...]:
         return (values[0], values[-1]) if self.quick and len(values) > 2 else tuple(values)
 
-    def images(self, name: str, **split: Any) -> Dataset:
-        return load_dataset("digits", **split) if self.quick else load_dataset(name, data_dir=self.data_dir, **split)
+    def images(self, name: str, **split: Any) -> ff.Dataset:
+        return (
+            ff.load_dataset("digits", **split) if self.quick else ff.load_dataset(name, data_dir=self.data_dir, **split)
+        )
 
     def file(self, name: str, file: str) -> Path:
         roots = (
-            [self.data_dir, self.data_dir / name]
-            if self.data_dir
-            else [Path(os.environ.get("FRUGALFED_DATA", "."), name)]
+            [self.data_dir, self.data_dir / name] if self.data_dir else [Path(os.getenv("FRUGALFED_DATA", "."), name)]
         )
         for path in (root / file for root in roots):
             if path.is_file():
                 return path
-        raise InputError(
+        raise ff.InputError(
             f"This experiment needs {file} of the {name} set, which is not downloaded; docs/experiments.md describes "
             f"it. Name its folder with --data-dir, or put it in {name}/ under FRUGALFED_DATA."
         )
 
-    def own_method(self) -> dict[str, Method]:
+    def own_method(self) -> dict[str, ff.Method]:
         return {} if self.method is None else {f"yours: {type(self.method).__name__}": self.method}
 
-    def own_selector(self) -> dict[str, Selector]:
+    def own_selector(self) -> dict[str, ff.Selector]:
         return {} if self.selector is None else {f"yours: {self.selector.name}": self.selector}
 
     def compare(
-        self, problem: Problem, entries: Mapping[str, Entry], rounds: int, steps: Sequence[float] = (), **options: Any
-    ) -> Comparison:
+        self, problem: Any, entries: Mapping[str, Entry], rounds: int, steps: Sequence[float] = (), **options: Any
+    ) -> ff.Comparison:
         """With `steps`, each entry takes its best, on the first seed's validation rows."""
         rounds = self.rounds(rounds)
         grid = {"step_size": self.some(steps)} if steps else None
-        defaults: dict[str, Any] = {
-            "eval_every": max(rounds // 40, 1),
-            "tuning_seeds": 1,
-            "threads": self.threads,
-            "seeds": self.seeds,
-        }
-        return compare(problem, entries, grid=grid, rounds=rounds, **defaults | options)
+        options = {"eval_every": max(rounds // 40, 1), "tuning_seeds": 1, "threads": self.threads} | options
+        return ff.compare(problem, entries, seeds=self.seeds, grid=grid, rounds=rounds, **options)
 
 
-def mean(comparison: Comparison, name: str, key: str) -> float:
+def mean(comparison: ff.Comparison, name: str, key: str) -> float:
     return float(np.mean(comparison.values(name, key)))
 
 
-def cell(comparison: Comparison, name: str, key: str) -> str:
+def cell(comparison: ff.Comparison, name: str, key: str) -> str:
     diverged = sum(result.summary["status"] == "diverged" for result in comparison.results[name])
     return with_spread(key, comparison.values(name, key)) + (f" ({diverged} diverged)" if diverged else "")
 
 
-def step_of(comparison: Comparison, name: str) -> str:
+def step_of(comparison: ff.Comparison, name: str) -> str:
     return f"{comparison.chosen[name]['step_size']:g}" if "step_size" in comparison.chosen[name] else ""
 
 
-def curves(comparison: Comparison, metric: str, names: Mapping[str, str] | None = None) -> dict[str, Band]:
+def curves(comparison: ff.Comparison, metric: str, names: Mapping[str, str] | None = None) -> dict[str, Band]:
     """`names` maps a curve's label to its entry."""
     names = names or {name: name for name in comparison.results}
+    names = {label: name for label, name in names.items() if name in comparison.results}
     return {label: curve for label, name in names.items() if (curve := band(comparison.histories(name), metric))}

@@ -3,24 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from frugalfed.api.building import SELECTORS
-from frugalfed.api.comparison import Comparison
-from frugalfed.data.streams import Stream
+import frugalfed as ff
 from frugalfed.experiments import stream_tasks
-from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
-from frugalfed.methods.fedavg import FedAvg
-from frugalfed.models.builtin import MLP
-from frugalfed.problems.learning import Learning
+from frugalfed.experiments.lab import SELECTORS, Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.report.curves import Band
-from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
-from frugalfed.selection.ode import ODE
 
 _WHERE = ("at the paper's step", "at the best steps")
 _SWEEPS = {"slots": (2, 5, 20), "local_steps": (1, 5, 10), "participation": (0.1, 0.2, 0.5)}
 
 
-def _both(lab: Lab, task: stream_tasks.Task, selectors: dict[str, Any], **changes: Any) -> list[Comparison]:
+def _both(lab: Lab, task: stream_tasks.Task, selectors: dict[str, Any], **changes: Any) -> list[ff.Comparison]:
     problem = task.problem.but(stream=replace(task.problem.stream, slots=changes.pop("slots", 5)))  # type: ignore[type-var]
     method = replace(lab.method or task.method, **changes)  # type: ignore[type-var]
     return [
@@ -33,17 +26,17 @@ def ablations(lab: Lab) -> Findings:
     task = stream_tasks.activity(lab)
     parts = {
         "no value": SELECTORS["balanced"],
-        "no coordination": ODE(coordinate=False),
-        "estimate from stored samples": ODE(local_estimate="stored"),
+        "no coordination": ff.ODE(coordinate=False),
+        "estimate from stored samples": ff.ODE(local_estimate="stored"),
     }
-    given, tuned = both = _both(lab, task, {"ode": ODE()} | parts | {"fifo": SELECTORS["fifo"]})
+    given, tuned = both = _both(lab, task, {"ode": ff.ODE()} | parts | {"fifo": SELECTORS["fifo"]})
     rows = [
         [name, cell(given, name, "accuracy"), cell(tuned, name, "accuracy"), step_of(tuned, name)]
         for name in given.results
     ]
     return Findings(
         f"{task.setup} Without its value, ODE fills its queues at random, which is `balanced`.",
-        {"Test accuracy": markdown_table(["", "At the paper's step", "At the best step", "Best step"], rows)},
+        {"Test accuracy": [["", "At the paper's step", "At the best step", "Best step"], *rows]},
         [
             Panel(curves(found, "accuracy"), "Rounds", "Test accuracy", where.capitalize(), percent=True)
             for found, where in zip(both, _WHERE, strict=True)
@@ -67,13 +60,13 @@ def sweeps(lab: Lab) -> Findings:
     for setting, values in _SWEEPS.items():
         values, title = lab.some(values), setting.replace("_", " ").capitalize()
         found = [_both(lab, task, selectors, **{setting: value}) for value in values]
-        tables[f"{title}: test accuracy at the paper's step, then at the best"] = markdown_table(
+        tables[f"{title}: test accuracy at the paper's step, then at the best"] = [
             [title, *names, *(f"{name}, best" for name in names)],
-            [
+            *[
                 [value, *(cell(own, name, "accuracy") for own in pair for name in names)]
                 for value, pair in zip(values, found, strict=True)
             ],
-        )
+        ]
         bands = {
             name: Band.of(values, list(zip(*(pair[1].values(name, "accuracy") for pair in found), strict=True)))
             for name in names
@@ -98,20 +91,20 @@ def sweeps(lab: Lab) -> Findings:
 def default_selector(lab: Lab) -> Findings:
     clothes = lab.images("fashion-mnist", clients=50, partition="labels:5")
     streams = {
-        "Activity, recorded order": (stream_tasks.activity_data(lab), Stream(slots=5, period=50), 0.2),
-        "Fashion, shuffled": (clothes, Stream(slots=5, period=500), 0.1),
-        "Fashion, bursts": (clothes, Stream(slots=5, period=100, order="bursts:60"), 0.1),
+        "Activity, recorded order": (stream_tasks.activity_data(lab), ff.Stream(slots=5, period=50), 0.2),
+        "Fashion, shuffled": (clothes, ff.Stream(slots=5, period=500), 0.1),
+        "Fashion, bursts": (clothes, ff.Stream(slots=5, period=100, order="bursts:60"), 0.1),
     }
     selectors = {
         name: SELECTORS[name] for name in ("fifo", "reservoir", "balanced", "ode", "fresh", "full")
     } | lab.own_selector()
     found = {
         title: lab.compare(
-            Learning(data, MLP(hidden=[32]), stream=stream),
+            ff.Learning(data, ff.MLP(hidden=[32]), stream=stream),
             selectors,
             600,
             (0.003, 0.01, 0.03, 0.1, 0.3),
-            method=lab.method or FedAvg(local_steps=5, participation=share),
+            method=lab.method or ff.FedAvg(local_steps=5, participation=share),
             tuning_seeds=2,
         )
         for title, (data, stream, share) in streams.items()
@@ -128,11 +121,7 @@ def default_selector(lab: Lab) -> Findings:
         "Activity has 24 clients, 20% a round and a pass in 50 rounds. Fashion-MNIST has 50 clients with 5 labels "
         "each and 10% a round, and is shuffled with a pass in 500 rounds, or in bursts of 60 rows of one label with "
         "a pass in 100. Full data takes batches of 32.",
-        {
-            "Test accuracy at each selector's best step, which is in brackets": markdown_table(
-                ["Selector", *found], rows
-            )
-        },
+        {"Test accuracy at each selector's best step, which is in brackets": [["Selector", *found], *rows]},
         [
             Panel(curves(own, "accuracy"), "Rounds", "Test accuracy", title, percent=True)
             for title, own in found.items()

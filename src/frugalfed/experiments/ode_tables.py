@@ -3,16 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from frugalfed.api.building import SELECTORS
-from frugalfed.api.comparison import Comparison
-from frugalfed.core.selector import Selector
+import frugalfed as ff
 from frugalfed.experiments import stream_tasks
-from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
+from frugalfed.experiments.lab import SELECTORS, Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.experiments.stream_tasks import Task
 from frugalfed.report.curves import first_reaching
-from frugalfed.report.formats import figure, markdown_table
+from frugalfed.report.formats import figure
 from frugalfed.report.plots import Panel
-from frugalfed.selection.ode import ODE
 
 _RIVALS = ("fifo", "reservoir", "high-loss", "grad-norm", "fedbalancer", "sld")
 _IN_THE_PAPER = ("fifo", "high-loss", "grad-norm", "fedbalancer", "sld", "ode-exact", "ode", "full")
@@ -25,14 +22,14 @@ _PAPER = {
 _PLOTTED = ("fifo", "reservoir", "high-loss", "sld", "ode-exact", "ode", "fresh", "full")
 
 
-def _speed_ups(found: Comparison) -> dict[str, float | None]:
+def _speed_ups(found: ff.Comparison) -> dict[str, float | None]:
     """The rounds that FIFO needs for its final accuracy, over the rounds that each needs for it."""
     target = mean(found, "fifo", "accuracy")
     rounds = {name: first_reaching(found.histories(name), "accuracy", target) for name in found.results}
     return {name: (rounds["fifo"] or 0) / own if own else None for name, own in rounds.items()}
 
 
-def _table(found: Comparison, last_header: str, last: Mapping[str, str]) -> str:
+def _table(found: ff.Comparison, last_header: str, last: Mapping[str, str]) -> list[list[str]]:
     rows = [
         [
             name,
@@ -44,15 +41,13 @@ def _table(found: Comparison, last_header: str, last: Mapping[str, str]) -> str:
         ]
         for name, speed_up in _speed_ups(found).items()
     ]
-    return markdown_table(["Selector", "Test accuracy", "Speed-up", last_header, "Bytes", "Stored"], rows)
+    return [["Selector", "Test accuracy", "Speed-up", last_header, "Bytes", "Stored"], *rows]
 
 
-def _verdicts(found: Comparison, where: str) -> list[Verdict]:
+def _verdicts(found: ff.Comparison, where: str) -> list[Verdict]:
     scores = {name: mean(found, name, "accuracy") for name in found.results}
-    rival, speed_up = (
-        max((name for name in _RIVALS if name in scores), key=scores.__getitem__),
-        _speed_ups(found)["ode"],
-    )
+    rival = max((name for name in _RIVALS if name in scores), key=scores.__getitem__)
+    speed_up = _speed_ups(found)["ode"]
     return [
         Verdict(
             f"ODE ends above every baseline {where}",
@@ -69,14 +64,14 @@ def _verdicts(found: Comparison, where: str) -> list[Verdict]:
 
 def _findings(lab: Lab, name: str, task: Task, *, costly: bool = False) -> Findings:
     sample = 256 if costly else 1024
-    selectors: dict[str, Selector] = {name: SELECTORS[name] for name in _RIVALS} | {
-        "ode-exact": ODE(exact=True, exact_sample=sample),
-        "ode": ODE(),
+    selectors: dict[str, ff.Selector] = {name: SELECTORS[name] for name in _RIVALS} | {
+        "ode-exact": ff.ODE(exact=True, exact_sample=sample),
+        "ode": ff.ODE(),
     }
     if not costly:
         selectors |= {
-            "ode, printed ĝ": ODE(estimate="printed"),
-            "ode-last-layer": ODE(last_layer=True),
+            "ode, printed ĝ": ff.ODE(estimate="printed"),
+            "ode-last-layer": ff.ODE(last_layer=True),
             "balanced": SELECTORS["balanced"],
         }
     selectors |= {name: SELECTORS[name] for name in ("fresh", "full")} | lab.own_selector()
@@ -85,16 +80,14 @@ def _findings(lab: Lab, name: str, task: Task, *, costly: bool = False) -> Findi
         "eval_every": max(lab.rounds(task.rounds) // (20 if costly else 50), 1),
     }
     given = lab.compare(task.problem, selectors, task.rounds, **options)
-    chosen = (
-        {name: selectors[name] for name in ("fifo", "ode", "fresh", "full", *lab.own_selector())}
-        if costly
-        else selectors
-    )
+    few = ("fifo", "ode", "fresh", "full", *lab.own_selector())
+    chosen = {name: selectors[name] for name in few} if costly else selectors
     tuned = lab.compare(task.problem, chosen, task.rounds, task.steps, **options)
     titles = (
         f"At the paper's step, {task.method.step_size:g}",
         f"Each at its best of {', '.join(f'{step:g}' for step in task.steps)}",
     )
+    plotted = {name: name for name in (*_PLOTTED, *lab.own_selector())}
     return Findings(
         f"{task.setup} The step falls by 0.95 every 100 rounds. Full data takes batches of {task.method.batch_size}, "
         f"and the oracle takes its gradient over {sample:,} rows drawn each round; both are ours. `ode` uses the "
@@ -104,17 +97,7 @@ def _findings(lab: Lab, name: str, task: Task, *, costly: bool = False) -> Findi
             titles[1]: _table(tuned, "Step", {name: step_of(tuned, name) for name in chosen}),
         },
         [
-            Panel(
-                curves(
-                    found,
-                    "accuracy",
-                    {name: name for name in (*_PLOTTED, *lab.own_selector()) if name in found.results},
-                ),
-                "Rounds",
-                "Test accuracy",
-                title,
-                percent=True,
-            )
+            Panel(curves(found, "accuracy", plotted), "Rounds", "Test accuracy", title, percent=True)
             for found, title in ((given, "At the paper's step"), (tuned, "At each one's best step"))
         ],
         _verdicts(given, "at the paper's step") + _verdicts(tuned, "at the best steps"),

@@ -5,17 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from frugalfed.api.comparing import Entry
-from frugalfed.api.comparison import Comparison
-from frugalfed.core.types import Payload, State
-from frugalfed.experiments.lab import Findings, Lab, Verdict, cell, curves, mean, step_of
-from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.scaffnew import Scaffnew
-from frugalfed.models.builtin import ReLUNetwork
-from frugalfed.problems.learning import Learning
+import frugalfed as ff
+from frugalfed.core.types import Metrics, State
+from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.report.curves import Band
-from frugalfed.report.formats import markdown_table
 from frugalfed.report.plots import Panel
 
 _RADII = (0.1, 0.01, 0.001)
@@ -29,37 +22,30 @@ def _listed(values: list[float]) -> str:
     return ", ".join(f"{value:.4f}" for value in values)
 
 
-def _tuned_table(tuned: Comparison) -> str:
+def _tuned_table(tuned: ff.Comparison) -> list[list[str]]:
     rows = [
         [name, step_of(tuned, name), cell(tuned, name, "loss"), cell(tuned, name, "accuracy")] for name in tuned.results
     ]
-    return markdown_table(["", "Step", "Training loss", "Test accuracy"], rows)
+    return [["", "Step", "Training loss", "Test accuracy"], *rows]
 
 
 def mnist(lab: Lab) -> Findings:
-    problem, steps = Learning(lab.images("mnist", clients=5), ReLUNetwork()), lab.some((1, 5, 10, 20))
+    problem, steps = ff.Learning(lab.images("mnist", clients=5), ff.ReLUNetwork()), lab.some((1, 5, 10, 20))
     entries: dict[str, Entry] = {
-        f"η {radius}, H {h}": FedRZO(radius=radius, local_steps=h, batch_size=8) for radius in _RADII for h in steps
+        f"η {radius}, H {h}": ff.FedRZO(radius=radius, local_steps=h, batch_size=8) for radius in _RADII for h in steps
     }
     tuned = lab.compare(
         problem, entries | lab.own_method(), 1000, (2.5e-5, 5e-5, 1e-4, 2e-4, 4e-4, 8e-4), tune_on="loss"
     )
     losses = {radius: [mean(tuned, f"η {radius}, H {h}", "loss") for h in steps] for radius in _RADII}
+    named = {radius: {f"H = {h}": f"η {radius}, H {h}" for h in steps} for radius in _RADII}
+    own = {name: name for name in lab.own_method()}
     return Findings(
         "MNIST, even against odd digits, 5 clients, 4 neurons, λ = 0.01, 1,000 rounds. The paper's main text was not "
         "at hand, so these settings, the values of η and H, and the batch of 8 are ours, after the paper.",
         {"Each at its best step": _tuned_table(tuned)},
         [
-            Panel(
-                curves(
-                    tuned,
-                    "loss",
-                    {f"H = {h}": f"η {radius}, H {h}" for h in steps} | {name: name for name in lab.own_method()},
-                ),
-                "Rounds",
-                "Training loss",
-                f"η = {radius}",
-            )
+            Panel(curves(tuned, "loss", named[radius] | own), "Rounds", "Training loss", f"η = {radius}")
             for radius in _RADII
         ],
         [
@@ -72,19 +58,21 @@ def mnist(lab: Lab) -> Findings:
     )
 
 
-class _ScoredByReLU(Learning):
-    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
+class _ScoredByReLU(ff.Learning):
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
         if not hasattr(self, "_judge"):
-            self._judge = Learning(self.data, ReLUNetwork())
-        return self._judge.sums(state, buffers, final=final)
+            self._judge = ff.Learning(self.data, ff.ReLUNetwork())
+        return self._judge.evaluate(state, buffers, final=final)
 
 
 def softplus(lab: Lab) -> Findings:
     data, betas = lab.images("mnist", clients=5), lab.some((0.5, 1, 5, 25, 100))
-    problem, zeroth = Learning(data, ReLUNetwork()), FedRZO(batch_size=8, local_steps=10)
-    baselines = {kind.__name__: kind(batch_size=8, local_steps=10) for kind in (FedAvg, FedProx, FedMSPP, Scaffnew)}
+    problem, zeroth = ff.Learning(data, ff.ReLUNetwork()), ff.FedRZO(batch_size=8, local_steps=10)
+    baselines = {
+        kind.__name__: kind(batch_size=8, local_steps=10) for kind in (ff.FedAvg, ff.FedProx, ff.FedMSPP, ff.Scaffnew)
+    }
     entries: dict[str, Entry] = {
-        f"{name}, β {beta}": (_ScoredByReLU(data, ReLUNetwork(softplus=beta)), method)
+        f"{name}, β {beta}": (_ScoredByReLU(data, ff.ReLUNetwork(softplus=beta)), method)
         for name, method in (baselines | lab.own_method()).items()
         for beta in betas
     }
@@ -102,7 +90,7 @@ def softplus(lab: Lab) -> Findings:
         "loss, as in the paper. Ours: MNIST, 5 clients, 4 neurons, 10 local steps of batch 8, 500 rounds, the values "
         "of β, and the best step for each method and β.",
         {
-            "ReLU training loss of the baselines": markdown_table(["", *(f"β = {beta}" for beta in betas)], rows),
+            "ReLU training loss of the baselines": [["", *(f"β = {beta}" for beta in betas)], *rows],
             "FedRZO": _tuned_table(direct),
         },
         [
@@ -128,10 +116,10 @@ def softplus(lab: Lab) -> Findings:
 
 def cifar10(lab: Lab) -> Findings:
     data, widths, steps = lab.images("cifar10", clients=5), lab.some((4, 20, 100)), lab.some((1, 5, 10))
-    method = FedRZO(batch_size=8, local_steps=steps[-1])
+    method = ff.FedRZO(batch_size=8, local_steps=steps[-1])
     variants = {f"η {radius}, H {steps[-1]}": replace(method, radius=radius) for radius in _RADII}
     variants |= {f"η 0.01, H {h}": replace(method, local_steps=h) for h in steps}
-    problems = {width: Learning(data, ReLUNetwork(neurons=width)) for width in widths}
+    problems = {width: ff.Learning(data, ff.ReLUNetwork(neurons=width)) for width in widths}
     entries: dict[str, Entry] = {
         f"{width} neurons, {name}": (problem, own)
         for width, problem in problems.items()

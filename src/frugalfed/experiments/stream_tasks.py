@@ -4,15 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from frugalfed.data.dataset import Dataset
-from frugalfed.data.named import load_dataset
-from frugalfed.data.streams import Stream
-from frugalfed.data.tables import read_table
+import frugalfed as ff
 from frugalfed.experiments.lab import Lab
-from frugalfed.methods.fedavg import FedAvg
-from frugalfed.models.builtin import MLP, Linear
-from frugalfed.models.pytorch import LeNet
-from frugalfed.problems.learning import Learning
 
 # These give the label away.
 _LEAKS = (
@@ -23,40 +16,36 @@ _LEAKS = (
 
 @dataclass(frozen=True)
 class Task:
-    problem: Learning
+    problem: ff.Learning
     # At the paper's step size and decay.
-    method: FedAvg
+    method: ff.FedAvg
     rounds: int
     steps: tuple[float, ...]
     setup: str
 
 
-def _method(step: float, participation: float, local_steps: int = 5, batch_size: int = 128) -> FedAvg:
+def _method(step: float, participation: float, local_steps: int = 5, batch_size: int = 128) -> ff.FedAvg:
     # A buffer is smaller than the batch, so it takes full-batch steps; the batch limits only full data.
-    return FedAvg(
+    return ff.FedAvg(
         step_size=step, participation=participation, local_steps=local_steps, batch_size=batch_size, decay=0.95
     )
 
 
-def _stand_in() -> Dataset:
-    return replace(load_dataset("digits", clients=10, partition="labels:5"), timed=True)
+def _stand_in() -> ff.Dataset:
+    return replace(ff.load_dataset("digits", clients=10, partition="labels:5"), timed=True)
 
 
-def activity_data(lab: Lab) -> Dataset:
+def activity_data(lab: Lab) -> ff.Dataset:
     if lab.quick:
         return _stand_in()
     train, test = (lab.file("activity", f"{part}.csv.gz") for part in ("train", "test"))
-    return read_table(train, label="activity", client="user", time="window", test=test)
+    return ff.read_table(train, label="activity", client="user", time="window", test=test)
 
 
 def synthetic(lab: Lab) -> Task:
-    data = (
-        load_dataset("synthetic", clients=20, rows=20_000)
-        if lab.quick
-        else load_dataset("synthetic", clients=200, rows=1_250_000)
-    )
+    data = ff.load_dataset("synthetic", clients=20 if lab.quick else 200, rows=20_000 if lab.quick else 1_250_000)
     return Task(
-        Learning(data, Linear(), stream=Stream(slots=10, period=500, chunk=64)),
+        ff.Learning(data, ff.Linear(), stream=ff.Stream(slots=10, period=500, chunk=64)),
         _method(1e-4, 0.05),
         1000,
         (3e-3, 1e-2, 3e-2, 1e-1),
@@ -68,13 +57,13 @@ def synthetic(lab: Lab) -> Task:
 
 def fashion(lab: Lab) -> Task:
     if lab.quick:
-        small = load_dataset("digits")
+        small = ff.load_dataset("digits")
         pixels = np.kron(np.vstack([small.features, small.test_features]).reshape(-1, 8, 8), np.ones((2, 2)))
-        data = read_table((pixels, np.append(small.labels, small.test_labels)), clients=10, partition="labels:5")
+        data = ff.read_table((pixels, np.append(small.labels, small.test_labels)), clients=10, partition="labels:5")
     else:
         data = lab.images("fashion-mnist", clients=50, partition="labels:5")
     return Task(
-        Learning(data, LeNet(), stream=Stream(slots=5, period=500, chunk=32)),
+        ff.Learning(data, ff.LeNet(), stream=ff.Stream(slots=5, period=500, chunk=32)),
         _method(1e-3, 0.1, local_steps=2, batch_size=64),
         2000,
         (0.01, 0.04, 0.16),
@@ -85,7 +74,7 @@ def fashion(lab: Lab) -> Task:
 
 def activity(lab: Lab) -> Task:
     return Task(
-        Learning(activity_data(lab), MLP(hidden=[100]), stream=Stream(slots=5, period=50)),
+        ff.Learning(activity_data(lab), ff.MLP(hidden=[100]), stream=ff.Stream(slots=5, period=50)),
         _method(1e-3, 0.2),
         1000,
         (3e-3, 1e-2, 3e-2, 1e-1, 3e-1),
@@ -99,11 +88,11 @@ def traffic(lab: Lab) -> Task:
     if lab.quick:
         data = _stand_in()
     else:
-        data = read_table(
+        data = ff.read_table(
             lab.file("traffic", "flows.csv.gz"), label="NST_M_Label", client="sAddress", time="start", drop=_LEAKS
         )
     return Task(
-        Learning(data, MLP(hidden=[32]), stream=Stream(slots=10, period=500)),
+        ff.Learning(data, ff.MLP(hidden=[32]), stream=ff.Stream(slots=10, period=500)),
         _method(5e-3, 0.2),
         1000,
         (1e-2, 3e-2, 1e-1),

@@ -33,12 +33,16 @@ def check_name(setting: str, name: object) -> None:
 
 @dataclass(frozen=True)
 class Broker:
-    """An MQTT 5 broker at `mqtts://HOST:PORT`, with TLS, or at `mqtt://HOST:PORT`, in plain text.
+    """An MQTT 5 broker, and how to log in to it. A party logs in under its own name.
 
-    Plain text is only for loopback, unless `insecure`. The broker's certificate is checked against
-    `ca_file`, or else the system's authorities. A party logs in under its own name, with the password
-    in `password_file` or FRUGALFED_PASSWORD, or with `cert_file` and `key_file`. Runs that share a
-    broker each need their own `fleet`.
+    Args:
+        address: `mqtts://HOST:PORT` with TLS, or `mqtt://HOST:PORT` in plain text.
+        fleet: Runs that share a broker each need their own.
+        password_file: Holds the password, which may be in FRUGALFED_PASSWORD instead.
+        ca_file: The authority that signed the broker's certificate. Left out, the system's authorities are used.
+        cert_file: A certificate to log in with, in place of a password.
+        key_file: That certificate's key.
+        insecure: Allows plain text to another machine.
     """
 
     address: str

@@ -22,9 +22,25 @@ from frugalfed.problems.objectives import OBJECTIVES
 class RemoteLearning(ReadOptions):
     """`Learning` for `serve`. The settings of `read_table` tell devices how to read their rows.
 
-    `labels` declares the classes, which are otherwise those that the first devices have seen. A live
-    device summarises its first `warm_up` rows. `objective` is `plain`, `tune-l2` or `worst-class`, and
-    `settings` are that problem's own, such as `weighting`.
+    Args:
+        label: As in `read_table`.
+        client: As in `read_table`.
+        time: As in `read_table`.
+        test: As in `read_table`.
+        task: As in `read_table`.
+        drop: As in `read_table`.
+        keep: As in `read_table`.
+        categorical: As in `read_table`.
+        decimal: As in `read_table`.
+        dates: As in `read_table`.
+        sheet: As in `read_table`.
+        encoding: As in `read_table`.
+        model: As in `Learning`.
+        stream: As in `Learning`.
+        labels: The classes, which are otherwise those that the first devices have seen.
+        warm_up: The first rows of a live stream, which its device summarises.
+        objective: `plain`, `tune-l2` or `worst-class`.
+        settings: That problem's own arguments, such as `weighting`.
     """
 
     model: Model | None = None

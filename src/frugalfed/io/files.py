@@ -20,7 +20,7 @@ _PACKED: dict[bytes, tuple[str, Callable[..., Any]]] = {
     b"\xfd7zXZ": ("xz", lzma.open),
 }
 # With more to choose from, detectors take Western files with few accents for other code pages.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def _check_unpacked(path: Path, size: int) -> None:
@@ -64,7 +64,7 @@ def encoding_of(content: bytes) -> str:
     found = chardet.detect(
         content + b"  ", max_bytes=len(content) + 3, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
     )
-    return found["encoding"] or "utf-8"
+    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
 
 
 def announce(source: object, encoding: str) -> None:

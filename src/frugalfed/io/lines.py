@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.types import Array
 from frugalfed.io import files
 from frugalfed.io.arrays import as_column
 from frugalfed.io.delimited import find_layout, records
@@ -32,6 +33,10 @@ def lines_of(file: BinaryIO) -> Iterator[bytes]:
                 line = text.readline(_LONGEST_LINE)
             line = "\x00"
         yield line.encode("latin-1")
+
+
+def _cell(name: str, cell: Any) -> Array:
+    return np.array([cell]) if type(cell) is float else as_column(name, np.fromiter([cell], object))
 
 
 class LineReader:
@@ -104,10 +109,5 @@ class LineReader:
     def _of_object(self, row: Any) -> Table | None:
         if not isinstance(row, Mapping):
             return None
-        columns = {
-            name: np.array([cell])
-            if type(cell) is float or (type(cell) is int and abs(cell) < 2**63)
-            else as_column(name, np.fromiter([cell], object))
-            for name, cell in json_row(row).items()
-        }
+        columns = {name: _cell(name, cell) for name, cell in json_row(row).items()}
         return Table(columns, SOURCE, np.array([self._count]), _OBJECTS)

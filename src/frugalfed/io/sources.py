@@ -93,13 +93,8 @@ def _read_folder(folder: Path, wanted: Wanted) -> Table:
     """A file a client, named after the file."""
     visible = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
     visible.sort(key=lambda path: natural_order(path.name))
-    paths = [
-        path
-        for path in visible
-        if path.is_file()
-        and _unpacked_name(path).suffix.lower() in _DATA_SUFFIXES
-        and path.stem.lower() not in ("readme", "license", "notes")
-    ]
+    paths = [path for path in visible if path.is_file() and _unpacked_name(path).suffix.lower() in _DATA_SUFFIXES]
+    paths = [path for path in paths if path.stem.lower() not in ("readme", "license", "notes")]
     read = {path: _read_file(path, wanted).without_gaps() for path in paths if path.stat().st_size}
     tables = {path: table for path, table in read.items() if len(table)}
     if not tables:

@@ -27,11 +27,23 @@ _FINAL_EFFORT = 20
 class FedRZOBilevel(ZerothOrderMethod):
     """Each round solves the lower level at x and at x + v, and clients step along v with both frozen.
 
-    A solve in round r has `lower_growth` (r + 1)^⅔ / m iterations, and at least `lower_floor`, which is
-    left out to follow the lower level's condition number. `lower_iterations` fixes the number instead.
-
-    With `own_directions`, which is ours and not the paper's, v serves only for the change that comes
-    through y, and each step draws its own direction for the rest. Left out, it is on for `WorstClass`.
+    Args:
+        step_size: As in `FedAvg`.
+        local_steps: As in `FedAvg`.
+        batch_size: As in `FedAvg`.
+        participation: As in `FedAvg`.
+        decay: As in `FedAvg`.
+        decay_every: As in `FedAvg`.
+        radius: As in `FedRZO`.
+        feasible: As in `FedRZO`.
+        lower: The lower level's solver: `LFD()`, `LocalSGD()` or `FedAc()`.
+        lower_iterations: The iterations of every solve. Left out, they grow with the rounds.
+        lower_floor: The fewest iterations. Left out, it follows the lower level's condition number.
+        lower_growth: A solve in round r with m clients has this times (r + 1)^⅔ / m iterations.
+        warm_start: Whether a solve starts from the last one's answer.
+        common_samples: Whether a round's two solves use the same draws.
+        own_directions: Ours, and not the paper's: v serves only for the change that comes through y, and each step
+            draws its own direction for the rest. Left out, it is on for `WorstClass`.
     """
 
     needs: ClassVar[Needs] = Needs(lower_level=True)
@@ -166,11 +178,8 @@ class FedRZOBilevel(ZerothOrderMethod):
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         losses = []
         for x in self.as_answers(points, server):
-            near = (
-                self._with_curvature(state | {"x": x}, server)
-                if np.abs(x - state["measured_at"]).max() > 0.5
-                else state
-            )
+            moved = np.abs(x - state["measured_at"]).max() > 0.5
+            near = self._with_curvature(state | {"x": x}, server) if moved else state
             work = {"x": x, "y": self._solve(near, x, server, effort=4), "effort": effort}
             losses.append(float(server.ask("upper loss", work, expect={"losses": np.zeros(1)}).mean("losses")[0]))
         return losses

@@ -14,7 +14,20 @@ from frugalfed.methods.settings import LocalMethod
 
 @dataclass(frozen=True, kw_only=True)
 class FedAvg(LocalMethod):
-    """Local SGD, then a weighted mean (McMahan et al. 2017)."""
+    """Local SGD, then a weighted mean (McMahan et al. 2017).
+
+    Args:
+        step_size: A number, or `auto` to have it found.
+        local_steps: A client's steps in a round: a number, a list by round (its last repeats), or a function of the
+            round.
+        batch_size: Rows in a step.
+        participation: The share of the clients in a round.
+        decay: Multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: See `decay`.
+
+    Example:
+        ff.run(problem, ff.FedAvg(local_steps=5, participation=0.2))
+    """
 
     needs: ClassVar[Needs] = Needs(gradients=True, no_constraints=True)
 
@@ -33,7 +46,17 @@ class FedAvg(LocalMethod):
 
 @dataclass(frozen=True, kw_only=True)
 class FedProx(FedAvg):
-    """FedAvg with mu/2 ‖w − w_server‖² added to each client's loss (Li et al. 2020)."""
+    """FedAvg with mu/2 ‖w − w_server‖² added to each client's loss (Li et al. 2020).
+
+    Args:
+        step_size: As in `FedAvg`.
+        local_steps: As in `FedAvg`.
+        batch_size: As in `FedAvg`.
+        participation: As in `FedAvg`.
+        decay: As in `FedAvg`.
+        decay_every: As in `FedAvg`.
+        mu: How hard a client is pulled toward the server's model.
+    """
 
     mu: float = 0.1
     one_batch: ClassVar[bool] = False
@@ -48,6 +71,16 @@ class FedProx(FedAvg):
 
 @dataclass(frozen=True, kw_only=True)
 class FedMSPP(FedProx):
-    """FedProx's local problem on one minibatch a round (Yuan and Li 2022)."""
+    """FedProx's local problem on one minibatch a round (Yuan and Li 2022).
+
+    Args:
+        step_size: As in `FedAvg`.
+        local_steps: As in `FedAvg`.
+        batch_size: As in `FedAvg`.
+        participation: As in `FedAvg`.
+        decay: As in `FedAvg`.
+        decay_every: As in `FedAvg`.
+        mu: As in `FedProx`.
+    """
 
     one_batch: ClassVar[bool] = True

@@ -15,11 +15,25 @@ from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
 
 @dataclass(frozen=True, kw_only=True)
 class FedRZO(ZerothOrderMethod):
-    """Clients step along differences of values, and the server averages.
+    """Clients step along differences of values, and the server averages. The defaults are the paper's form.
 
-    The paper's form is the default: one direction a step, from the `sphere` (or `signs`), and a
-    `forward` (or `central`) difference. `output="random"` answers with the iterate that the analysis
-    is about, drawn uniformly from all steps. `diagnostic_samples` is a client's draws for stationarity.
+    Args:
+        step_size: As in `FedAvg`.
+        local_steps: As in `FedAvg`.
+        batch_size: As in `FedAvg`.
+        participation: As in `FedAvg`.
+        decay: As in `FedAvg`.
+        decay_every: As in `FedAvg`.
+        radius: η, the distance between the two points of a difference.
+        feasible: Whether the answer is moved into every client's constraint set.
+        directions: Directions averaged in a step.
+        direction: `sphere` or `signs`.
+        difference: `forward` or `central`.
+        output: `last`, or `random` for an iterate drawn uniformly from all steps, which the analysis is about.
+        diagnostic_samples: A client's draws for one estimate of stationarity.
+
+    Example:
+        ff.run(ff.BlackBox(objectives, x0), ff.FedRZO(), max_calls=20_000)
     """
 
     directions: int = 1

@@ -49,13 +49,8 @@ class LowerSolver(ABC):
     def solve(self, x: Array, y: Array, iterations: int, curvature: Curvature, server: Server, first: int = 0) -> Array:
         """The server half: an estimate of y(x), from `y`, on the samples from `first` on."""
         for start, stop in self.stretches(server.clients, iterations, first):
-            work = {
-                "x": x,
-                "y": y,
-                "start": start,
-                "stop": stop,
-                "step": self.step(curvature, start - first, iterations),
-            }
+            step = self.step(curvature, start - first, iterations)
+            work = {"x": x, "y": y, "start": start, "stop": stop, "step": step}
             y = server.problem.project_lower(server.ask("lower", work, expect={"y": y}, everyone=True).mean("y"))
         return y
 
@@ -67,7 +62,13 @@ def local_reply(level: Differentiable, work: Payload) -> Payload:
 
 @dataclass(frozen=True, kw_only=True)
 class LocalSGD(LowerSolver):
-    """FedAvg's local steps, with m exchanges a solve. Its guarantee is for i.i.d. clients."""
+    """FedAvg's local steps, with m exchanges a solve. Its guarantee is for i.i.d. clients.
+
+    Args:
+        step_size: A number, or `auto` to set it from the measured curvature.
+        mu: The lower level's strong convexity. Left out, it is measured.
+        exchanges: The exchanges of one solve. Left out, it is the paper's count.
+    """
 
     def usual_exchanges(self, clients: int, iterations: int) -> float:
         return clients
@@ -75,7 +76,13 @@ class LocalSGD(LowerSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class LFD(LowerSolver):
-    """Local descent with a falling step and (mT)^⅓ exchanges, for clients that differ (Haddadpour and Mahdavi 2019)."""
+    """Local descent with a falling step and (mT)^⅓ exchanges, for clients that differ (Haddadpour and Mahdavi 2019).
+
+    Args:
+        step_size: A number, or `auto` to set it from the measured curvature.
+        mu: The lower level's strong convexity. Left out, it is measured.
+        exchanges: The exchanges of one solve. Left out, it is the paper's count.
+    """
 
     def usual_exchanges(self, clients: int, iterations: int) -> float:
         return (clients * iterations) ** (1 / 3)
@@ -88,7 +95,13 @@ class LFD(LowerSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class FedAc(LowerSolver):
-    """Accelerated local SGD with m^⅓ exchanges (Yuan and Ma 2020). Its guarantee is for i.i.d. clients."""
+    """Accelerated local SGD with m^⅓ exchanges (Yuan and Ma 2020). Its guarantee is for i.i.d. clients.
+
+    Args:
+        step_size: A number, or `auto` to set it from the measured curvature.
+        mu: The lower level's strong convexity. Left out, it is measured.
+        exchanges: The exchanges of one solve. Left out, it is the paper's count.
+    """
 
     def usual_exchanges(self, clients: int, iterations: int) -> float:
         return clients ** (1 / 3)

@@ -15,7 +15,16 @@ from frugalfed.methods.settings import LocalMethod
 
 @dataclass(frozen=True, kw_only=True)
 class Scaffnew(LocalMethod):
-    """Mishchenko et al. 2022. A round has Geometric(p) steps, with p = 1 / `local_steps`."""
+    """Local steps corrected by control variates, for clients whose data differ (Mishchenko et al. 2022).
+
+    Args:
+        step_size: As in `FedAvg`.
+        local_steps: The mean of the steps in a round, whose number is drawn from a geometric distribution.
+        batch_size: As in `FedAvg`.
+        participation: Must be 1.
+        decay: As in `FedAvg`.
+        decay_every: As in `FedAvg`.
+    """
 
     needs: ClassVar[Needs] = Needs(gradients=True, every_client=True, no_constraints=True)
 

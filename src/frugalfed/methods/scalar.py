@@ -26,6 +26,16 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
     """Clients send one scalar for each step and direction, and every party applies their mean to its own copy.
 
     Directions are numbered from the start of the run, and a model's `version` is how many it has had applied.
+
+    Args:
+        step_size: As in `FedAvg`.
+        local_steps: As in `FedAvg`.
+        batch_size: As in `FedAvg`.
+        participation: As in `FedAvg`.
+        decay: As in `FedAvg`.
+        decay_every: As in `FedAvg`.
+        radius: As in `FedRZO`.
+        directions: As in `FedRZO`.
     """
 
     needs: ClassVar[Needs] = Needs(no_constraints=True)

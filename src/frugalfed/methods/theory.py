@@ -15,8 +15,12 @@ class TheorySettings(NamedTuple):
 def theory_settings(clients: int, steps: int) -> TheorySettings:
     """γ = √(m/K), H = (K/m³)^¼ rounded down and at least 1, and the rounds that make K steps.
 
-    The proof also needs γ below a bound that shrinks with the radius, which takes a very large K.
-    For real work use the automatic step.
+    The proof also needs γ below a bound that shrinks with the radius, which takes a very large K. For real work use the
+    automatic step.
+
+    Args:
+        clients: m.
+        steps: K, the local steps of a client over the whole run.
     """
     checks.whole("clients", clients)
     checks.whole("steps", steps)

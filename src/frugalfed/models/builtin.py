@@ -24,7 +24,11 @@ def _check_softplus(beta: float | None) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Linear:
-    """Softmax regression for classes, least squares for numbers. `l2` adds l2/2 ‖w‖² to the loss."""
+    """Softmax regression for classes, and least squares for numbers.
+
+    Args:
+        l2: Adds l2/2 ‖w‖² to the loss.
+    """
 
     l2: float = 0.0
 
@@ -38,7 +42,13 @@ class Linear:
 
 @dataclass(frozen=True, kw_only=True)
 class MLP:
-    """Dense layers with ReLU, or with ln(1 + e^(βz))/β where `softplus` is β."""
+    """Dense layers with ReLU.
+
+    Args:
+        hidden: The hidden layers' widths.
+        softplus: β, to use ln(1 + e^(βz))/β in place of ReLU.
+        l2: Adds l2/2 ‖w‖² to the loss.
+    """
 
     hidden: Sequence[int] = (32,)
     softplus: float | None = None
@@ -60,9 +70,14 @@ class MLP:
 
 @dataclass(frozen=True, kw_only=True)
 class ReLUNetwork:
-    """The FedRZO paper's network, Σ w_q relu(Z_q·u), with squared loss plus l2/2 ‖x‖².
+    """The FedRZO paper's network, Σ w_q relu(Z_q·u), with squared loss.
 
     Its targets are ±1: with more than two classes it learns even against odd class index.
+
+    Args:
+        neurons: The hidden units.
+        softplus: β, to use ln(1 + e^(βz))/β in place of ReLU.
+        l2: Adds l2/2 ‖w‖² to the loss.
     """
 
     neurons: int = 4

@@ -17,17 +17,19 @@ def torch_adapter() -> ModuleType:
 
 @dataclass(frozen=True, eq=False)
 class TorchModel:
-    """A module that maps a batch of inputs to one output a class, or to one number.
+    """A PyTorch module as a model. Training starts from its weights, and never changes the module itself.
 
-    Training starts from the module's own weights and never changes the module. Parameters with
-    `requires_grad=False` stay as they are. Images come as (batch, channels, height, width) unless the
-    module takes flat rows; `input_shape` sets one row's shape outright.
+    Args:
+        module: Maps a batch of inputs to one output a class, or to one number. Frozen parameters stay as they are.
+        input_shape: One row's shape. Left out, images come as (channels, height, width) unless the module takes flat
+            rows.
+        l2: Adds l2/2 ‖w‖² to the loss.
+        reference: `file.py:name`, if the module came from there.
     """
 
     module: Any
     input_shape: tuple[int, ...] | None = None
     l2: float = 0.0
-    # `file.py:name`, if the module came from there.
     reference: str | None = None
 
     def __post_init__(self) -> None:
@@ -41,7 +43,11 @@ class TorchModel:
 
 @dataclass(frozen=True, kw_only=True)
 class LeNet:
-    """The ODE paper's network: two 5×5 convolutions of 6 and 16 channels with pooling, then 84 units."""
+    """The ODE paper's network: two 5×5 convolutions of 6 and 16 channels with pooling, then 84 units.
+
+    Args:
+        l2: Adds l2/2 ‖w‖² to the loss.
+    """
 
     l2: float = 0.0
 

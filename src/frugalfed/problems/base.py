@@ -18,7 +18,7 @@ from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels import random
 from frugalfed.models.trained import TrainedModel
-from frugalfed.problems import evaluation
+from frugalfed.problems.evaluation import figures
 
 # Samples from here on are a lower level's, and then for measuring, so that no two uses share a draw.
 LOWER, MEASURING = 1 << 36, 1 << 40
@@ -142,8 +142,9 @@ class Problem(ABC):
         """What the clients in this process add to an evaluation. It costs no objective call."""
         return {}
 
-    def figures(self, sums: Payload, state: State, buffers: State, *, final: bool) -> Metrics:
-        return evaluation.figures(sums, self.trained(state, buffers), self.names, final=final)
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+        """The figures of a simulation, where every client is in this process."""
+        return figures(self.sums(state, buffers, final=final), self.trained(state, buffers), self.names, final=final)
 
     def evaluation_interval(self, rounds: int) -> int:
         """The rounds between evaluations, once so many are done."""

@@ -18,10 +18,17 @@ from frugalfed.problems.simulator import Functions, by_client
 
 
 class Bilevel(BlackBox):
-    """`upper[i](x, y, rng)` is a value of f_i, and `lower_grad[i](x, y, rng)` the gradient of h_i in y.
+    """Minimise the mean of f_i(x, y(x)), where y(x) minimises the mean of h_i(x, ·), which is strongly convex.
 
-    The mean of the h_i must be strongly convex in y. `y_set` is a set for y that all clients share.
-    `constraints`, `bounds` and `scale` are for x, as in `BlackBox`.
+    Args:
+        upper: For each client, `(x, y, rng) ->` a value of f_i.
+        lower_grad: For each client, `(x, y, rng) ->` the gradient of h_i in y.
+        y0: Where y starts.
+        y_set: A set for y that all clients share.
+        x0: As in `BlackBox`.
+        constraints: As in `BlackBox`.
+        bounds: As in `BlackBox`.
+        scale: As in `BlackBox`.
     """
 
     step_hints = StepHints(trial_rounds=4)
@@ -64,9 +71,17 @@ class Bilevel(BlackBox):
 
 
 class Minimax(Bilevel):
-    """min over x of max over y of the mean of `objectives[i](x, y, rng)`, strongly concave in y.
+    """Minimise over x the maximum over y of the mean objective, which is strongly concave in y.
 
-    `grad_y[i](x, y, rng)` is the gradient of that objective in y.
+    Args:
+        objectives: For each client, `(x, y, rng) ->` a value.
+        grad_y: For each client, `(x, y, rng) ->` that objective's gradient in y.
+        y0: As in `Bilevel`.
+        y_set: As in `Bilevel`.
+        x0: As in `BlackBox`.
+        constraints: As in `BlackBox`.
+        bounds: As in `BlackBox`.
+        scale: As in `BlackBox`.
     """
 
     descent = -1.0

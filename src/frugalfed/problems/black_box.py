@@ -19,11 +19,14 @@ from frugalfed.problems.simulator import Functions, SimulatorClient, by_client, 
 
 
 class BlackBox(Problem):
-    """Minimise the mean of `objectives[i](x, rng)`, one a client.
+    """Minimise the mean of the clients' functions, from their values alone.
 
-    `constraints` are private to each client and hold in the answer. `bounds` are shared and hard:
-    no objective is called outside them. `scale` is each parameter's typical size, by default the
-    bounds' widths; steps and radii are in those units, and answers in yours.
+    Args:
+        objectives: A function `(x, rng) -> float` for each client, in a list or by name. Draw noise from `rng`.
+        x0: The starting point.
+        constraints: For each client, a private set that the answer must lie in, or None.
+        bounds: `(low, high)`, shared and hard: no objective is called outside them.
+        scale: Each parameter's typical size, by default the bounds' widths. Steps and radii are in those units.
     """
 
     # The attributes that have an entry for each client.
@@ -43,12 +46,8 @@ class BlackBox(Problem):
         self.x0 = checks.vector("x0", x0)
         if isinstance(objectives, Mapping) and isinstance(constraints, list | tuple):
             raise SettingError("constraints", "must be a dictionary by client name, as the objectives are.")
-        self.constraints = [
-            as_constraint(f"constraints (client {name})", given, self.x0)
-            for name, given in zip(
-                self.names, by_client("constraints", constraints, self.names, optional=True), strict=True
-            )
-        ]
+        sets = zip(self.names, by_client("constraints", constraints, self.names, optional=True), strict=True)
+        self.constraints = [as_constraint(f"constraints (client {name})", given, self.x0) for name, given in sets]
         self.bounds = None if bounds is None else _bounds(bounds, self.x0)
         self.scale = _scale(scale, self.bounds, self.x0.size)
         # Equal scales leave every projection as it is.

@@ -21,7 +21,12 @@ class Constraint(Protocol):
 
 
 class Box:
-    """low ≤ x ≤ high. Each is a number or a vector, and may be infinite."""
+    """The set low ≤ x ≤ high.
+
+    Args:
+        low: A number or a vector, which may be infinite.
+        high: Likewise.
+    """
 
     def __init__(self, low: ArrayLike = -np.inf, high: ArrayLike = np.inf) -> None:
         self.low = checks.vector("low", low, finite=False)
@@ -34,7 +39,12 @@ class Box:
 
 
 class Ball:
-    """‖x − center‖ ≤ radius."""
+    """The set ‖x − center‖ ≤ radius.
+
+    Args:
+        center: A number or a vector.
+        radius: Above 0.
+    """
 
     def __init__(self, center: ArrayLike = 0.0, radius: float = 1.0) -> None:
         checks.positive("radius", radius)
@@ -59,7 +69,12 @@ class Ball:
 
 
 class HalfSpace:
-    """normal · x ≤ offset."""
+    """The set normal · x ≤ offset.
+
+    Args:
+        normal: A vector that is not all zeros.
+        offset: A number.
+    """
 
     def __init__(self, normal: ArrayLike, offset: float = 0.0) -> None:
         self.normal, self.offset = (checks.vector("normal", normal), float(checks.vector("offset", offset, 1)[0]))
@@ -73,7 +88,11 @@ class HalfSpace:
 
 
 class Simplex:
-    """x ≥ 0, with entries that add up to `total`."""
+    """The set x ≥ 0 whose entries have a given sum.
+
+    Args:
+        total: That sum.
+    """
 
     def __init__(self, total: float = 1.0) -> None:
         checks.positive("total", total)

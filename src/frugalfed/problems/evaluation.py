@@ -24,11 +24,9 @@ def _groups(model: TrainedModel) -> list[str]:
 def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
     """Of all that one client's sums may hold."""
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(AVERAGED, (2,)) | dict.fromkeys(COUNTED + LARGEST, ())
-    return (
-        shapes | {"by_class": (2, len(_groups(model))), "stored": (len(model.schema.classes or "1"),)}
-        if model
-        else shapes
-    )
+    if model:
+        shapes |= {"by_class": (2, len(_groups(model))), "stored": (len(model.schema.classes or "1"),)}
+    return shapes
 
 
 def marked(model: TrainedModel, outputs: Array, labels: Array) -> tuple[Array, Array]:
@@ -79,12 +77,12 @@ def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, fi
     """The `final` ones include lists by class and by client."""
     found: Metrics = {name: float(sums[name][0] / sums[name][1]) for name in AVERAGED if name in sums and sums[name][1]}
     found |= {name: sums[name] for name in COUNTED + LARGEST if name in sums}
+    if model and final and "stored" in sums:
+        found["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
     if model is None or "by_class" not in sums:
         return found
     metric = "accuracy" if model.classes else "rmse"
     details: Metrics = {"test_rows": int(sums["by_class"][0].sum())}
-    if "stored" in sums:
-        details["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
     for overall in _listed(metric, sums["by_class"].sum(axis=1, keepdims=True), ["all"]):
         found[metric] = overall[metric]
         if model.classes:

@@ -41,11 +41,8 @@ class Learner(BaseClient):
     def draw(self, sample: int, size: int) -> tuple[Array, Array, Array]:
         """Features, labels and weights."""
         (features, labels, rows, weights), picks = self.held, self._picks(sample, size)
-        return (
-            features[rows[picks]],
-            labels[rows[picks]],
-            weights[picks] if weights.size else np.ones(len(picks), np.float32),
-        )
+        weights = weights[picks] if weights.size else np.ones(len(picks), np.float32)
+        return features[rows[picks]], labels[rows[picks]], weights
 
     def _noise(self, sample: int) -> int:
         return random.subkey(self.visit.key, self.visit.round, random.NOISE, sample)

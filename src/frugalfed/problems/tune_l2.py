@@ -27,8 +27,17 @@ _MOST = 1e3
 class TuneL2(Learning):
     """Client i trains with λ_i/2 ‖w‖², and the λ_i minimise the loss on rows that the clients hold out.
 
-    `result.x` is the λ_i, none below `least`, and `result.y` the model. Steps are taken in log λ.
-    Only the weighted mean of the λ_i affects the model; the summary has it as `l2`.
+    `result.x` is the λ_i, and `result.y` the model. Steps are taken in log λ. Only the weighted mean of the λ_i affects
+    the model; the summary has it as `l2`.
+
+    Args:
+        data: As in `Learning`.
+        model: As in `Learning`.
+        stream: As in `Learning`.
+        weighting: As in `Learning`.
+        start: Where each λ_i starts.
+        least: The lowest that one may go.
+        held_out: The share of a client's training rows that it holds out.
     """
 
     offers = Offers(gradients=True, lower_level=True)

@@ -23,9 +23,14 @@ _SIMPLEX = Simplex()
 
 
 class WorstClass(Learning):
-    """L_c is the loss on class c, and `result.y` the classes' weights.
+    """Train for the class with the highest loss. `result.y` is the classes' weights.
 
-    `evenness` is λ: near 0 only the worst class counts, and when it is large all count alike.
+    Args:
+        data: As in `Learning`.
+        model: As in `Learning`.
+        stream: As in `Learning`.
+        weighting: As in `Learning`.
+        evenness: λ. Near 0 only the worst class counts, and when it is large all count alike.
     """
 
     offers = Offers(gradients=True, lower_level=True)

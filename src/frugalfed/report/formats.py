@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy")
-TITLES = {
+# A figure that is listed here is shown by the command line, a comparison and the report.
+SCORES = {
     "accuracy": "Test accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "worst_class_accuracy": "Worst class",
@@ -14,18 +15,13 @@ TITLES = {
     "held_out_loss": "Held-out loss",
     "l2": "Mean L2 weight",
     "constraint_violation": "Constraint violation",
-    "stationarity": "Stationarity",
-    "consensus_error": "Consensus error",
-    "delay": "Delay",
-    "gradient_divergence": "Gradient divergence",
-    "round": "Rounds",
-    "rounds": "Rounds",
+}
+COSTS = {
     "step_size": "Step size",
     "function_calls": "Function calls",
     "failed_calls": "Failed calls",
     "gradient_calls": "Gradient calls",
     "exchanges": "Exchanges",
-    "bytes": "Bytes, up and down",
     "bytes_up": "Bytes up",
     "bytes_down": "Bytes down",
     "max_stored_samples": "Stored samples",
@@ -34,6 +30,11 @@ TITLES = {
     "unknown_labels": "Unknown labels",
     "train_seconds": "Training seconds",
 }
+DIAGNOSTICS = {
+    name: name.replace("_", " ").capitalize()
+    for name in ("stationarity", "consensus_error", "delay", "gradient_divergence")
+}
+TITLES = SCORES | COSTS | DIAGNOSTICS | {"round": "Rounds", "rounds": "Rounds", "bytes": "Bytes, up and down"}
 
 
 def figure(key: str, value: float) -> str:

@@ -12,43 +12,14 @@ import numpy as np
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Metrics
+from frugalfed.io.names import natural_order
 from frugalfed.report import formats
 from frugalfed.report.curves import band
 from frugalfed.report.plots import Panel, draw
 from frugalfed.storage.folder import RUN, RunFolder
 
-_SCORES = (
-    "accuracy",
-    "balanced_accuracy",
-    "worst_class_accuracy",
-    "rmse",
-    "loss",
-    "held_out_loss",
-    "l2",
-    "constraint_violation",
-)
-_COSTS = (
-    "rounds",
-    "step_size",
-    "function_calls",
-    "failed_calls",
-    "gradient_calls",
-    "exchanges",
-    "bytes_up",
-    "bytes_down",
-    "max_stored_samples",
-    "train_seconds",
-)
-_EXTRA_CURVES = (
-    "held_out_loss",
-    "l2",
-    "constraint_violation",
-    "stationarity",
-    "consensus_error",
-    "delay",
-    "gradient_divergence",
-    "step_size",
-)
+_COSTS = ("rounds", *formats.COSTS)
+_EXTRA_CURVES = ("held_out_loss", "l2", "constraint_violation", *formats.DIAGNOSTICS, "step_size")
 _MOST_ROWS = 60
 
 
@@ -64,11 +35,7 @@ class Group:
 
 def _folders(paths: Sequence[str | os.PathLike[str]]) -> Iterator[RunFolder]:
     for path in map(Path, paths):
-        inner = (
-            []
-            if (path / RUN).exists()
-            else sorted(path.glob(f"*/{RUN}"), key=lambda run: run.parent.name.split("-")[0].zfill(9) + run.parent.name)
-        )
+        inner = [] if (path / RUN).exists() else sorted(path.glob(f"*/{RUN}"), key=lambda run: natural_order(str(run)))
         yield from map(RunFolder, [run.parent for run in inner] or [path])
 
 
@@ -153,22 +120,15 @@ def _breakdown(groups: list[Group], key: str) -> dict[str, Any] | None:
         return None
     means = {name: [float(np.mean(own)) if own else None for own in row] for name, row in cells.items()}
     tops = [
-        1.0 if metric == "accuracy" else max(row[place] or 0 for row in means.values()) or 1.0
-        for place in range(len(groups))
+        1.0 if metric == "accuracy" else max(own or 0 for own in column) or 1.0
+        for column in zip(*means.values(), strict=True)
     ]
     largest = set(sorted(means, key=lambda name: -(sizes[name] or 0))[:_MOST_ROWS])
-    rows = [
-        (
-            name,
-            sizes[name],
-            [
-                None if value is None else (formats.figure(metric, value), 100 * value / top)
-                for value, top in zip(row, tops, strict=True)
-            ],
-        )
-        for name, row in means.items()
-        if name in largest
-    ]
+
+    def bar(value: float | None, top: float) -> tuple[str, float] | None:
+        return None if value is None else (formats.figure(metric, value), 100 * value / top)
+
+    rows = [(name, sizes[name], list(map(bar, row, tops))) for name, row in means.items() if name in largest]
     return {
         "rows": rows,
         "sized": metric != "stored",
@@ -196,7 +156,7 @@ def render(paths: Sequence[str | os.PathLike[str]]) -> str:
             for line in ([f"the run's status is {summary['status']}."] if summary["status"] != "finished" else [])
             + summary["warnings"]
         ),
-        tables={"Results": _results(groups, _SCORES), "Costs": _results(groups, _COSTS)},
+        tables={"Results": _results(groups, list(formats.SCORES)), "Costs": _results(groups, _COSTS)},
         figures=list(_figures(groups)),
         breakdowns={title: found for title, key in breakdowns.items() if (found := _breakdown(groups, key))},
         settings=[

@@ -68,10 +68,6 @@ def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
                 # Set afterwards, so that a name is never read as mathematics or hidden for a leading underscore.
                 text.set(text="".join(filter(str.isprintable, name))[:80], parse_math=False)
         image = io.BytesIO()
-        figure.savefig(
-            image,
-            format=kind,
-            dpi=100,
-            metadata={"Date": None, "Creator": None} if kind == "svg" else {"Software": None},
-        )
+        metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
+        figure.savefig(image, format=kind, dpi=100, metadata=metadata)
     return image.getvalue()

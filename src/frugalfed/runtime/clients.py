@@ -23,11 +23,14 @@ class Stores(Protocol):
 
     def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload: ...
 
-    def working(self, client: int) -> State: ...
+    def working(self, client: int) -> State:
+        return {}
 
-    def adopt(self, client: int, state: State) -> None: ...
+    def adopt(self, client: int, state: State) -> None:
+        return
 
-    def settle(self, keep: bool, but: Collection[int] = ()) -> None: ...
+    def settle(self, keep: bool, but: Collection[int] = ()) -> None:
+        return
 
 
 class ClientState(NamedTuple):

@@ -62,14 +62,10 @@ class Extras:
 
     def absorb(self, client: int, reply: Reply) -> bool:
         """Keep what rode along with a reply, or else return False because it is misshapen."""
-        upload, buffers, selecting = (
-            unprefixed(SELECTOR, reply.extras),
-            unprefixed(BUFFERS, reply.extras),
-            self._selecting,
-        )
+        upload, buffers = unprefixed(SELECTOR, reply.extras), unprefixed(BUFFERS, reply.extras)
         if buffers and fault(buffers, self._buffers):
             return False
-        if upload and selecting:
+        if upload and (selecting := self._selecting):
             if not selecting.selector.accepts(upload, selecting.classes, selecting.network):
                 return False
             self._uploads[client] = upload

@@ -22,7 +22,7 @@ Callback = Callable[[Metrics], object]
 _STATUS = {"interrupted": "interrupted", "diverged": "diverged", "error": "failed"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Plan:
     """How long a run goes on and what it looks at. None of it changes what a round computes."""
 
@@ -171,7 +171,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         state = self._training.state
-        figures = self._training.evaluate(state.method, final=False)
+        figures = self._training.backend.evaluate(state.method, final=False)
         record = self._record(figures | (self._training.diagnose(state.method) if self._plan.diagnostics else {}))
         self._keep(record)
         if self._callback is not None:
@@ -216,25 +216,20 @@ class Loop:
         if self._folder and self._started:
             self._checkpoint(self._folder)
         answer = self._answer(reason)
-        figures = training.evaluate(answer, final=True)
+        figures = training.backend.evaluate(answer, final=True)
         if reason not in _STATUS:
             try:
                 training.check_last(figures.get("loss"))
             except Diverged as diverged:
                 reason, message, answer = "diverged", self._explain(diverged), state.method
-                figures = training.evaluate(answer, final=True)
+                figures = training.backend.evaluate(answer, final=True)
         if reason == "diverged" and message:
             training.warn(message)
         elif reason not in _STATUS:
             self._warn_of_no_progress(reason, figures)
 
-        record = self._record(
-            {
-                name: value
-                for name, value in figures.items()
-                if not isinstance(value, list | dict) and name != "test_rows"
-            }
-        )
+        details = ("by_class", "by_client", "stored_by_class", "test_rows")
+        record = self._record({name: value for name, value in figures.items() if name not in details})
         history = self._history[:]
         if history and history[-1]["round"] == state.round:
             record = history.pop() | record

@@ -1,7 +1,7 @@
 """The parts of a run, and the check that they go together."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.core import checks
@@ -33,15 +33,9 @@ def check_parts(
     participation = getattr(method, "participation", 1.0)
     checks.share("participation", participation)
     checks.step("step_size", getattr(method, "step_size", 0.0))
-    check_fit(type(method).__name__, method.needs, offers, participation=participation, simulated=simulated)
-    others = {type(aggregator).__name__: aggregator.needs} | (
-        {selector_of(stream).name: selector_of(stream).needs} if stream else {}
-    )
-    for name, needs in others.items():
-        check_fit(
-            name,
-            replace(needs, lower_level=offers.lower_level),
-            offers,
-            participation=participation,
-            simulated=simulated,
-        )
+    needs = {type(method).__name__: method.needs}
+    others: dict[str, Any] = {selector_of(stream).name: selector_of(stream)} if stream else {}
+    others[type(aggregator).__name__] = aggregator
+    needs |= {name: replace(part.needs, lower_level=offers.lower_level) for name, part in others.items()}
+    for name, own in needs.items():
+        check_fit(name, own, offers, participation=participation, simulated=simulated)

@@ -27,13 +27,9 @@ def usual_shapes(sent: Payload, payloads: list[Payload], expect: Payload) -> dic
 
 
 def _form(value: Any) -> str:
-    return (
-        f"{value.dtype}{list(value.shape)}"
-        if isinstance(value, np.ndarray)
-        else "nothing"
-        if value is None
-        else "a number"
-    )
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)}"
+    return "nothing" if value is None else "a number"
 
 
 def _misshapen(name: str, value: Any, wanted: str) -> str:
@@ -83,8 +79,5 @@ class ReplySet:
 
     def mean(self, key: str) -> Any:
         weights = [weight for weight, payload in zip(self.weights, self.payloads, strict=True) if key in payload]
-        return (
-            self._aggregator.combine(Stack(key, self.each(key), weights, self._sent.get(key, 0)))
-            if weights
-            else math.nan
-        )
+        stack = Stack(key, self.each(key), weights, self._sent.get(key, 0))
+        return self._aggregator.combine(stack) if weights else math.nan

@@ -73,10 +73,6 @@ class Training:
             self.warnings[topic] = message
             warn(message)
 
-    def evaluate(self, state: State, *, final: bool) -> Metrics:
-        """The figures of the model in a method's state."""
-        return self.problem.figures(self.backend.sums(state, final=final), state, self.state.buffers, final=final)
-
     def diagnose(self, state: State) -> Metrics:
         figures = {}
         with suppress(Stop, NoReplies, BelowQuorum, Diverged):
@@ -201,7 +197,7 @@ class Training:
             raise Diverged(f"the loss rose from {state.first_loss:.3g} to {loss:.3g}")
 
     def _training_loss(self) -> float:
-        return self.evaluate(self.state.method, final=False).get("loss", math.inf)
+        return self.backend.evaluate(self.state.method, final=False).get("loss", math.inf)
 
     def snapshot(self) -> State:
         return {

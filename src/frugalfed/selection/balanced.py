@@ -10,7 +10,13 @@ from frugalfed.selection.coordination import Coordinated
 
 @dataclass(frozen=True, kw_only=True)
 class Balanced(Coordinated):
-    """ODE without its value: each label's queue is a random sample of its fresh arrivals."""
+    """ODE without its value: each label's queue is a random sample of its fresh arrivals.
+
+    Args:
+        coordinate: As in `ODE`.
+        clients_per_label: As in `ODE`.
+        labels_per_client: As in `ODE`.
+    """
 
     name = "balanced"
     reads_features: ClassVar[bool] = False

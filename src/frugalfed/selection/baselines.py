@@ -74,7 +74,12 @@ class GradientNorm(HighLoss):
 
 @dataclass(frozen=True, kw_only=True)
 class FedBalancer(HighLoss):
-    """The highest losses, after refusing the top share `drop` of the latest `window` as noise."""
+    """Keep the highest losses, after refusing the very highest as noise.
+
+    Args:
+        drop: The share of the highest that is refused.
+        window: The latest arrivals that a sample is compared with.
+    """
 
     name = "fedbalancer"
     drop: float = 0.1
@@ -98,7 +103,12 @@ class FedBalancer(HighLoss):
 
 @dataclass(frozen=True, kw_only=True)
 class SLD(FedBalancer, GradientNorm):
-    """The largest gradients, after refusing those above the median of the latest `window`."""
+    """Keep the largest gradients, after refusing the very largest as noise.
+
+    Args:
+        drop: As in `FedBalancer`.
+        window: As in `FedBalancer`.
+    """
 
     name = "sld"
     drop: float = 0.5

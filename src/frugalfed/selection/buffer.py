@@ -15,10 +15,17 @@ from frugalfed.selection.store import SlotStore
 
 
 class Buffer:
-    """Keeps at most `slots` samples, plus fewer than `chunk` that wait to be scored.
+    """A selector's store, to be fed one sample at a time by your own program.
 
-    `classes` is 0 for regression. A selector that reads features needs the `model`. With the same
-    `name` and `seed`, it keeps what the simulated client of that name would.
+    Args:
+        selector: Left out, it is `Fresh()`.
+        slots: The most samples that it keeps, apart from fewer than `chunk` that wait to be scored.
+        features: The inputs of one sample.
+        classes: How many there are, or 0 for regression.
+        model: Needed by a selector that reads features.
+        chunk: As in `Stream`.
+        name: With the same name and seed, it keeps what the simulated client of that name would.
+        seed: Fixes its draws.
     """
 
     def __init__(
@@ -33,13 +40,10 @@ class Buffer:
         name: str = "0",
         seed: int = 0,
     ) -> None:
-        for setting, value, least in (
-            ("slots", slots, 1),
-            ("features", features, 1),
-            ("classes", classes, 0),
-            ("chunk", 1 if chunk is None else chunk, 1),
-        ):
-            checks.whole(setting, value, least)
+        checks.whole("slots", slots)
+        checks.whole("features", features)
+        checks.whole("classes", classes, 0)
+        checks.whole("chunk", 1 if chunk is None else chunk)
         selector = selector or DEFAULT_SELECTOR
         must_be_selector(selector)
         if selector.needs.simulation:

@@ -18,9 +18,13 @@ _FLOOR = 0.02
 class Fresh(Selector):
     """Keeps recent samples that the model is unsure of, spread over the labels.
 
-    A sample's priority is log p(1 − p), where p is the probability that the last model gives its label,
-    plus Gumbel noise of scale `noise`. It loses `ageing` each time the client trains, and `crowding` for
-    each stored sample of its label. It takes one forward pass a sample, and uploads nothing.
+    A sample's priority is log p(1 − p), where p is the probability that the last model gives its label. It takes one
+    forward pass a sample, and uploads nothing.
+
+    Args:
+        noise: The scale of the Gumbel noise that is added to a priority.
+        ageing: The priority that a sample loses each time its client trains.
+        crowding: The priority that it loses for each stored sample of its label.
     """
 
     name = "fresh"

@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 1024
 
 class Feed:
     def __init__(self, problem: Learning, stream: Stream, seed: int) -> None:
-        self.stream, self.selector = stream, selector_of(stream)
+        self.stream, self.selector, self._model_key = stream, selector_of(stream), problem.model_key
         self._data, self._network, self._seed = problem.data, problem.network, seed
         self._chunk = self.selector.chunk(stream.chunk)
         self._first_model = problem.network.initial(seed)
@@ -36,15 +36,9 @@ class Feed:
 
     def _store(self, client: int) -> SlotStore:
         if client not in self._open:
-            data, key = self._data, key_of(self._seed, self._data.names[client], "store")
+            key, fetch = key_of(self._seed, self._data.names[client], "store"), self._data.features.__getitem__
             store = SlotStore(
-                self.selector,
-                self.stream.slots,
-                data.classes,
-                key,
-                data.features.__getitem__,
-                self._network,
-                self._chunk,
+                self.selector, self.stream.slots, self._data.classes, key, fetch, self._network, self._chunk
             )
             if client in self.states:
                 store.state = dict(self.states[client])
@@ -87,12 +81,11 @@ class Feed:
         rows = np.concatenate(self._data.rows)
         return np.concatenate([piece[np.isfinite(self._data.features[piece].sum(axis=1))] for piece in _pieces(rows)])
 
-    def begin_round(self, round: int, model: Array) -> None:
+    def begin_round(self, round: int, state: State) -> None:
         """Under ODE-Exact, value everything that anyone holds or sees with the true gradient."""
         if not (isinstance(self.selector, ODE) and self.selector.exact):
             return
-        data = self._data
-        rows = self._sound_rows
+        data, rows, model = self._data, self._sound_rows, state[self._model_key]
         if len(rows) > self.selector.exact_sample:
             rows = rows[generator(self._seed, "exact", round).integers(len(rows), size=self.selector.exact_sample)]
         gradient = self._gradient(model, rows)
@@ -142,9 +135,9 @@ class Feed:
         every = (self.stored(client, rounds) for client in range(len(self._data.names)))
         return (held for held in every if len(held[0]))
 
-    def divergence(self, model: Array, rounds: int) -> Metrics:
+    def divergence(self, state: State, rounds: int) -> Metrics:
         """The mean over clients of G_c = ‖∇F̃_c − ∇F‖, with F̃_c the weighted loss of a client's store."""
-        overall = self._gradient(model, self._sound_rows)
+        overall = self._gradient(model := state[self._model_key], self._sound_rows)
         gaps = [
             np.linalg.norm(self._gradient(model, rows, weights) - overall) for rows, weights in self._holdings(rounds)
         ]

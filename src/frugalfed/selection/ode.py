@@ -17,10 +17,15 @@ from frugalfed.selection.coordination import Coordinated
 class ODE(Coordinated):
     """A sample's value is ⟨∇l, ĝ⟩, under the model and the estimate ĝ that the client last received.
 
-    `estimate` is `round`, the rate-weighted mean of one round's uploads, or `printed`, the paper's
-    running sum. `last_layer` uses that layer's gradient only. `exact` is an oracle: the current model
-    and the true gradient, taken over `exact_sample` rows. `local_estimate="stored"` is the paper's
-    ablation, which ignores the samples that were dropped.
+    Args:
+        coordinate: Whether the server plans which client stores which labels.
+        clients_per_label: The most clients that store one label. Left out, it is all slots over all labels.
+        labels_per_client: The most labels that one client stores. Left out, it is its slots.
+        estimate: `round`, the rate-weighted mean of one round's uploads, or `printed`, the paper's running sum.
+        last_layer: Whether to use only that layer's gradient.
+        exact: An oracle for simulations, which uses the current model and the true gradient.
+        exact_sample: The rows that the oracle takes its gradient over.
+        local_estimate: `arrivals`, or `stored` for the paper's ablation, which ignores the samples that were dropped.
     """
 
     estimate: str = "round"

@@ -90,14 +90,8 @@ class SlotStore:
         every_queue = np.concatenate([self.queues(self.samples()), queues])
         new = {"handles": handles, "numbers": arrivals.numbers, "labels": labels, "priorities": priorities}
         joined = {name: np.concatenate([state[name], values]) for name, values in new.items()}
-        kept = survivors(
-            every_queue,
-            joined["priorities"],
-            len(state["handles"]),
-            self.slots,
-            quota,
-            float(state.get("crowding", np.inf)),
-        )
+        crowding = float(state.get("crowding", np.inf))
+        kept = survivors(every_queue, joined["priorities"], len(state["handles"]), self.slots, quota, crowding)
         state.update({name: values[kept] for name, values in joined.items()})
         state["counts"] = state["counts"] + np.bincount(queues, minlength=self.classes)
         state["seen"] = seen + len(handles)

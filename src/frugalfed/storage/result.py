@@ -13,10 +13,14 @@ _MOST_SHOWN = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """`summary["status"]` is `finished`, `diverged` or `interrupted`, and `summary["stopped_by"]` says why.
+    """What a run hands back.
 
-    `history` has one record for each evaluation. `y` is a lower level's answer. `model` predicts,
-    where the problem was a learning one.
+    Args:
+        x: The answer, or a model's parameters.
+        y: A lower level's answer.
+        summary: The figures at the end. Its `status` is `finished`, `diverged` or `interrupted`; `stopped_by` says why.
+        history: One record for each evaluation.
+        model: Predicts, where the problem was a learning one.
     """
 
     x: Array

@@ -42,15 +42,9 @@ def _described(payload: Payload, arrays: dict[int, tuple[int, Array]]) -> dict[s
 def _parts(message: Request | Reply, answering: Request | None) -> tuple[bytes, list[Array]]:
     arrays: dict[int, tuple[int, Array]] = {}
     body = (_described(message.payload, arrays), _described(message.extras, arrays) if message.extras else {})
+    head: tuple[Any, ...]
     if isinstance(message, Request):
-        head: tuple[Any, ...] = (
-            message.run,
-            message.round,
-            message.exchange,
-            message.kind,
-            message.allowance,
-            message.probe,
-        )
+        head = (message.run, message.round, message.exchange, message.kind, message.allowance, message.probe)
     else:
         assert answering is not None
         head = (answering.run, answering.round, answering.exchange, message.weight, message.usage)

@@ -86,11 +86,8 @@ class Device:
         self._connection.publish(self._topic, messages.encode(message))
 
     def _greet(self) -> None:
-        self._greeted, session, admitted = (
-            time.monotonic(),
-            self._settings.session if self._settings else 0,
-            self._admitted,
-        )
+        self._greeted, admitted = time.monotonic(), self._admitted
+        session = self._settings.session if self._settings else 0
         summary = None if admitted else self._summary
         self._send(Hello(self._instance, RELEASE, session, summary, admitted, self._busy, self._new_rows))
 

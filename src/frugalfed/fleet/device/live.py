@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Collection
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
+from frugalfed.runtime.clients import Stores
 from frugalfed.selection.buffer import Buffer
 from frugalfed.selection.default import selector_of
 from frugalfed.selection.feed import stored_sums
@@ -24,7 +24,7 @@ from frugalfed.selection.feed import stored_sums
 WINDOW = 200
 
 
-class LiveStore:
+class LiveStore(Stores):
     """It stands in for the simulator's `Feed`. Arrivals cannot be had again, so nothing here is ever rolled back."""
 
     def __init__(self, problem: Learning, encoder: RowEncoder, seed: int) -> None:
@@ -84,22 +84,13 @@ class LiveStore:
     def sums(self, model: TrainedModel) -> Payload:
         groups, marks, losses = np.array(self._scored, np.float64).reshape(-1, 3).T
         held = stored_sums([self._buffer.samples()[1]], self._problem.spec.classes)
-        return (
-            evaluation.scored(model, groups.astype(np.int64), marks)
-            | held
-            | self.counts
-            | {"loss": np.array([losses.sum(), len(losses)])}
-        )
+        loss = {"loss": np.array([losses.sum(), len(losses)])}
+        return evaluation.scored(model, groups.astype(np.int64), marks) | held | loss | self.counts
 
     def snapshot(self) -> State:
         scored = np.array(self._scored, np.float64).reshape(-1, 3)
-        return {
-            "buffer": self._buffer.state(),
-            "counts": dict(self.counts),
-            "scored": scored,
-            "news": self.new_rows,
-            "notation": self._encode.notation._asdict(),
-        }
+        held = {"buffer": self._buffer.state(), "counts": dict(self.counts), "scored": scored}
+        return held | {"news": self.new_rows, "notation": self._encode.notation._asdict()}
 
     def restore(self, snapshot: State) -> None:
         self._buffer.restore(snapshot["buffer"])
@@ -108,12 +99,3 @@ class LiveStore:
         self._encode.notation = (
             Notation(**snapshot.get("notation", {})) if self._encode.notation == Notation() else self._encode.notation
         )
-
-    def working(self, client: int) -> State:
-        return {}
-
-    def adopt(self, client: int, state: State) -> None:
-        return
-
-    def settle(self, keep: bool, but: Collection[int] = ()) -> None:
-        return

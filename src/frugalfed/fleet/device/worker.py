@@ -9,6 +9,7 @@ from frugalfed.fleet.device.live import LiveStore
 from frugalfed.fleet.messages import EVALUATE, Work
 from frugalfed.fleet.versions import Versions
 from frugalfed.models.trained import TrainedModel
+from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, unprefixed
@@ -83,7 +84,7 @@ class Worker:
             self._clients.adopt(0, own)
             sums |= self._feed.sums(request.round)
         alone = {"by_client": sums["by_class"].sum(axis=1, keepdims=True)} if "by_class" in sums else {}
-        figures = problem.figures(sums | alone, state, buffers, final=True)
+        figures = evaluation.figures(sums | alone, model, problem.names, final=True)
         about = {"status": "running", "method": type(self._clients.method).__name__, "rounds": request.round}
         record = {"round": request.round} | {name: value for name, value in figures.items() if np.isscalar(value)}
         self.latest = result_of(problem, state, buffers, about | problem.facts() | figures | {"warnings": []}, [record])

@@ -17,7 +17,7 @@ from frugalfed.fleet.messages import EVALUATE
 from frugalfed.fleet.server.exchanges import Exchanges, Rules
 from frugalfed.fleet.server.membership import Admission, Membership, member
 from frugalfed.fleet.server.presence import Presence
-from frugalfed.problems.evaluation import LARGEST, sum_shapes
+from frugalfed.problems.evaluation import LARGEST, figures, sum_shapes
 from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, prefixed
 from frugalfed.runtime.replies import fault
@@ -66,11 +66,8 @@ class FleetBackend(Backend):
         # Measured against the founders, so that a late device that has gone again holds nobody up.
         if sum(index < founders or self._rules.quorum != "all" for index in present) < self._rules.needed(founders):
             raise BelowQuorum
-        return [
-            index
-            for index in present
-            if not (training and self._rules.round_interval) or self._exchanges.status(index).new_rows
-        ]
+        everyone = not (training and self._rules.round_interval)
+        return [index for index in present if everyone or self._exchanges.status(index).new_rows]
 
     def _admit(self) -> None:
         for name, summary in list(self._presence.applying.items()):
@@ -119,7 +116,7 @@ class FleetBackend(Backend):
     def forget(self) -> None:
         self._exchanges.era += 1
 
-    def sums(self, state: State, *, final: bool) -> Payload:
+    def evaluate(self, state: State, *, final: bool) -> Metrics:
         training, found, total = self.training, dict[int, Payload](), Payload()
         if not (final or self._on_rows or training.problem.offers.constraints):
             return {}
@@ -142,7 +139,7 @@ class FleetBackend(Backend):
                     f"Device {name!r} has skipped rows that it cannot use; its own log says why.",
                     f"client {name} skips",
                 )
-        return total
+        return figures(total, training.problem.trained(state, training.state.buffers), self._names, final=final)
 
     def _ask_for_sums(self, state: State, final: bool, indices: list[int], *, whole: bool) -> dict[int, Payload]:
         training, buffers = self.training, prefixed(BUFFERS, self.training.state.buffers)

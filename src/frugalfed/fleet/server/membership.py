@@ -129,12 +129,8 @@ def gather(presence: Presence, admission: Admission, clients: int) -> Membership
     with presence.changed:
         while True:
             if len(presence.applying) != told:
-                log.info(
-                    "%d of %d are here: %s.",
-                    len(presence.applying),
-                    clients,
-                    some_of(list(presence.applying)) or "none",
-                )
+                here = list(presence.applying)
+                log.info("%d of %d are here: %s.", len(here), clients, some_of(here) or "none")
             if (told := len(presence.applying)) >= clients:
                 names, refused = admission.founders(presence.applying)
                 for name, reason in refused.items():

@@ -178,12 +178,8 @@ class Presence:
         elif device.instance is None or device.instance == hello.instance:
             if device.rival:
                 self.refuse(device.name, "another device with its name is already running", device.rival[0])
-            device.instance, device.rival, device.new_rows, device.greeted = (
-                hello.instance,
-                None,
-                hello.new_rows,
-                time.monotonic(),
-            )
+            device.instance, device.rival = hello.instance, None
+            device.new_rows, device.greeted = hello.new_rows, time.monotonic()
             self._bring_on(device, hello)
         elif device.rival is None or device.rival[0] != hello.instance:
             if device.rival is None or time.monotonic() > device.rival[1] + 2 * _CHALLENGE:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from frugalfed.core.limits import check_memory
 from frugalfed.core.messages import Exchange, Reply, Request
 from frugalfed.core.method import Replicating
-from frugalfed.core.types import Metrics, Payload, State
+from frugalfed.core.types import Metrics, State
+from frugalfed.problems.evaluation import figures
 from frugalfed.runtime.clients import Clients
 from frugalfed.selection.feed import feed_of
 from frugalfed.storage import wire
@@ -50,8 +51,8 @@ class Backend(ABC):
         """Drop the method's state at every client."""
 
     @abstractmethod
-    def sums(self, state: State, *, final: bool) -> Payload:
-        """All the clients' evaluation sums for the model in a method's state."""
+    def evaluate(self, state: State, *, final: bool) -> Metrics:
+        """The figures of the model in a method's state."""
 
     def diagnose(self, state: State) -> Metrics:
         return {}
@@ -92,9 +93,7 @@ class Simulation(Backend):
 
     def begin_round(self) -> None:
         if self._feed:
-            self._feed.begin_round(
-                self.training.state.round, self.training.state.method[self.training.problem.model_key]
-            )
+            self._feed.begin_round(self.training.state.round, self.training.state.method)
 
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
         replies = self._serve(indices, requests)
@@ -108,16 +107,15 @@ class Simulation(Backend):
     def forget(self) -> None:
         self.clients.forget()
 
-    def sums(self, state: State, *, final: bool) -> Payload:
-        stored = self._feed.sums(self.training.state.round) if self._feed and final else {}
-        return self.training.problem.sums(state, self.training.state.buffers, final=final) | stored
+    def evaluate(self, state: State, *, final: bool) -> Metrics:
+        problem, server = self.training.problem, self.training.state
+        found = problem.evaluate(state, server.buffers, final=final)
+        if self._feed and final:
+            found |= figures(self._feed.sums(server.round), problem.trained(state, server.buffers), [], final=True)
+        return found
 
     def diagnose(self, state: State) -> Metrics:
-        return (
-            self._feed.divergence(state[self.training.problem.model_key], self.training.state.round)
-            if self._feed
-            else {}
-        )
+        return self._feed.divergence(state, self.training.state.round) if self._feed else {}
 
     def snapshot(self) -> State:
         return {"clients": self.clients.snapshot()}

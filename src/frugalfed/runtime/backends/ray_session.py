@@ -6,26 +6,13 @@ import os
 import shutil
 import site
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import patch
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.extras import optional
 from frugalfed.core.paths import cache_folder
-
-
-@contextmanager
-def _environment(**values: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def started_ray(cpus: int | None) -> ModuleType:
@@ -50,7 +37,8 @@ def _start_on_loopback(ray: ModuleType, cpus: int | None) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     # With clusters on, Ray swaps 127.0.0.1 for the machine's address. This process read the variable on import.
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-    with _environment(
+    with patch.dict(
+        os.environ,
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_USAGE_STATS_ENABLED="0",
         FRUGALFED_CACHE=str(cache_folder()),
