@@ -26,7 +26,7 @@ def notation_of(schema: Schema) -> Notation:
 
 def _standardised(values: Array, mean: Array | float, scale: Array | float) -> Array:
     """Scaled in float64, so that a column near 1.7e9 keeps its small changes. A missing value becomes 0."""
-    return np.where(np.isnan(values), 0, np.clip((values - mean) / scale, -1e30, 1e30)).astype(np.float32)
+    return np.where(np.isnan(values), 0, ((values - mean) / scale).clip(-1e30, 1e30)).astype(np.float32)
 
 
 def _as_in_training(column: Number, cells: Cells, name: str) -> Array:

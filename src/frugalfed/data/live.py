@@ -87,7 +87,7 @@ def name_columns(row: Table, options: ReadOptions) -> TableSummary:
     """All that there is to tell once the schema is fixed."""
     label, zeros = LabelSummary(Column(row.column("label", options.label)), moments=(0, 0, 0)), [0] * len(row.columns)
     inputs = ColumnSummaries([Column(name) for name in row.columns], zeros, [*zeros], [*zeros])
-    return TableSummary(rows=0, inputs=inputs, label=label, live=True)
+    return TableSummary(rows=0, inputs=inputs, label=label, notation=options.notation, live=True)
 
 
 class RowEncoder:
@@ -100,7 +100,7 @@ class RowEncoder:
     def __call__(self, row: Table) -> tuple[Array, float]:
         """The inputs and the target. Raises `InputError` with the reason for a row that cannot be used."""
         encoder, name = self._encoder, row.column("label", self._options.label)
-        cells = Cells(labelled_rows(row, name), self._options.notation, self.notation)
+        cells = Cells(labelled_rows(row, name), self.notation)
         features, target = encoder.inputs(cells, np.arange(1))[0][0], float(encoder.targets(cells, name)[0])
         if encoder.schema.classes and target < 0:
             raise UnknownLabel(f"{str(row.columns[name][0])[:40]!r} is not one of the run's labels.")
@@ -108,8 +108,7 @@ class RowEncoder:
             abs(target) > _FARTHEST and not encoder.schema.classes
         ):
             raise InputError(f"Column {encoder.numbers[far[0]].name if len(far) else name!r} is far outside its scale.")
-        known = {name: own for name, own in self.notation._asdict().items() if own is not None}
-        self.notation = cells.notation._replace(**known)
+        self.notation = cells.notation
         for note in [note for note in row.notes if note not in self._said and len(self._said) < 20]:
             self._said.add(note)
             warn(note)

@@ -134,14 +134,14 @@ class Cells:
 
     def _points_are_decimals(self, text: Array, values: Array) -> bool:
         """`1.234` may group thousands, unless another cell of its column, such as `0.5`, shows otherwise."""
-        if self._separators == [None] and self._given.decimal != ",":
+        if self._given.decimal == "." or (self._separators == [None] and self._given.decimal != ","):
             return True
         point = np.strings.find(text, ".")
         unclear = (point >= 0) & (np.strings.str_len(text) - point == 4) & (abs(values) >= 1) & (abs(values) < 1000)
         shown = ((point >= 0) & ~unclear).any(axis=1) & (len(self._separators) == 1)
         if shown.any():
             self._note(decimal=".")
-        return self._given.decimal == "." or bool((shown | ~unclear.any(axis=1)).all())
+        return bool((shown | ~unclear.any(axis=1)).all())
 
     def _note(self, **shown: object) -> None:
         unknown = {name: value for name, value in shown.items() if getattr(self.notation, name) is None}

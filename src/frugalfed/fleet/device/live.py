@@ -9,7 +9,6 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.live import RowEncoder, UnknownLabel
-from frugalfed.io.cells import Notation
 from frugalfed.io.table import Table
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
@@ -96,6 +95,10 @@ class LiveStore(Stores):
         self._buffer.restore(snapshot["buffer"])
         self.counts, self.new_rows = snapshot["counts"], snapshot["news"]
         self._scored.extend(map(tuple, snapshot["scored"]))
-        self._encode.notation = (
-            Notation(**snapshot.get("notation", {})) if self._encode.notation == Notation() else self._encode.notation
-        )
+        # What the user says now goes over what the stream once showed.
+        unknown = {
+            name: own
+            for name, own in snapshot.get("notation", {}).items()
+            if getattr(self._encode.notation, name) is None
+        }
+        self._encode.notation = self._encode.notation._replace(**unknown)
