@@ -4,7 +4,7 @@ PYTHON ?= python3
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo test lint bench bench-speed bench-devices bench-rest
+.PHONY: demo test lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
@@ -18,7 +18,7 @@ lint: .venv/.installed
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: bench-speed bench-devices bench-rest
+bench: bench-speed bench-devices bench-black-boxes bench-rest
 
 # CASES picks some of: small many wide fedavg values
 bench-speed: .venv-demo/.installed .venv-bench/.installed
@@ -29,6 +29,10 @@ bench-speed: .venv-demo/.installed .venv-bench/.installed
 bench-devices: .venv-demo/.installed .venv-flower/.installed
 	.venv-demo/bin/pip install -q -e ".[mqtt]"
 	.venv-demo/bin/python benchmarks/devices.py .venv-flower/bin/python
+
+bench-black-boxes: .venv-demo/.installed
+	.venv-demo/bin/pip install -q coco-experiment
+	.venv-demo/bin/python benchmarks/black_boxes.py
 
 bench-rest: .venv-demo/.installed
 	.venv-demo/bin/python benchmarks/selector_costs.py

@@ -60,6 +60,7 @@ SHOWN = {
     "cournot": lambda found, exact: abs(found - exact) < 0.02,
     "fair_classification": lambda plain_worst, plain, fair_worst, fair: fair_worst > plain_worst + 20,
     "hyperparameters": lambda *figures: figures[-1] < figures[2] / 4,
+    "outside_program": lambda *figures: figures[:2] == pytest.approx(figures[2:], abs=0.01),
     "private_constraints": lambda *figures: figures[:3] == pytest.approx(figures[3:6], abs=0.02) and figures[6] < 1e-9,
     **dict.fromkeys(("own_aggregator", "own_method", "own_selector"), lambda accuracy: accuracy > 90),
 }

@@ -5,6 +5,7 @@ from .api.comparing import compare as compare
 from .api.comparison import Comparison as Comparison
 from .api.conformance import check_method as check_method, check_selector as check_selector
 from .api.joining import join as join
+from .api.minimizing import minimize as minimize
 from .api.running import run as run
 from .api.saved import SavedRun as SavedRun, load as load, resume as resume
 from .api.serving import serve as serve
@@ -32,6 +33,7 @@ from .methods.fedrzo import FedRZO as FedRZO
 from .methods.lower import LFD as LFD, FedAc as FedAc, LocalSGD as LocalSGD
 from .methods.scaffnew import Scaffnew as Scaffnew
 from .methods.scalar import FedRZOScalar as FedRZOScalar
+from .methods.search.method import FedSearch as FedSearch
 from .methods.theory import theory_settings as theory_settings
 from .models.builtin import MLP as MLP, Linear as Linear, ReLUNetwork as ReLUNetwork
 from .models.pytorch import LeNet as LeNet, TorchModel as TorchModel
@@ -39,6 +41,7 @@ from .problems.bilevel import Bilevel as Bilevel, Minimax as Minimax
 from .problems.black_box import BlackBox as BlackBox
 from .problems.constraints import Ball as Ball, Box as Box, HalfSpace as HalfSpace, Simplex as Simplex
 from .problems.learning import Learning as Learning
+from .problems.ranges import Range as Range
 from .problems.tune_l2 import TuneL2 as TuneL2
 from .problems.worst_class import WorstClass as WorstClass
 from .selection.balanced import Balanced as Balanced

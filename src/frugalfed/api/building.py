@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import frugalfed as ff
+from frugalfed.api.choosing import chosen_method
 from frugalfed.api.describing import fields_of, load_problem, load_torch_model
 from frugalfed.api.options import Settings
 from frugalfed.api.references import is_reference, load_reference
-from frugalfed.api.running import default_method, run
+from frugalfed.api.running import run
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.needs import Offers
 from frugalfed.data.named import NAMES, load_dataset
 from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
 from frugalfed.problems.base import Problem
@@ -23,6 +23,7 @@ from frugalfed.selection.default import DEFAULT_SELECTOR
 METHODS: dict[str, ff.Method] = {
     "fedrzo": ff.FedRZO(),
     "fedrzo-scalar": ff.FedRZOScalar(),
+    "search": ff.FedSearch(),
     "fedavg": ff.FedAvg(),
     "fedprox": ff.FedProx(),
     "fedmspp": ff.FedMSPP(),
@@ -46,6 +47,7 @@ SELECTORS: dict[str, ff.Selector] = {
     )
 }
 AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean()}
+AUTO = {"auto": "auto"}
 _LOWER_SOLVERS = {"local-sgd": ff.LocalSGD(), "fedac": ff.FedAc(), "lfd": ff.LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
 _TABLE_OPTIONS = ("label", "client", "time", "drop", "categorical", "task", "encoding")
@@ -151,12 +153,18 @@ def build_problem(settings: Settings, data: Callable[[Settings], ff.Dataset] = b
     return kind(data(settings), model, stream=stream, **extra)
 
 
-def plain_method(settings: Settings, offers: Offers) -> ff.Method:
-    return named("method", settings["method"], METHODS, ff.Method) if "method" in settings else default_method(offers)
+def plain_method(settings: Settings, problem: Problem) -> ff.Method:
+    name = settings.get("method")
+    return chosen_method(
+        name if name in (None, "auto") else named("method", name, METHODS | AUTO, ff.Method),
+        problem,
+        settings.get("max_calls"),
+    )
 
 
-def build_method(settings: Settings, offers: Offers) -> ff.Method:
-    method, changes = plain_method(settings, offers), section_of(settings, "method")
+def build_method(settings: Settings, method: ff.Method) -> ff.Method:
+    """`method` with the options that are its own."""
+    changes = section_of(settings, "method")
     foreign = [name for name in METHOD_OPTIONS if name not in fields_of(method)]
     refuse(settings, foreign, (), f"{type(method).__name__} has no such setting.")
     if isinstance(method, ff.FedRZOBilevel):
@@ -170,9 +178,10 @@ def build_method(settings: Settings, offers: Offers) -> ff.Method:
 
 
 def shared_arguments(settings: Settings) -> Settings:
-    """The parts that both `run` and `serve` take, besides the problem and the method."""
+    """Some that both `run` and `serve` take."""
     aggregator = named("aggregator", settings.get("aggregator", "mean"), AGGREGATORS, ff.Aggregator)
-    return {"aggregator": _changed("aggregator", aggregator, section_of(settings, "aggregator"))}
+    parts = {"aggregator": _changed("aggregator", aggregator, section_of(settings, "aggregator"))}
+    return parts | picked(settings, ("call_timeout", "parallel_calls"))
 
 
 def run_arguments(settings: Settings) -> Settings:

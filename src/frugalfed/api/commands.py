@@ -20,7 +20,7 @@ def train(settings: Settings) -> Result:
     if "out" in arguments:
         RunFolder(arguments["out"]).check_free()
     problem = building.build_problem(settings)
-    return run(problem, building.build_method(settings, problem.offers), **arguments)
+    return run(problem, building.build_method(settings, building.plain_method(settings, problem)), **arguments)
 
 
 def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparison:
@@ -35,7 +35,8 @@ def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparis
         return loaded[split]
 
     problems = {name: building.build_problem(settings, data) for name, settings in named.items()}
-    fields = {name: fields_of(building.plain_method(named[name], problem.offers)) for name, problem in problems.items()}
+    methods = {name: building.plain_method(named[name], problem) for name, problem in problems.items()}
+    fields = {name: fields_of(method) for name, method in methods.items()}
     somebodys = {field for own in fields.values() for field in own}
     entries: dict[str, Entry] = {}
     for name, settings in named.items():
@@ -47,7 +48,7 @@ def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparis
             for key, value in settings["set"].items()
             if not (key.startswith("method.") and key.split(".")[1] in foreign)
         }
-        entries[name] = problems[name], building.build_method(own, problems[name].offers)
+        entries[name] = problems[name], building.build_method(own, methods[name])
     arguments = building.run_arguments(next(iter(named.values())))
     first = arguments.pop("seed", 0)
     return compare(

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.api.choosing import chosen_method
 from frugalfed.api.comparison import Comparison
 from frugalfed.api.describing import fields_of
-from frugalfed.api.running import default_method, parts_of, prepare, run
+from frugalfed.api.running import parts_of, prepare, run
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, RunWarning, SettingError
 from frugalfed.core.method import Method
@@ -113,7 +114,7 @@ def _pair(problem: Problem, entry: Any, method: Method | None) -> tuple[Problem,
         if not isinstance(problem, Learning) or problem.stream is None:
             raise InputError("Comparing selectors needs a learning problem with a stream.")
         first = problem.but(stream=dataclasses.replace(problem.stream, selector=first))
-    return first, default_method(first.offers) if method is None else method
+    return first, chosen_method(method, first)
 
 
 def _candidates(method: Method, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ def check_method(method: Method) -> list[str]:
         method: The method to check.
     """
     must_be_method(method)
-    subject = _Subject(method, None)
+    subject = (_BlackBoxSubject if method.needs.black_box else _Subject)(method, None)
     return _verdict(type(method).__name__, subject.checks() | {"counts": subject.counts})
 
 
@@ -99,6 +100,13 @@ def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> ff.Datase
     )
 
 
+def _bowls(fails: Callable[[Array], bool | None] = lambda x: False) -> ff.BlackBox:
+    def cost(x: Array, rng: np.random.Generator, centre: float) -> float:
+        return np.nan if fails(x) else float(np.abs(x - centre) @ [1, 2, 3] + rng.normal(0, 0.01))
+
+    return ff.BlackBox([partial(cost, centre=centre) for centre in (1, 2, 3)], np.zeros(3), bounds=(-5, 5))
+
+
 class _OverTheWire(LocalBackend):
     """Each client gets its own decoded copy of a request, as a device does."""
 
@@ -150,7 +158,7 @@ class _Subject:
             "NaN client": self.nan_client,
         }
 
-    def _problem(self, data: ff.Dataset | None = None, *, stream: bool = False, period: int = 6) -> ff.Learning:
+    def _problem(self, data: ff.Dataset | None = None, *, stream: bool = False, period: int = 6) -> Problem:
         kind = ff.WorstClass if self.method.needs.lower_level else ff.Learning
         streamed = ff.Stream(slots=_SLOTS, period=period, selector=self.selector) if stream or self.selector else None
         return kind(data or _data(), _MODEL, stream=streamed)
@@ -188,7 +196,7 @@ class _Subject:
             return "a resumed run differs from an unbroken one. Keep all that lasts between rounds in `state`"
         return None
 
-    def _unsound(self, problem: ff.Learning) -> str | None:
+    def _unsound(self, problem: Problem) -> str | None:
         result = self._run(problem)
         if result.summary["status"] != "finished" or not np.isfinite(result.x).all():
             return f"the run did not finish soundly. {result.summary.get('message', '')}"
@@ -207,7 +215,9 @@ class _Subject:
     def counts(self) -> str | None:
         calls: list[str] = []
         problem: Problem = ff.Learning(data := _data(), _Counted(data.schema, calls))
-        if self.method.needs.lower_level:
+        if self.method.needs.black_box:
+            problem = _bowls(lambda x: calls.append("function_calls"))
+        elif self.method.needs.lower_level:
 
             def upper(x: Array, y: Array, rng: Any) -> float:
                 calls.append("function_calls")
@@ -249,3 +259,14 @@ class _Subject:
                 "a device keeps other samples than the simulator. With `decides_alone`, no arrival may affect another"
             )
         return None
+
+
+class _BlackBoxSubject(_Subject):
+    """For a method that takes only black boxes, whose clients have no rows but whose calls can fail."""
+
+    def checks(self) -> dict[str, Check]:
+        shared = {title: check for title, check in super().checks().items() if "client" not in title}
+        return shared | {"failed calls": lambda: self._unsound(_bowls(lambda x: x[0] > 1.5))}
+
+    def _problem(self, *arguments: Any, **options: Any) -> Problem:
+        return _bowls()

@@ -7,6 +7,7 @@ from typing import Any
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.api import building
 from frugalfed.api.building import LEARNING_SECTIONS, accepted, known, picked, refuse, section_of
+from frugalfed.api.choosing import default_method
 from frugalfed.api.describing import load_problem
 from frugalfed.api.joining import READ_OPTIONS, join
 from frugalfed.api.options import Settings
@@ -61,8 +62,15 @@ def serve_with(settings: Settings) -> Result:
         problem = load_problem(settings["source"])
     else:
         raise InputError(f"A server holds no rows. Give {settings['source']} to a device, with `frugalfed join`.")
-    chosen = picked(settings, ("method", *building.METHOD_OPTIONS)) or section_of(settings, "method")
-    method = building.build_method(settings, problem.offers if problem else Offers()) if chosen else None
+    method: Any = (
+        building.named("method", settings["method"], building.METHODS | building.AUTO, Method)
+        if "method" in settings
+        else None
+    )
+    if method == "auto":
+        refuse(settings, building.METHOD_OPTIONS, ["method"], "a server chooses its method once the devices are there.")
+    elif picked(settings, building.METHOD_OPTIONS) or section_of(settings, "method"):
+        method = building.build_method(settings, method or default_method(problem.offers if problem else Offers()))
     parts = building.shared_arguments(settings)
     more = parts | accepted("run", settings, serve, "problem", "method", "callback", "broker", *parts)
     return serve(problem, method, broker=_broker(settings), **picked(settings, _SERVING) | more)

@@ -88,7 +88,8 @@ TRAINING = {
         "Method",
         "NAME",
         _text,
-        "fedrzo (the default), fedrzo-scalar, fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or file.py:name.",
+        "fedrzo (the default), auto, search, fedrzo-scalar, fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or "
+        "file.py:name.",
         True,
     ),
     "aggregator": Option("Method", "NAME", _text, "How replies are combined: mean (the default) or file.py:name."),
@@ -120,6 +121,8 @@ TRAINING = {
     "backend": Option("Run", "NAME", _text, "Where clients run: local (the default) or ray."),
     "max_calls": Option("Run", "N", _whole, "Stop within this many calls, tuning included."),
     "max_seconds": Option("Run", "S", _number, "Stop after this many seconds."),
+    "call_timeout": Option("Run", "SECONDS", _number, "A black box's call counts as failed after this long."),
+    "parallel_calls": Option("Run", "N", _whole, "Calls that search may make at once at one client (1)."),
     "eval_every": Option("Run", "N", _whole, "Rounds between evaluations (it grows as the run goes on)."),
     "diagnostics": Option("Run", "", _switch, "Record the analyses' diagnostics at each evaluation."),
 }

@@ -1,22 +1,13 @@
 """Predictions as CSV that is safe to open in a spreadsheet."""
 
 import csv
-import re
 from collections.abc import Sequence
 from typing import Any, TextIO
 
 import numpy as np
 
+from frugalfed.core.notices import harmless
 from frugalfed.models.trained import TrainedModel
-
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def harmless(cell: str) -> str:
-    """A spreadsheet runs a cell that starts with one of these signs, and a terminal obeys control codes."""
-    cell = _CONTROL_CODES.sub("\ufffd", re.sub(r"\r\n?", "\n", cell))
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell) else cell
 
 
 def write_predictions(

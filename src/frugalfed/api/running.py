@@ -10,32 +10,29 @@ from typing import Any
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
+from frugalfed.api.choosing import chosen_method, with_a_limit
 from frugalfed.api.describing import describe
 from frugalfed.api.references import digests
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method, must_be_method
-from frugalfed.core.needs import Offers
-from frugalfed.methods.bilevel import FedRZOBilevel
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.problems.base import Problem
+from frugalfed.problems.base import ONE_AT_A_TIME, CallRules, Problem
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.runtime.backends.ray_cluster import RayBackend
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.loop import Callback, Loop, Plan
-from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.parts import Parts, call_rules
 from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.result import Result
 
-DEFAULT_ROUNDS = 200
 _BACKENDS: dict[str, Callable[[int | None], Simulation]] = {"local": LocalBackend, "ray": RayBackend}
 
 
 def run(
     problem: Problem,
-    method: Method | None = None,
+    method: Method | str | None = None,
     rounds: int | None = None,
     *,
     seed: int = 0,
@@ -51,13 +48,15 @@ def run(
     threads: int | None = None,
     progress: bool = True,
     aggregator: Aggregator | None = None,
+    call_timeout: float | None = None,
+    parallel_calls: int = 1,
 ) -> Result:
     """Solve a problem with simulated clients.
 
     Args:
         problem: Such as `Learning(data)` or `BlackBox(objectives, x0)`.
-        method: Left out, it is `FedRZO()`, or `FedRZOBilevel()` for a problem with a lower level.
-        rounds: Stop after so many. With neither this nor a budget, it is 200.
+        method: `auto` picks one. Left out, it is `FedRZO()`, or `FedRZOBilevel()` for a lower level.
+        rounds: Stop after so many. With no budget either, it is 200, or for `FedSearch` 200 points a parameter.
         seed: Fixes every draw.
         max_calls: Stop within so many calls, over all clients, tuning included.
         max_seconds: Stop after so many seconds.
@@ -71,37 +70,42 @@ def run(
         threads: Threads, or Ray actors. Left out, one for each core.
         progress: Whether to show progress.
         aggregator: How replies are combined. Left out, it is `Mean()`.
+        call_timeout: The seconds after which a black box's call counts as failed.
+        parallel_calls: How many calls `FedSearch` may make at once at one client.
 
     Example:
         result = ff.run(ff.Learning(ff.load_dataset("digits")), ff.FedAvg(), rounds=50)
     """
-    if rounds is None and max_calls is None and max_seconds is None:
-        rounds = DEFAULT_ROUNDS
     plan = Plan(rounds, max_calls, max_seconds, eval_every, diagnostics, checkpoint_seconds)
-    training = prepare(parts_of(problem, method, aggregator, seed), plan, backend, threads)
+    parts = parts_of(problem, method, aggregator, seed, call_rules(call_timeout, parallel_calls), max_calls)
+    plan = with_a_limit(plan, parts)
+    training = prepare(parts, plan, backend, threads)
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)
     with folder.creating(description_of(training.parts, plan, name)) if folder else nullcontext():
         return loop.run(progress)
 
 
-def default_method(offers: Offers) -> Method:
-    return FedRZOBilevel() if offers.lower_level else FedRZO()
-
-
 def budget_for(plan: Plan, method: Method) -> Budget:
     return Budget(plan.max_calls, plan.max_seconds, gradients=method.needs.gradients)
 
 
-def parts_of(problem: Problem, method: Method | None, aggregator: Aggregator | None, seed: int) -> Parts:
+def parts_of(
+    problem: Problem,
+    method: Method | str | None,
+    aggregator: Aggregator | None,
+    seed: int,
+    calls: CallRules = ONE_AT_A_TIME,
+    max_calls: int | None = None,
+) -> Parts:
     if not isinstance(problem, Problem):
         raise SettingError(
             "problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}."
         )
-    method = default_method(problem.offers) if method is None else method
+    method = chosen_method(method, problem, max_calls if checks.is_number(max_calls) else None)
     must_be_method(method)
     checks.whole("seed", seed, 0)
-    return Parts(problem, method, Mean() if aggregator is None else aggregator, int(seed))
+    return Parts(problem, method, Mean() if aggregator is None else aggregator, int(seed), calls)
 
 
 def prepare(parts: Parts, plan: Plan, backend: str | Simulation = "local", threads: int | None = None) -> Training:

@@ -19,12 +19,13 @@ from frugalfed.core.types import Array, Metrics, State
 from frugalfed.data.schema import Schema
 from frugalfed.models.builtin import Model
 from frugalfed.models.trained import TrainedModel
+from frugalfed.problems.base import CallRules
 from frugalfed.runtime.loop import Callback, Loop, Plan
 from frugalfed.storage.folder import RunFolder
-from frugalfed.storage.result import Result
+from frugalfed.storage.result import Outcome, Result
 
 
-class SavedRun:
+class SavedRun(Outcome):
     """A run that has ended, read from its folder. It needs neither the data nor the problem.
 
     Args:
@@ -40,6 +41,7 @@ class SavedRun:
         self._arrays: State = folder.arrays()
         self.x: Array = self._arrays["x"]
         self.y: Array | None = self._arrays.get("y")
+        self.log = self._arrays.get("log")
 
     @cached_property
     def model(self) -> TrainedModel:
@@ -126,7 +128,9 @@ def resume(
         for name, part in given.items():
             check_same(name, part, description[name])
         parts = {name: rebuilt(name, part, description) for name, part in given.items()}
-        training = prepare(parts_of(**parts, seed=description["seed"]), plan, backend, threads)
+        training = prepare(
+            parts_of(**parts, seed=description["seed"], calls=CallRules(*description["calls"])), plan, backend, threads
+        )
         if training.problem.fingerprint() != description["fingerprint"]:
             raise InputError(
                 f"The data, the starting point or a set has changed since the run in {folder.path} began, so it "

@@ -3,15 +3,16 @@
 import os
 import secrets
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
+from frugalfed.api.choosing import chosen_method, default_method, with_a_limit
 from frugalfed.api.describing import check_same, describe, rebuilt
 from frugalfed.api.remote_settings import portable
-from frugalfed.api.running import DEFAULT_ROUNDS, budget_for, default_method, description_of
+from frugalfed.api.running import budget_for, description_of
 from frugalfed.core import checks
 from frugalfed.core.errors import Error, InputError, SettingError
 from frugalfed.core.method import Method, must_be_method
@@ -24,9 +25,10 @@ from frugalfed.fleet.server.backend import FleetBackend
 from frugalfed.fleet.server.exchanges import Rules
 from frugalfed.fleet.server.membership import Admission, Membership, gather
 from frugalfed.fleet.server.presence import Presence
+from frugalfed.problems.base import CallRules
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.runtime.loop import Callback, Loop, Plan
-from frugalfed.runtime.parts import Parts, check_parts
+from frugalfed.runtime.parts import Parts, call_rules, check_parts
 from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import MEMBERSHIP, RunFolder
 from frugalfed.storage.result import Result
@@ -34,7 +36,7 @@ from frugalfed.storage.result import Result
 
 def serve(
     problem: RemoteLearning | BlackBox | None = None,
-    method: Method | None = None,
+    method: Method | str | None = None,
     rounds: int | None = None,
     *,
     broker: Broker | str,
@@ -52,6 +54,8 @@ def serve(
     checkpoint_seconds: float = 5.0,
     progress: bool = True,
     aggregator: Aggregator | None = None,
+    call_timeout: float | None = None,
+    parallel_calls: int = 1,
 ) -> Result:
     """`run`, with devices for clients.
 
@@ -75,6 +79,8 @@ def serve(
         checkpoint_seconds: As in `run`.
         progress: As in `run`.
         aggregator: As in `run`.
+        call_timeout: As in `run`.
+        parallel_calls: As in `run`.
     """
     if isinstance(problem, BlackBox):
         admission, clients = Admission(None, True, ProblemSpec.of(problem)), clients or len(problem.names)
@@ -85,13 +91,12 @@ def serve(
     if clients is None:
         raise SettingError("clients", "is needed: say how many devices to wait for before the first round.")
     checks.whole("seed", seed, 0, 2**63 - 1)
-    if (rounds, max_calls, max_seconds, round_interval) == (None,) * 4:
-        rounds = DEFAULT_ROUNDS
     eval_every = 1 if round_interval and eval_every is None else eval_every
     plan = Plan(rounds, max_calls, max_seconds, eval_every, diagnostics, checkpoint_seconds)
     rules = Rules(clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval)
     broker = broker if isinstance(broker, Broker) else Broker(broker)
-    server = _Server(admission, method, aggregator or Mean(), int(seed), broker, rules)
+    shared = _Shared(aggregator or Mean(), int(seed), call_rules(call_timeout, parallel_calls))
+    server = _Server(admission, method, shared, broker, rules)
     if out is None:
         return server.run(plan, None, None, callback, progress)
     folder = RunFolder(out)
@@ -115,9 +120,8 @@ def resume_serving(
     black_box = _membership(folder).run_spec.black_box
     admission = Admission(None if black_box else learning, bool(black_box), black_box)
     method, aggregator = (rebuilt(role, given[role], description) for role in ("method", "aggregator"))
-    server = _Server(
-        admission, method, aggregator, description["seed"], Broker(**fleet["broker"]), Rules(**fleet["rules"])
-    )
+    shared = _Shared(aggregator, description["seed"], CallRules(*description["calls"]))
+    server = _Server(admission, method, shared, Broker(**fleet["broker"]), Rules(**fleet["rules"]))
     server.check_same(folder, description)
     return server.run(plan, folder, description, callback, progress)
 
@@ -129,27 +133,31 @@ def _membership(folder: RunFolder) -> Membership:
         raise InputError(f"{folder.path / MEMBERSHIP} is missing or damaged: {error}.") from None
 
 
+class _Shared(NamedTuple):
+    """The fields of `Parts` that are known before any device has come."""
+
+    aggregator: Aggregator
+    seed: int
+    calls: CallRules
+
+
 class _Server:
     def __init__(
-        self,
-        admission: Admission,
-        method: Method | None,
-        aggregator: Aggregator,
-        seed: int,
-        broker: Broker,
-        rules: Rules,
+        self, admission: Admission, method: Method | str | None, shared: _Shared, broker: Broker, rules: Rules
     ) -> None:
-        self._admission, self._method, self._seed, self._broker, self._rules = admission, method, seed, broker, rules
-        self._aggregator = aggregator
+        self._admission, self._shared, self._broker, self._rules = admission, shared, broker, rules
+        self._auto = isinstance(method, str) and method == "auto"
+        self._method = method = None if self._auto else cast(Method | None, method)
         self._training: Training | None = None
         learning, black_box = admission.learning, admission.black_box
         if method is not None:
             must_be_method(method)
+            rules.check_for(method)
         # What can be refused is refused before any device is waited for.
         if black_box or (learning and not admission.boxes):
             offers = black_box.problem(["anyone"]).offers if black_box else learning.offers  # type: ignore[union-attr]
             stream = learning.stream if learning else None
-            check_parts(method or default_method(offers), aggregator, stream, offers, simulated=False)
+            check_parts(method or default_method(offers), shared.aggregator, stream, offers, simulated=False)
 
     def check_same(self, folder: RunFolder, description: dict[str, Any]) -> None:
         if "fleet" not in description:
@@ -160,8 +168,8 @@ class _Server:
         if not (agreed and self._admission.boxes):
             check_same("problem", self._admission.learning, description["problem"])
         check_same("method", self._method, description["method"])
-        check_same("aggregator", self._aggregator, description["aggregator"])
-        check_same("seed", self._seed, description["seed"])
+        check_same("aggregator", self._shared.aggregator, description["aggregator"])
+        check_same("seed", self._shared.seed, description["seed"])
         self._method = rebuilt("method", self._method, description)
 
     def _complain(self, name: str, complaint: str) -> None:
@@ -174,10 +182,11 @@ class _Server:
             instance=0,
             session=0,
             run=run,
-            seed=self._seed,
+            seed=self._shared.seed,
             method=portable(self._method) if self._method else None,
             learning=portable(learning) if learning else None,
-            aggregator=portable(self._aggregator),
+            aggregator=portable(self._shared.aggregator),
+            calls=self._shared.calls,
             boxes=self._admission.boxes,
             black_box=run_spec.black_box if run_spec else self._admission.black_box,
             frozen=run_spec is not None,
@@ -226,14 +235,17 @@ class _Server:
         resuming: bool,
     ) -> Loop:
         problem = self._admission.problem(membership)
-        self._method = method = self._method or default_method(problem.offers)
+        self._method = method = chosen_method(self._method or ("auto" if self._auto else None), problem, plan.max_calls)
+        self._rules.check_for(method)
+        parts = Parts(problem, method, *self._shared)
+        plan = plan if self._rules.round_interval else with_a_limit(plan, parts)
 
         def enrolled() -> None:
             if folder:
                 folder.write(MEMBERSHIP, msgspec.msgpack.encode(membership))
 
         backend = FleetBackend(presence, self._admission, membership, self._rules, enrolled)
-        training = Training(Parts(problem, method, self._aggregator, self._seed), backend, budget_for(plan, method))
+        training = Training(parts, backend, budget_for(plan, method))
         loop = Loop(training, plan, folder, callback)
         if folder:
             if resuming:

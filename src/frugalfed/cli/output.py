@@ -15,7 +15,7 @@ import typer
 
 from frugalfed.api.options import OPTIONS
 from frugalfed.core.errors import Error, RunFailed, RunWarning, SettingError
-from frugalfed.core.notices import counted, log
+from frugalfed.core.notices import counted, harmless, log
 
 if TYPE_CHECKING:
     from frugalfed.storage.result import Result
@@ -88,6 +88,8 @@ def print_json(value: Any) -> None:
 
 
 def shown(result: "Result") -> str:
+    if result.parameters:
+        return " ".join(f"{harmless(name)}={value:.6g}" for name, value in result.parameters.items())
     return " ".join(f"{value:.6g}" for value in result.x[:20]) + " ..." * (result.x.size > 20)
 
 
@@ -108,6 +110,8 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
                 print(f"  {title:22}{figure(key, summary[key])}")
         if result.model is None:
             print(f"  {'x':22}{shown(result)}")
+            for name, cost in list(result.costs.items())[:20]:
+                print(f"  {'Cost at ' + harmless(name):21} {cost:.6g}")
     if summary["status"] == "interrupted":
         say(
             f"Interrupted. Go on with `frugalfed resume {shlex.quote(str(folder))}`."

@@ -10,6 +10,7 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.hints import BilevelHints
 from frugalfed.core.messages import Request
 from frugalfed.core.needs import Needs, Offers
+from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State, Walk
 
 # Stands for a loss that could not be measured, since a reply with NaN or infinity in it is dropped whole.
@@ -48,6 +49,9 @@ class Client(Differentiable, Protocol):
     """
 
     name: str
+    # Whether `clip` can change a point, and whether a call can fail.
+    bounded: bool
+    may_fail: bool
 
     def value(self, x: Array, sample: int) -> float:
         """f(x, ξ), or NaN if the call failed."""
@@ -63,6 +67,11 @@ class Client(Differentiable, Protocol):
 
     def clip(self, x: Array) -> Array:
         """The nearest point inside the shared hard bounds."""
+
+
+class SearchClient(Client, Protocol):
+    def values(self, points: Array, samples: Array) -> Array:
+        """f at each point, or NaN, several at once if allowed. Here a sample gives the same draw in every round."""
 
 
 class BilevelClient(Client, Protocol):
@@ -101,6 +110,8 @@ class SharedProblem(Protocol):
     bilevel_hints: BilevelHints
     # Whether `clip` can change a point.
     bounded: bool
+    # Only a black box has one.
+    space: Space
 
     def clip(self, x: Array) -> Array:
         """The nearest point inside the hard bounds."""
@@ -118,6 +129,8 @@ class Server(Protocol):
     clients: int
     # True when this round's diagnostics will be read.
     diagnosing: bool
+    # Lasts from round to round but is not saved, so it is only for what can be made again from the state.
+    cache: dict[str, Any]
 
     @property
     def problem(self) -> SharedProblem: ...

@@ -15,6 +15,8 @@ class Needs:
         simulation: It is an oracle, which real devices cannot run.
         lower_level: The problem must have a lower level.
         no_constraints: It does not look at private constraint sets, so the problem must have none.
+        black_box: The problem must be a `BlackBox`.
+        every_reply: A round is of no use without every client's reply, so a fleet waits for all and takes in no more.
     """
 
     gradients: bool = False
@@ -22,6 +24,8 @@ class Needs:
     simulation: bool = False
     lower_level: bool = False
     no_constraints: bool = False
+    black_box: bool = False
+    every_reply: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,7 @@ class Offers:
     gradients: bool = False
     lower_level: bool = False
     constraints: bool = False
+    black_box: bool = False
 
 
 def check_fit(name: str, needs: Needs, offers: Offers, *, participation: float, simulated: bool) -> None:
@@ -39,6 +44,10 @@ def check_fit(name: str, needs: Needs, offers: Offers, *, participation: float, 
         )
     if offers.lower_level and not needs.lower_level:
         raise InputError(f"{name} cannot solve a problem with a lower level. Use FedRZOBilevel (fedrzo-bilevel).")
+    if needs.black_box and not offers.black_box:
+        raise InputError(
+            f"{name} is for a black box with few parameters. To fit a model to rows, use FedAvg or FedRZO."
+        )
     if needs.gradients and not offers.gradients:
         raise InputError(f"{name} needs gradients, and this problem offers only values. Use FedRZO.")
     if needs.no_constraints and offers.constraints:

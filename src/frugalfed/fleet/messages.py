@@ -7,6 +7,7 @@ import msgspec
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.problem_spec import ProblemSpec
+from frugalfed.problems.base import ONE_AT_A_TIME, CallRules
 from frugalfed.storage import wire
 
 VERSION = 2
@@ -82,6 +83,7 @@ class RemoteSettings(_Message, tag=5):
     # Once the device is a member: its number among the clients, and what was fixed.
     number: int | None = None
     run_spec: RunSpec | None = None
+    calls: CallRules = ONE_AT_A_TIME
 
 
 class Work(_Message, tag=6):

@@ -7,10 +7,11 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.errors import SettingError
 from frugalfed.problems.bilevel import Bilevel, Minimax
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.problems.constraints import Ball, Box, HalfSpace, Simplex
+from frugalfed.problems.ranges import Range
 
 _SETS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Ball, HalfSpace, Simplex)}
 
@@ -29,13 +30,21 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
     constrained: bool
     y0: list[float] | None = None
     y_set: tuple[Literal["Box", "Ball", "HalfSpace", "Simplex"], dict[str, float | list[float]]] | None = None
+    names: list[str] = []
+    # The parameters that are integers, and those on a log scale.
+    integer: list[int] = []
+    log: list[int] = []
 
     @classmethod
     def of(cls, problem: BlackBox) -> "ProblemSpec":
         bounds = (problem.bounds.low.tolist(), problem.bounds.high.tolist()) if problem.bounds else None
         shared = problem.x0.tolist(), problem.scale.tolist(), bounds, problem.offers.constraints
+        kinds: dict[str, Any] = {
+            part: np.flatnonzero(getattr(problem.space, part)).tolist() for part in ("integer", "log")
+        }
+        kinds["names"] = problem.parameter_names
         if not isinstance(problem, Bilevel):
-            return cls("BlackBox", *shared)
+            return cls("BlackBox", *shared, **kinds)
         y_set: Any = problem.y_set
         if y_set is not None:
             if type(y_set) not in _SETS.values():
@@ -43,14 +52,16 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
                     "y_set", "must be a Box, Ball, HalfSpace or Simplex in a fleet, since no code travels."
                 )
             y_set = type(y_set).__name__, {name: np.asarray(value).tolist() for name, value in vars(y_set).items()}
-        return cls("Minimax" if isinstance(problem, Minimax) else "Bilevel", *shared, problem.y0.tolist(), y_set)
+        return cls(
+            "Minimax" if isinstance(problem, Minimax) else "Bilevel", *shared, problem.y0.tolist(), y_set, **kinds
+        )
 
     def conflict(self, agreed: "ProblemSpec") -> str | None:
         try:
             self.problem(["anyone"])
-        except (InputError, TypeError) as error:
+        except (ValueError, TypeError) as error:
             return f"its problem is not sound: {str(error)[:200]}"
-        for name in ("kind", "x0", "bounds", "scale", "y0", "y_set"):
+        for name in ("kind", "names", "x0", "bounds", "integer", "log", "scale", "y0", "y_set"):
             if (own := getattr(self, name)) != (wanted := getattr(agreed, name)):
                 # Down to the first entry that differs.
                 while isinstance(own, list | tuple) and isinstance(wanted, type(own)) and len(own) == len(wanted):
@@ -60,12 +71,15 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
         return None
 
     def problem(self, names: Iterable[str], objective: Callable[..., Any] = _elsewhere) -> BlackBox:
-        functions, shared = dict.fromkeys(names, objective), {"bounds": self.bounds, "scale": self.scale}
+        sides = enumerate(zip(*self.bounds, strict=True)) if self.bounds else ()
+        ranges = [Range(*pair, integer=place in self.integer, log=place in self.log) for place, pair in sides]
+        x0: Any = dict(zip(self.names, self.x0, strict=True)) if self.names else self.x0
+        functions, shared = dict.fromkeys(names, objective), {"bounds": ranges or None, "scale": self.scale}
         if self.kind == "BlackBox":
-            problem = BlackBox(functions, self.x0, **shared)  # type: ignore[arg-type]
+            problem = BlackBox(functions, x0, **shared)
         else:
             y_set = self.y_set and _SETS[self.y_set[0]](**self.y_set[1])
             kind = Minimax if self.kind == "Minimax" else Bilevel
-            problem = kind(functions, functions, self.x0, self.y0 or [], None, y_set, **shared)  # type: ignore[arg-type]
+            problem = kind(functions, functions, x0, self.y0 or [], None, y_set, **shared)  # type: ignore[arg-type]
         problem.offers = replace(problem.offers, constraints=self.constrained)
         return problem

@@ -8,7 +8,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from frugalfed.core import checks
-from frugalfed.core.errors import Diverged, SettingError
+from frugalfed.core.errors import Diverged, SettingError, Stop
 from frugalfed.core.messages import Request
 from frugalfed.core.method import BilevelClient, Client, Server
 from frugalfed.core.needs import Needs
@@ -125,7 +125,7 @@ class FedRZOBilevel(ZerothOrderMethod):
         x = self.average(replies, server)
         if (move := np.abs(x - state["x"]).max()) > (largest := server.problem.bilevel_hints.largest_move):
             x = state["x"] + largest / move * (x - state["x"])
-        return state | {"x": x, "y": work["y"]}
+        return self.stepped(state, x, replies, server) | {"y": work["y"]}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
         work, client = request.payload, cast(BilevelClient, client)
@@ -168,7 +168,7 @@ class FedRZOBilevel(ZerothOrderMethod):
         x, loss, informative, _ = zeroth_order_steps(
             client.given(work["y"]), x, range(steps), work["step"], work["pull"], Estimator(self.radius)
         )
-        return {"x": client.clip(x - shift * work["v"]), "informative": informative + (shift != 0)} | loss_entry(loss)
+        return {"x": x - shift * work["v"], "informative": informative + (shift != 0)} | loss_entry(loss)
 
     def first_step(self, state: State, server: Server) -> float:
         slopes = server.ask("slope", {"x": state["x"]} | self._differences(state, server), expect=SLOPE)
@@ -186,7 +186,12 @@ class FedRZOBilevel(ZerothOrderMethod):
 
     def finish(self, state: State, server: Server) -> State:
         """The answer's y belongs to its x. A long solve with a falling step leaves it the least noise and drift."""
-        state = self._with_curvature(super().finish(state, server), server)
-        exchanges = _FINAL_EFFORT * self.iterations(state, server) // 2
-        careful = replace(self, lower=LFD(step_size=self.lower.step_size, mu=self.lower.mu, exchanges=exchanges))
-        return state | {"y": careful._solve(state, state["x"], server, effort=_FINAL_EFFORT)}
+        state = super().finish(state, server)
+        try:
+            state = self._with_curvature(state, server)
+            exchanges = _FINAL_EFFORT * self.iterations(state, server) // 2
+            careful = replace(self, lower=LFD(step_size=self.lower.step_size, mu=self.lower.mu, exchanges=exchanges))
+            return state | {"y": careful._solve(state, state["x"], server, effort=_FINAL_EFFORT)}
+        except Stop:
+            server.warn("There was no time or call left for the final solve, so y is that of the last round.")
+            return state

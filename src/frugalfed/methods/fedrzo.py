@@ -65,8 +65,8 @@ class FedRZO(ZerothOrderMethod):
         expect = {"x": state["x"], "informative": 0} | ({"paused": state["x"]} if "pause" in work else {})
         replies = server.ask("train", work, expect=expect)
         if "pause" in work:
-            state = state | {"drawn": replies.mean("paused")}
-        return state | {"x": self.average(replies, server)}
+            state = state | {"drawn": server.problem.clip(replies.mean("paused"))}
+        return self.stepped(state, self.average(replies, server), replies, server)
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
         work = request.payload

@@ -20,11 +20,16 @@ class Estimator(NamedTuple):
     def __call__(self, client: Client, x: Array, sample: int) -> tuple[Array, float, Array]:
         """The estimate, the value at x, and each direction's difference. The others make up for a lost one."""
         estimate, differences, usable = np.zeros_like(x), np.zeros(self.directions), 0
+        directions = (
+            client.direction(x, sample * self.directions + j, self.radius, self.signs) for j in range(self.directions)
+        )
+        if client.bounded:
+            x = _with_room(client, x, drawn := np.array(list(directions)), self.central)
+            directions = (v for v in drawn)
         loss = math.nan if self.central else client.value(x, sample)
         if not self.central and math.isnan(loss):
             return estimate, loss, differences
-        for j in range(self.directions):
-            v = client.direction(x, sample * self.directions + j, self.radius, self.signs)
+        for j, v in enumerate(directions):
             high = client.value(x + v, sample)
             if math.isnan(high):
                 continue
@@ -39,17 +44,31 @@ class Estimator(NamedTuple):
         return estimate / max(usable, 1), loss, differences * (self.directions / max(usable, 1))
 
 
+def _with_room(client: Client, x: Array, directions: Array, central: bool) -> Array:
+    """The nearest point from which every difference stays inside the bounds. A clipped one would show half a slope."""
+    x, moves = client.clip(x), np.vstack([directions, -central * directions])
+    return x + sum(client.clip(end) - end for end in (x + moves.min(axis=0), x + moves.max(axis=0)))
+
+
 def penalty_step(client: Client, x: Array, estimate: Array, step: float, pull: float) -> Array:
-    """x − γ (g + (x − P(x)) / η), where `pull` is γ / η."""
-    return client.clip(x - step * estimate - pull * (x - client.project(x)))
+    """x − γ (g + (x − P(x)) / η), where `pull` is γ / η.
+
+    The iterate may leave the bounds, and the server clips the mean. A mean of clipped iterates would never reach one.
+    """
+    return x - step * estimate - pull * ((inside := client.clip(x)) - client.project(inside))
 
 
 def zeroth_order_steps(client: Client, x: Array, steps: range, step: float, pull: float, estimator: Estimator) -> Walk:
     if (fused := client.fused()) is not None:
         return fused.zeroth_order(x, steps, step, *estimator)
     first_loss, differences = math.nan, np.zeros((len(steps), estimator.directions))
+    sound, failures = x, 0
     for row, sample in enumerate(steps):
         estimate, loss, differences[row] = estimator(client, x, sample)
+        failures = failures + 1 if math.isnan(loss) and client.may_fail else 0
+        # One failure may be chance. After two in a row, the last step is taken back.
+        sound = sound if failures else x
+        x = sound if failures > 1 else x
         x = penalty_step(client, x, estimate, step, pull)
         first_loss = loss if math.isnan(first_loss) else first_loss
     return Walk(x, first_loss, int(np.count_nonzero(differences)), differences)

@@ -65,6 +65,7 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         # Further back than this, the model itself is fewer bytes, or no client needs it.
         useful = min(x.nbytes // scalars.itemsize, _LONGEST_LOG, version - held.min())
         x = self._applied(x, state["key"], state["version"], scalars, server.problem)
+        state = self.noting_failures(state, replies, server)
         return state | {"x": x, "version": version, "log": np.append(state["log"], scalars)[-useful:], "held": held}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:

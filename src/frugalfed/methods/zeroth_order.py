@@ -36,7 +36,7 @@ class ZerothOrderMethod(LocalMethod):
                 f"is {self.step_size}, and with constraints the penalty step can diverge above twice the radius "
                 f"({2 * self.radius:g}). Use a step of at most {self.radius:g}, a larger radius, or 'auto'.",
             )
-        return state
+        return state | {"x0": state["x"]} if server.problem.bounded else state
 
     def work(self, x: Array, server: Server) -> Payload:
         # The automatic step is γ = η on an objective multiplied by step / η.
@@ -49,6 +49,17 @@ class ZerothOrderMethod(LocalMethod):
         if server.diagnosing:
             server.record(consensus_error=mean_square_distance(replies, x))
         return x
+
+    def noting_failures(self, state: State, replies: Replies, server: Server) -> State:
+        """Keep the last point at which every client had a value, and note if one ever had none in a whole round."""
+        if len(replies.each("loss")) < len(replies.clients):
+            return state | {"has_holes": True}
+        return state | {"sound": state["x"]} if server.problem.offers.black_box else state
+
+    def stepped(self, state: State, x: Array, replies: Replies, server: Server) -> State:
+        """The next state, which goes back if some client could not evaluate this round's point at all."""
+        state = self.noting_failures(state, replies, server)
+        return state | {"x": state.get("sound", x) if len(replies.each("loss")) < len(replies.clients) else x}
 
     def warn_if_flat(self, replies: Replies, server: Server) -> None:
         if not any(replies.each("informative")) and replies.each("loss"):
@@ -76,6 +87,13 @@ class ZerothOrderMethod(LocalMethod):
         return [make_feasible(x, server) for x in points] if server.problem.offers.constraints else points
 
     def finish(self, state: State, server: Server) -> State:
+        if state.get("has_holes"):
+            state = state | {"x": state.get("sound", state["x"])}
+        if server.round >= 10 and 0 < np.abs(state["x"] - state.get("x0", state["x"])).max() < self.radius:
+            server.warn(
+                f"The answer is nearer to the start than the radius ({self.radius:g}), so it may be rough. The radius "
+                "is in units of the scale, which is the bounds' widths unless you give one."
+            )
         if self.feasible and server.problem.offers.constraints:
             return state | {"x": make_feasible(state["x"], server)}
         return state

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from frugalfed.core.hints import BilevelHints, StepHints
 from frugalfed.core.messages import Usage
 from frugalfed.core.method import UNUSABLE, FusedLoops
 from frugalfed.core.needs import Offers
+from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels import random
@@ -22,6 +23,16 @@ from frugalfed.problems.evaluation import figures
 
 # Samples from here on are a lower level's, and then for measuring, so that no two uses share a draw.
 LOWER, MEASURING = 1 << 36, 1 << 40
+
+
+class CallRules(NamedTuple):
+    """How a client calls its objective: the seconds after which a call counts as failed, and how many at once."""
+
+    timeout: float | None = None
+    parallel: int = 1
+
+
+ONE_AT_A_TIME = CallRules()
 
 
 @dataclass(slots=True)
@@ -35,6 +46,7 @@ class Visit:
     batch_size: int
     # Raises Stop once the run should end; slow objectives ask before each call.
     check: Callable[[], None]
+    calls: CallRules = ONE_AT_A_TIME
 
 
 def _mean(values: list[float]) -> float:
@@ -44,6 +56,7 @@ def _mean(values: list[float]) -> float:
 
 class BaseClient(ABC):
     weight = 1.0
+    bounded = may_fail = False
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
@@ -97,6 +110,7 @@ class Problem(ABC):
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
     bounded = False
+    space: Space
     # The part of a method's state that holds a model's parameters.
     model_key = "x"
     step_hints, bilevel_hints = StepHints(), BilevelHints()
@@ -153,6 +167,10 @@ class Problem(ABC):
     def for_tuning(self) -> "Problem":
         """The problem to choose settings on, which leaves any test rows unseen."""
         return self
+
+    def findings(self, state: State) -> Metrics:
+        """What the summary says of the answer."""
+        return {}
 
     def description(self) -> dict[str, Any]:
         """What a run's folder keeps beside the problem's settings."""

@@ -1,6 +1,8 @@
 """Problems with a lower level: minimise mean f_i(x, y(x)), where y(x) minimises mean h_i(x, ·)."""
 
+import copy
 import hashlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,6 @@ from numpy.typing import ArrayLike
 from frugalfed.core import checks
 from frugalfed.core.errors import EvaluationFailed
 from frugalfed.core.hints import StepHints
-from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import LOWER, Visit
 from frugalfed.problems.black_box import BlackBox, BlackBoxClient
@@ -52,7 +53,7 @@ class Bilevel(BlackBox):
         self.lower_gradients = by_client("lower_grad" if self.descent > 0 else "grad_y", lower_grad, self.names)
         self.y0 = checks.vector("y0", y0)
         self.y_set = as_constraint("y_set", y_set, self.y0)
-        self.offers = Offers(lower_level=True, constraints=self.offers.constraints)
+        self.offers = replace(self.offers, lower_level=True)
 
     def start(self, seed: int) -> State:
         return super().start(seed) | {"y": self.project_lower(self.y0.copy())}
@@ -106,7 +107,7 @@ class BilevelClient(BlackBoxClient):
     _y: Array
 
     def upper(self, x: Array, y: Array, sample: int) -> float:
-        return self.call(self._objective, sample, self._problem.outer(x), y.copy())
+        return self.call(self._objective, sample, self._problem.argument(x), y.copy())
 
     def value(self, x: Array, sample: int) -> float:
         return self.upper(x, self._y, sample)
@@ -123,7 +124,7 @@ class _LowerLevel:
     """h_i(x, ·) at one x."""
 
     def __init__(self, client: BilevelClient, problem: Bilevel, x: Array) -> None:
-        self._client, self._descent, self._x = client, problem.descent, problem.outer(x)
+        self._client, self._descent, self._x = client, problem.descent, problem.argument(x)
         self._function = problem.lower_gradients[client.visit.index]
         self.project = problem.project_lower
 
@@ -132,7 +133,7 @@ class _LowerLevel:
         client.visit.check()
         client.usage.gradient_calls += 1
         try:
-            given = self._function(self._x.copy(), y.copy(), client.generator(LOWER + sample))
+            given = client.within_time(self._function, copy.copy(self._x), y.copy(), client.generator(LOWER + sample))
         except EvaluationFailed:
             client.usage.failed_calls += 1
             return 0.0, np.zeros_like(y)

@@ -12,10 +12,20 @@ from numpy.typing import ArrayLike
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
+from frugalfed.core.notices import warn
+from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.problems.base import Problem, Visit
 from frugalfed.problems.constraints import Box, as_constraint
-from frugalfed.problems.simulator import Functions, SimulatorClient, by_client, client_names
+from frugalfed.problems.ranges import Range, by_name, in_order_of, parameter_names
+from frugalfed.problems.simulator import (
+    Functions,
+    SimulatorClient,
+    WithoutGenerator,
+    by_client,
+    client_names,
+    takes_generator,
+)
 
 
 class BlackBox(Problem):
@@ -23,9 +33,9 @@ class BlackBox(Problem):
 
     Args:
         objectives: A function `(x, rng) -> float` for each client, in a list or by name. Draw noise from `rng`.
-        x0: The starting point.
+        x0: The starting point: a vector, or a dictionary by name, which objectives then get too.
         constraints: For each client, a private set that the answer must lie in, or None.
-        bounds: `(low, high)`, shared and hard: no objective is called outside them.
+        bounds: `(low, high)`, or a `Range` for each parameter in a list or by name. They are never left.
         scale: Each parameter's typical size, by default the bounds' widths. Steps and radii are in those units.
     """
 
@@ -35,26 +45,43 @@ class BlackBox(Problem):
     def __init__(
         self,
         objectives: Functions,
-        x0: ArrayLike,
+        x0: Any,
         constraints: Any = None,
         *,
-        bounds: tuple[ArrayLike, ArrayLike] | None = None,
-        scale: ArrayLike | None = None,
+        bounds: Any = None,
+        scale: Any = None,
     ) -> None:
         self.names = client_names("objectives", objectives)
-        self.objectives = by_client("objectives", objectives, self.names)
+        functions = by_client("objectives", objectives, self.names)
+        self.objectives = [own if takes_generator(own, if_it_can=True) else WithoutGenerator(own) for own in functions]
+        self.parameter_names = parameter_names(x0, bounds)
+        x0, bounds, scale = (
+            in_order_of(self.parameter_names, *given) for given in (("x0", x0), ("bounds", bounds), ("scale", scale))
+        )
         self.x0 = checks.vector("x0", x0)
         if isinstance(objectives, Mapping) and isinstance(constraints, list | tuple):
             raise SettingError("constraints", "must be a dictionary by client name, as the objectives are.")
         sets = zip(self.names, by_client("constraints", constraints, self.names, optional=True), strict=True)
         self.constraints = [as_constraint(f"constraints (client {name})", given, self.x0) for name, given in sets]
-        self.bounds = None if bounds is None else _bounds(bounds, self.x0)
+        low, high, integer, log = _limits(bounds, self.x0.size)
+        self.bounds = None if bounds is None else Box(low, high)
         self.scale = _scale(scale, self.bounds, self.x0.size)
+        self.space = Space(low, high, self.scale, integer, log)
+        self._has_integers = bool(integer.any())
+        for faulty, fault in (
+            ((self.x0 < low) | (self.x0 > high), "lies outside the bounds"),
+            (integer & (self.x0 % 1 != 0), "is not whole"),
+        ):
+            if faulty.any():
+                place = int(faulty.argmax())
+                raise SettingError(
+                    "x0", f"{fault} at parameter {self.parameter_names[place] if self.parameter_names else place}."
+                )
         # Equal scales leave every projection as it is.
         self.metric = None if np.ptp(self.scale) == 0 else self.scale
         self._inner_bounds = self.bounds and Box(self.bounds.low / self.scale, self.bounds.high / self.scale)
         self.bounded = bounds is not None
-        self.offers = Offers(constraints=any(constraint is not None for constraint in self.constraints))
+        self.offers = Offers(constraints=any(constraint is not None for constraint in self.constraints), black_box=True)
 
     def only(self, name: str) -> Self:
         """Just the client of that name, or the only client under that name."""
@@ -77,10 +104,34 @@ class BlackBox(Problem):
 
     def outer(self, x: Array) -> Array:
         """A fresh point in the user's units, inside the bounds even after rounding."""
-        return x * self.scale if self.bounds is None else self.bounds.project(x * self.scale)
+        point = (
+            np.where(self.space.integer, np.rint(x * self.scale), x * self.scale)
+            if self._has_integers
+            else x * self.scale
+        )
+        return point if self.bounds is None else self.bounds.project(point)
+
+    def argument(self, x: Array) -> Any:
+        """What an objective gets."""
+        return (
+            by_name(self.outer(x), self.parameter_names, self.space.integer) if self.parameter_names else self.outer(x)
+        )
 
     def answer(self, state: State) -> State:
-        return super().answer(state) | {"x": self.outer(state["x"])}
+        answer = super().answer(state) | {"x": self.outer(state["x"])}
+        if "values" in state:
+            answer["log"] = {
+                "points": self.outer(state["points"]),
+                "values": state["values"],
+                "rounds": state["rounds"],
+            }
+        return answer
+
+    def findings(self, state: State) -> Metrics:
+        found = {"answer": self.argument(state["x"])} if self.parameter_names else {}
+        if "costs" in state:
+            found["costs"] = dict(zip(self.names, state["costs"].tolist(), strict=True))
+        return found
 
     def facts(self) -> Metrics:
         return {"clients": len(self.names), "parameters": self.x0.size}
@@ -92,7 +143,9 @@ class BlackBox(Problem):
             np.ravel(part) for own in sets for part in vars(own).values() if isinstance(part, np.ndarray | float)
         ]
         numbers = np.concatenate([self.x0, self.scale, *limits])
-        kinds = [own is None for own in self.constraints]
+        kinds: list[Any] = [own is None for own in self.constraints]
+        if self.parameter_names or self._has_integers or self.space.log.any():
+            kinds += [self.parameter_names, self.space.integer.tolist(), self.space.log.tolist()]
         return hashlib.sha256(repr((self.names, kinds)).encode() + numbers.tobytes()).hexdigest()
 
     def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
@@ -112,12 +165,15 @@ class BlackBox(Problem):
 class BlackBoxClient(SimulatorClient):
     def __init__(self, problem: BlackBox, visit: Visit) -> None:
         super().__init__(visit)
-        self._problem = problem
+        self._problem, self.bounded = problem, problem.bounded
         self._objective = problem.objectives[visit.index]
         self._constraint = problem.constraints[visit.index]
 
     def value(self, x: Array, sample: int) -> float:
-        return self.call(self._objective, sample, self._problem.outer(x))
+        return self.call(self._objective, sample, self._problem.argument(x))
+
+    def values(self, points: Array, samples: Array) -> Array:
+        return self.call_each(self._objective, [self._problem.argument(x) for x in points], samples.tolist())
 
     def project(self, x: Array) -> Array:
         if self._constraint is None:
@@ -130,15 +186,25 @@ class BlackBoxClient(SimulatorClient):
         return self._problem.clip(x)
 
 
-def _bounds(bounds: Any, x0: Array) -> Box:
+def _limits(bounds: Any, size: int) -> list[Array]:
+    """Each parameter's low and high, and whether it is an integer and on a log scale."""
+    if isinstance(bounds, list | tuple) and any(isinstance(own, Range) for own in bounds):
+        if len(bounds) != size:
+            raise SettingError("bounds", f"has {len(bounds)} entries, but there are {size} parameters.")
+        ranges = list(map(Range.of, bounds))
+        return [np.array([getattr(own, part) for own in ranges]) for part in ("low", "high", "integer", "log")]
+    bounds = (-np.inf, np.inf) if bounds is None else bounds
     if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
-        raise SettingError("bounds", "must be a pair (low, high), each a number or a vector.")
-    low, high = (checks.vector("bounds", side, x0.size, finite=False) for side in bounds)
+        raise SettingError("bounds", "must be (low, high), each a number or a vector, or an ff.Range a parameter.")
+    low, high = (checks.vector("bounds", side, size, finite=False) for side in bounds)
     if (low > high).any():
         raise SettingError("bounds", f"has low above high at parameter {np.argmax(low > high)}. Give (low, high).")
-    if (outside := (x0 < low) | (x0 > high)).any():
-        raise SettingError("x0", f"lies outside the bounds at parameter {np.argmax(outside)}. Start inside them.")
-    return Box(low, high)
+    if np.shape(bounds[0]) == np.shape(bounds[1]) == (2,) and low[0] < low[1] != high[0] < high[1]:
+        warn(
+            f"bounds is read as (low, high), so the first parameter runs from {low[0]:g} to {high[0]:g}. If these are "
+            "(min, max) pairs, use ff.minimize. With an ff.Range for each parameter there is no doubt."
+        )
+    return [low, high, np.zeros(size, bool), np.zeros(size, bool)]
 
 
 def _scale(scale: ArrayLike | None, bounds: Box | None, size: int) -> Array:

@@ -1,16 +1,19 @@
 """Call a user's function safely: replayable noise, copied arguments, counted failures."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 import numpy as np
 
 from frugalfed.core.errors import EvaluationFailed, SettingError, Stop
+from frugalfed.core.threads import DaemonPool
 from frugalfed.core.types import Array
 from frugalfed.io.names import in_order
 from frugalfed.kernels.random import NOISE
-from frugalfed.problems.base import BaseClient, Visit
+from frugalfed.problems.base import ONE_AT_A_TIME, BaseClient, Visit
 
 Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -22,34 +25,89 @@ class _Replayable(np.random.Generator):
 
 
 class SimulatorClient(BaseClient):
+    may_fail = True
+
     def __init__(self, visit: Visit) -> None:
         super().__init__(visit)
         self._rng: np.random.Generator | None = None
         self._position: dict[str, Any] = {}
 
-    def generator(self, sample: int) -> np.random.Generator:
+    def generator(self, sample: int, round: int | None = None) -> np.random.Generator:
         """A generator at the start of this sample's stream. Rewinding one is far cheaper than making one."""
-        if self._rng is None:
+        if self._rng is None or self.visit.calls != ONE_AT_A_TIME:
             self._rng = _Replayable(np.random.Philox(0))
             self._position = dict(self._rng.bit_generator.state)
-        self._position["state"] = {"counter": [0, 0, sample, self.visit.round], "key": [self.visit.key % 2**64, NOISE]}
+        counter = [0, 0, sample, self.visit.round if round is None else round]
+        self._position["state"] = {"counter": counter, "key": [self.visit.key % 2**64, NOISE]}
         self._rng.bit_generator.state = self._position
         return self._rng
 
-    def call(self, function: Callable[..., Any], sample: int, *points: Array) -> float:
-        """One counted call of an objective, which may keep or change `points`. NaN if it failed."""
+    def _begin_call(self) -> None:
         self.visit.check()
         if self.usage.function_calls == self.allowance:
             raise Stop("max_calls")
         self.usage.function_calls += 1
+
+    def _value(self, function: Callable[..., Any], *arguments: Any) -> float:
         try:
-            value = _as_number(function(*points, self.generator(sample)))
+            value = _as_number(function(*arguments))
         except EvaluationFailed:
             value = math.nan
-        if math.isfinite(value):
-            return value
-        self.usage.failed_calls += 1
-        return math.nan
+        self.usage.failed_calls += not math.isfinite(value)
+        return value if math.isfinite(value) else math.nan
+
+    def call(self, function: Callable[..., Any], sample: int, *points: Any) -> float:
+        """One counted call of an objective, which may keep or change `points`. NaN if it failed."""
+        self._begin_call()
+        return self._value(self.within_time, function, *points, self.generator(sample))
+
+    def within_time(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A thread cannot be ended, so a call that is out of time is left to run on."""
+        if self.visit.calls.timeout is None:
+            return function(*arguments)
+        with DaemonPool(1) as pool:
+            if wait([call := pool.submit(function, *arguments)], self.visit.calls.timeout).not_done:
+                raise EvaluationFailed("the call ran out of time")
+            return call.result()
+
+    def call_each(self, function: Callable[..., Any], points: Sequence[Any], samples: Sequence[int]) -> Array:
+        """As `call`, with as many at once as the rules allow, and with draws that are the same in every round."""
+        values, running, most = np.empty(len(points)), dict[Future[Any], int](), self.visit.calls.parallel
+        with DaemonPool(most) as pool:
+            for place, (point, sample) in enumerate(zip(points, samples, strict=True)):
+                self._begin_call()
+                arguments = function, point, self.generator(sample, round=0)
+                if most == 1:
+                    values[place] = self._value(self.within_time, *arguments)
+                    continue
+                running[pool.submit(self.within_time, *arguments)] = place
+                while running and (len(running) == most or place == len(points) - 1):
+                    for done in wait(running, return_when=FIRST_COMPLETED).done:
+                        values[running.pop(done)] = self._value(done.result)
+        return values
+
+
+class WithoutGenerator:
+    """An objective of the parameters alone."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, x: Any, rng: np.random.Generator) -> Any:
+        return self._function(x)
+
+
+def takes_generator(function: Callable[..., Any], *, if_it_can: bool) -> bool:
+    """Whether it has a second argument that is required or is named `rng`; or with `if_it_can`, any second one."""
+    try:
+        parameters = [own for own in inspect.signature(function).parameters.values() if own.kind < own.KEYWORD_ONLY]
+    except (TypeError, ValueError):
+        return if_it_can
+    if any(own.kind == own.VAR_POSITIONAL for own in parameters[:2]):
+        return if_it_can
+    return len(parameters) > 1 and (
+        if_it_can or parameters[1].default is parameters[1].empty or parameters[1].name == "rng"
+    )
 
 
 def _as_number(value: Any) -> float:

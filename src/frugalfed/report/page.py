@@ -16,11 +16,12 @@ from frugalfed.io.names import natural_order
 from frugalfed.report import formats
 from frugalfed.report.curves import band
 from frugalfed.report.plots import Panel, draw
+from frugalfed.storage.evaluations import as_table, evaluations_of
 from frugalfed.storage.folder import RUN, RunFolder
 
 _COSTS = ("rounds", *formats.COSTS)
 _EXTRA_CURVES = ("held_out_loss", "l2", "constraint_violation", *formats.DIAGNOSTICS, "step_size")
-_MOST_ROWS = 60
+_MOST_ROWS, _MOST_EVALUATIONS = 60, 5000
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Group:
     settings: dict[str, Any]
     summaries: list[Metrics]
     histories: list[list[Metrics]]
+    # The first run's.
+    evaluations: list[Metrics]
 
 
 def _folders(paths: Sequence[str | os.PathLike[str]]) -> Iterator[RunFolder]:
@@ -58,7 +61,8 @@ def _groups(paths: Sequence[str | os.PathLike[str]]) -> list[Group]:
         if key not in groups:
             name = description["name"] or folder.path.resolve().name
             name = str(folder.path) if any(group.name == name for group in groups.values()) else name
-            groups[key] = Group(name, description | {"flat": settings, "seeds": []}, [], [])
+            log = evaluations_of(folder.arrays().get("log"), summary) if "costs" in summary else []
+            groups[key] = Group(name, description | {"flat": settings, "seeds": []}, [], [], log)
         groups[key].summaries.append(summary)
         groups[key].histories.append(folder.history())
         groups[key].settings["seeds"].append(description["seed"])
@@ -137,6 +141,29 @@ def _breakdown(groups: list[Group], key: str) -> dict[str, Any] | None:
     }
 
 
+def _of_answers(groups: list[Group]) -> dict[str, dict[str, Any]]:
+    """A black box's answer and its costs, for each group's first run."""
+    firsts, tables = [group.summaries[0] for group in groups], {}
+    answers = [
+        own.get("answer") or {f"x{place}": value for place, value in enumerate(own.get("x", []))} for own in firsts
+    ]
+    for title, columns in {
+        "The answer": answers,
+        "Cost at each site": [own.get("costs", {}) for own in firsts],
+    }.items():
+        if names := list(dict.fromkeys(name for own in columns for name in own))[:_MOST_ROWS]:
+            rows = [[name, *(f"{own[name]:.8g}" if name in own else "" for own in columns)] for name in names]
+            tables[title] = {"header": ["", *(group.name for group in groups)], "rows": rows}
+    return tables
+
+
+def _logs(groups: list[Group]) -> Iterator[tuple[str, int, list[list[str]]]]:
+    for group in (group for group in groups if group.evaluations):
+        header, *rows = as_table(group.evaluations[: _MOST_EVALUATIONS // len(groups)])
+        shown = [["failed" if cell != cell else f"{cell:.8g}" for cell in row] for row in rows]
+        yield group.name, len(group.evaluations), [list(map(str, header)), *shown]
+
+
 def render(paths: Sequence[str | os.PathLike[str]]) -> str:
     from jinja2 import Environment, PackageLoader
 
@@ -156,7 +183,12 @@ def render(paths: Sequence[str | os.PathLike[str]]) -> str:
             for line in ([f"the run's status is {summary['status']}."] if summary["status"] != "finished" else [])
             + summary["warnings"]
         ),
-        tables={"Results": _results(groups, list(formats.SCORES)), "Costs": _results(groups, _COSTS)},
+        tables={
+            "Results": _results(groups, list(formats.SCORES)),
+            **_of_answers(groups),
+            "Costs": _results(groups, _COSTS),
+        },
+        logs=list(_logs(groups)),
         figures=list(_figures(groups)),
         breakdowns={title: found for title, key in breakdowns.items() if (found := _breakdown(groups, key))},
         settings=[

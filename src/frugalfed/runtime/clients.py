@@ -55,7 +55,7 @@ class Clients:
     """Work changes only a working copy of a client's state, which counts once `settle` accepts it."""
 
     def __init__(self, parts: Parts, stores: Stores | None, check: Callable[[], None] = lambda: None) -> None:
-        self.problem, self.method, self._aggregator, self.seed = parts
+        self.problem, self.method, self._aggregator, self.seed, self._calls = parts
         self._stores, self._check = stores, check
         self._batch_size = int(getattr(self.method, "batch_size", 32))
         self._keys: dict[int, int] = {}
@@ -84,7 +84,7 @@ class Clients:
             key = key_of(self.seed, name, "probe", request.probe)
         elif (key := self._keys.get(index, 0)) == 0:
             key = self._keys[index] = key_of(self.seed, name)
-        return self.problem.client(Visit(index, name, key, request.round, self._batch_size, self._check))
+        return self.problem.client(Visit(index, name, key, request.round, self._batch_size, self._check, self._calls))
 
     def _method_state(self, index: int) -> State:
         return self._working[index] if index in self._working else self._states.get(index, {})

@@ -200,8 +200,7 @@ class Loop:
         training, state = self._training, self._training.state
         answer = state.method
         if reason not in ("diverged", "error") and state.started:
-            # A budget that has run out must not cost the answer its feasibility.
-            self._budget.max_seconds, self._budget.interrupted = None, False
+            self._budget.allow_finishing()
             try:
                 with suppress(Stop, NoReplies, Diverged):
                     answer = training.method.finish(answer, training.probe(0, training.step_size or 0.0))
@@ -264,10 +263,10 @@ class Loop:
             warn("Every round was skipped, because no client had anything usable to send.")
         elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
             warn(f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size.")
-        elif first and "loss" not in figures and not self._problem.offers.constraints and len(self._history) >= 20:
-            last = min(record.get("loss") or first for record in self._history[-10:])
-            if last - first > 3 * abs(first):
+        elif first is not None and "loss" not in figures and not self._problem.offers.constraints and state.round >= 20:
+            last = [float(record.get("loss") or first) for record in self._history[-10:]]
+            if min(last) - first > min(3 * np.std(last), 3 * abs(first)):
                 warn(
-                    f"The loss rose from {first:.3g} to {last:.3g}. Try a smaller step size or radius. Both are in "
-                    "units of the scale, which is the bounds' widths unless you give one."
+                    f"The loss rose from {first:.3g} to {min(last):.3g}. Try a smaller step size or radius. Both are "
+                    "in units of the scale, which is the bounds' widths unless you give one."
                 )

@@ -9,7 +9,7 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method, must_be_method
 from frugalfed.core.needs import Offers, check_fit
 from frugalfed.data.streams import Stream
-from frugalfed.problems.base import Problem
+from frugalfed.problems.base import ONE_AT_A_TIME, CallRules, Problem
 from frugalfed.selection.default import selector_of
 
 
@@ -20,6 +20,14 @@ class Parts(NamedTuple):
     method: Method
     aggregator: Aggregator
     seed: int
+    calls: CallRules = ONE_AT_A_TIME
+
+
+def call_rules(timeout: float | None, parallel: int) -> CallRules:
+    if timeout is not None:
+        checks.positive("call_timeout", timeout)
+    checks.whole("parallel_calls", parallel, most=1024)
+    return CallRules(timeout, parallel)
 
 
 def check_parts(

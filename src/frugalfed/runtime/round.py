@@ -44,6 +44,7 @@ class RoundServer:
         self._training, self._extras, self._probe = training, extras, probe
         self.problem, self.clients = training.problem, len(training.problem.names)
         self.round, self.step_size, self.diagnosing = training.state.round, step_size, diagnosing
+        self.cache = training.cache
         self._everyone = self._cohort = among = training.backend.available(training=extras.selecting)
         if (size := max(training.cohort_size(len(among)), at_least)) < len(among):
             self._cohort = [
@@ -100,6 +101,7 @@ class RoundServer:
         if not indices:
             raise NoReplies
         training = self._training
+        training.budget.check_for(kind)
         allowance = training.budget.allowance(len(indices))
         head = (training.run, self.round, training.budget.counts["exchanges"], kind, payload)
         if extras is None:

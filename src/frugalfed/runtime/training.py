@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, SettingError
 from frugalfed.core.method import Replicating
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Metrics, State
+from frugalfed.problems.base import ONE_AT_A_TIME
 from frugalfed.runtime.auto_step import AutoStep
 from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.budget import Budget
@@ -49,11 +51,17 @@ class Training:
 
     def __init__(self, parts: Parts, backend: Backend, budget: Budget) -> None:
         self.parts, self.backend, self.budget = parts, backend, budget
-        self.problem, self.method, self.aggregator, self.seed = problem, method, aggregator, seed = parts
+        self.problem, self.method, self.aggregator, self.seed = problem, method, aggregator, seed = parts[:4]
         check_parts(method, aggregator, problem.stream, problem.offers, simulated=backend.simulated)
-        self.selector = problem.stream and selector_of(problem.stream)
+        if parts.calls != ONE_AT_A_TIME and not problem.offers.black_box:
+            setting = "call_timeout" if parts.calls.timeout else "parallel_calls"
+            raise SettingError(setting, "is for a black box's objectives, and this problem fits a model.")
+        if parts.calls.parallel > 1 and not method.needs.black_box:
+            warn(f"{type(method).__name__} makes a client's calls one after another. FedSearch makes several at once.")
+        self.selector = selector_of(problem.stream) if problem.stream else None
         self.given_step, self.run = getattr(method, "step_size", 0.0), secrets.token_hex(4)
         self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
+        self.cache: dict[str, Any] = {}
         self.warnings: dict[str, str] = {}
         # By client name: failed calls since its last good one.
         self.failures: dict[str, int] = {}

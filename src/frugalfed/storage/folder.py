@@ -13,12 +13,14 @@ from frugalfed.core.errors import InputError, RunFailed
 from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Metrics, State
 from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
+from frugalfed.storage.evaluations import as_csv
 from frugalfed.storage.result import Result
 
 FORMAT = 1
 RUN, HISTORY, SUMMARY, MODEL, LOCK = "run.json", "history.jsonl", "summary.json", "model.safetensors", ".lock"
 # A served run has this too, written before its description.
 MEMBERSHIP = "fleet.msgpack"
+EVALUATIONS = "evaluations.csv"
 
 
 def to_json(value: Any) -> bytes:
@@ -119,8 +121,8 @@ class RunFolder:
                 f"{self.path} is in run format {description.get('format')}, and this version reads {FORMAT}. Upgrade "
                 "frugalfed."
             )
-        # Release 0.1 had no other aggregator, and did not name it.
-        return {"aggregator": {"type": "Mean"}} | description
+        # Release 0.1 had no choice in these, and did not name them.
+        return {"aggregator": {"type": "Mean"}, "calls": [None, 1]} | description
 
     def save_description(self, description: dict[str, Any]) -> None:
         self.write(RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))
@@ -191,7 +193,9 @@ class RunFolder:
         if result.model is not None:
             arrays |= {"buffers": result.model.network.buffers, "frozen": result.model.network.frozen()}
         with self._writing():
-            write_atomically(self.path / MODEL, pack(arrays))
+            write_atomically(self.path / MODEL, pack(arrays | ({"log": result.log} if result.log else {})))
+            if result.evaluations:
+                write_atomically(self.path / EVALUATIONS, as_csv(result.evaluations))
             self._save_history(result.history)
             write_atomically(self.path / SUMMARY, msgspec.json.format(to_json(result.summary)))
 

@@ -26,7 +26,7 @@ from frugalfed.fleet.messages import Answer, End, Gone, Hello, Refusal, RemoteSe
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.numerics import repeatable
-from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.parts import Parts, call_rules
 from frugalfed.storage.result import Result
 
 
@@ -151,7 +151,7 @@ class Device:
         if isinstance(source, LiveSource) and isinstance(problem, Learning):
             live = LiveStore(problem, source.encoder, settings.seed)
         assert method is not None
-        parts = Parts(problem, method, aggregator, settings.seed)
+        parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls))
         worker = Worker(parts, live, source.unknown_labels)
         self._numerics.enter_context(repeatable(problem))
         if self._folder and (snapshot := self._folder.begin_run(settings.run, parts)):

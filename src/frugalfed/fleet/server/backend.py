@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -48,6 +49,7 @@ class FleetBackend(Backend):
 
     def attach(self, training: Training) -> None:
         super().attach(training)
+        self._rules = replace(self._rules, quorum="all") if training.method.needs.every_reply else self._rules
         self._names, state = training.problem.names, training.state
         self._numbers = {name: number for number, name in enumerate(self._names)}
         model = sum(array.nbytes for array in (*state.method.values(), *state.buffers.values()))
@@ -71,7 +73,10 @@ class FleetBackend(Backend):
 
     def _admit(self) -> None:
         for name, summary in list(self._presence.applying.items()):
-            if reason := self._admission.misfit(summary, self._membership.run_spec, name in self._numbers):
+            reason = self._admission.misfit(summary, self._membership.run_spec, name in self._numbers)
+            if not reason and name not in self._numbers and self.training.method.needs.every_reply:
+                reason = "the run's method compares points on the devices that it began with, and takes no more"
+            if reason:
                 self._presence.refuse(name, reason)
                 continue
             if name not in self._numbers:
@@ -108,7 +113,9 @@ class FleetBackend(Backend):
         self._next_round = time.monotonic() + (self._rules.round_interval or 0)
 
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
-        return self._exchanges.collect(indices, requests, self.training.budget.check, training=True)
+        return self._exchanges.collect(
+            indices, requests, partial(self.training.budget.check_for, requests[0].kind), training=True
+        )
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
         self._exchanges.settle(accepted, refused, unheard)

@@ -11,6 +11,7 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import BelowQuorum, SettingError, Stop
 from frugalfed.core.messages import Exchange, Reply, Request, Usage
+from frugalfed.core.method import Method
 from frugalfed.core.notices import log, some_of
 from frugalfed.core.types import State
 from frugalfed.fleet.messages import Work
@@ -38,6 +39,11 @@ class Rules:
             checks.is_number(quorum) and (0 < quorum < 1 or (quorum >= 1 and quorum % 1 == 0))
         ):
             raise SettingError("quorum", f"must be a number of devices, a share below 1, or 'all', not {quorum!r}.")
+
+    def check_for(self, method: Method) -> None:
+        if method.needs.every_reply and self.quorum not in ("all", None) and self.needed(self.clients) < self.clients:
+            name = type(method).__name__
+            raise SettingError("quorum", f"must be all for {name}: without one site's cost, a point would look better.")
 
     def needed(self, devices: int) -> int:
         if isinstance(self.quorum, str | None):

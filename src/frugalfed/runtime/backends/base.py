@@ -96,7 +96,9 @@ class Simulation(Backend):
             self._feed.begin_round(self.training.state.round, self.training.state.method)
 
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
-        replies = self._serve(indices, requests)
+        # Only users' functions can hang. A model's kernels may be compiling, which must not be broken off.
+        with self.training.budget.calling() if self.training.problem.offers.black_box else nullcontext():
+            replies = self._serve(indices, requests)
         shared = requests[0] is requests[-1]
         down = wire.size(requests[0]) * len(requests) if shared else sum(map(wire.size, requests))
         return Exchange(replies, down, sum([wire.size(reply, requests[0]) for reply in replies if reply is not None]))

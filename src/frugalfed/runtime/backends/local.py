@@ -4,14 +4,12 @@ import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from frugalfed.core import checks
 from frugalfed.core.messages import Reply, Request
+from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.compiling import working_time
 from frugalfed.runtime.backends.base import Simulation
 
@@ -55,7 +53,7 @@ class LocalBackend(Simulation):
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        with ThreadPoolExecutor(max(self.threads - 1, 1), "frugalfed", lambda: np.seterr(all="ignore")) as self._pool:
+        with DaemonPool(max(self.threads - 1, 1)) as self._pool:
             yield
 
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:

@@ -1,0 +1,54 @@
+"""The method and the limit of a run that names none."""
+
+from dataclasses import replace
+
+from frugalfed.core.method import Method
+from frugalfed.core.needs import Offers
+from frugalfed.core.notices import counted, log
+from frugalfed.methods.bilevel import FedRZOBilevel
+from frugalfed.methods.fedavg import FedAvg
+from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.search.method import FedSearch
+from frugalfed.problems.base import Problem
+from frugalfed.runtime.loop import Plan
+from frugalfed.runtime.parts import Parts
+
+_ROUNDS, _POINTS_A_PARAMETER = 200, 200
+# docs/black-boxes.md has the measurements behind these.
+_MOST_SEARCHED, _FEWEST_POINTS_A_PARAMETER = 100, 2
+
+
+def default_method(offers: Offers) -> Method:
+    return FedRZOBilevel() if offers.lower_level else FedRZO()
+
+
+def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
+    if problem.offers.lower_level:
+        return FedRZOBilevel(), "the problem has a lower level"
+    if problem.offers.gradients:
+        return FedAvg(), "the model has gradients"
+    size = problem.space.scale.size
+    if problem.space.integer.any() or problem.space.log.any():
+        return FedSearch(), "some parameters are integers or on a log scale"
+    if size > _MOST_SEARCHED:
+        return FedRZO(), f"{size:,} parameters are too many to learn their curvature"
+    if max_calls and size > 10 and max_calls < _FEWEST_POINTS_A_PARAMETER * size * len(problem.names):
+        return FedRZO(local_steps=1), f"the budget is too small for the slopes of {size} parameters"
+    return FedSearch(), f"it can learn the curvature of {counted(size, 'parameter')}"
+
+
+def chosen_method(method: Method | str | None, problem: Problem, max_calls: int | None = None) -> Method:
+    if isinstance(method, str) and method == "auto":
+        method, reason = _best(problem, max_calls)
+        log.info("Chose %s, since %s.", type(method).__name__, reason)
+    return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
+
+
+def with_a_limit(plan: Plan, parts: Parts) -> Plan:
+    if (plan.rounds, plan.max_calls, plan.max_seconds) != (None, None, None):
+        return plan
+    if parts.method.needs.black_box:
+        return replace(
+            plan, max_calls=_POINTS_A_PARAMETER * parts.problem.facts()["parameters"] * len(parts.problem.names)
+        )
+    return replace(plan, rounds=_ROUNDS)

@@ -1,0 +1,104 @@
+"""CMA-ES from the `cma` library, with a surrogate to spare evaluations."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core.types import Array
+from frugalfed.methods.search.surrogate import Surrogate, agreement
+from frugalfed.methods.search.trials import Stage, Trials
+
+_TRUSTED = 0.85
+
+
+def usual_population(size: int) -> int:
+    return 4 + int(3 * math.log(max(size, 2)))
+
+
+class Evolution:
+    """One run of CMA-ES, whose first points are `centre` + `shape` @ normals."""
+
+    def __init__(self, trials: Trials, centre: Array, shape: Array, population: int) -> None:
+        import cma
+
+        self._trials, self._centre, self._shape, self._inverse = trials, centre, shape, np.linalg.inv(shape)
+        options: dict[str, Any] = {
+            "popsize": population,
+            "verbose": -9,
+            "signals_filename": "",
+            "CMA_mirrors": 0,
+            "seed": np.nan,
+        }
+        options |= {"randn": lambda *shape: trials.rng.standard_normal(shape)}
+        self.es: Any = cma.CMAEvolutionStrategy(np.zeros(max(trials.size, 2)), 1.0, options)
+        self.surrogate, self.lowest = Surrogate(trials.size, population), list[float]()
+
+    def _placed(self, genes: Array) -> Array:
+        return self._centre + genes[..., : self._trials.size] @ self._shape.T
+
+    @property
+    def mean(self) -> Array:
+        return self._trials.region.clip(self._placed(self.es.mean))
+
+    @property
+    def spread(self) -> Array:
+        """The matrix that turns normals into offsets from the mean."""
+        size = self._trials.size
+        return self.es.sigma * self._shape @ (self.es.sm.B * self.es.sm.D)[:size, :size]
+
+    def ask(self) -> Array:
+        self._genes = self.es.ask()
+        self._wanted = self._placed(np.array(self._genes))
+        self.points = self._trials.region.clip(self._wanted)
+        return self.points
+
+    def tell(self, values: Array) -> None:
+        """A point that was out of bounds counts as worse than where it was evaluated, so that the mean stays near."""
+        outside = np.square((self._wanted - self.points) / np.linalg.norm(self.spread, axis=1)).sum(axis=1)
+        finite = values[np.isfinite(values)]
+        scale = (np.subtract(*np.percentile(finite, [75, 25])) if len(finite) and outside.any() else 0) or 1e-300
+        ranks = np.lexsort([outside, values + scale * outside / self._trials.size]).argsort()
+        self.es.tell(self._genes, ranks.tolist())
+
+    def generation(self, evaluate: Callable[[Array], Stage[Array]]) -> Stage[Array]:
+        """Evaluate the most promising points, in growing batches, until the surrogate ranks the latest ones well."""
+        points, model = self.ask(), self.surrogate
+        values, waiting = np.full(len(points), np.nan), np.arange(len(points))
+        frame, total = (self.mean, np.linalg.inv(self.spread).T), max(1 + len(points) // 50, 4 - len(model.values))
+        while len(waiting):
+            waiting = waiting[np.argsort(model(points[waiting]))] if len(model.values) > 2 else waiting
+            batch, waiting = np.split(waiting, [total - (len(points) - len(waiting))])
+            values[batch] = yield from evaluate(points[batch])
+            model.add(points[batch], values[batch])
+            if len(model.values) > 2:
+                model.fit(*frame)
+                recent = int(max(15, min(1.2 * total, 0.75 * len(points))))
+                if (
+                    not np.isinf(values).any()
+                    and agreement(model(model.points[-recent:]), model.values[-recent:]) >= _TRUSTED
+                ):
+                    break
+            total += math.ceil(total / 2)
+        self.lowest.append(float(np.nanmin(values)))
+        self.tell(model(points) if len(waiting) else values)
+        if (
+            len(model.values) > 2
+            and np.isfinite(guess := self._inverse @ (self._trials.region.clip(model.minimum()) - self._centre)).all()
+        ):
+            self.es.inject([np.resize(guess, self.es.N)])
+        return values
+
+    def degenerate(self) -> bool:
+        """Whether the points no longer differ in a way that can be computed with."""
+        region, sizes = self._trials.region, np.linalg.norm(self.spread, axis=1)
+        tiny = sizes < np.maximum(1e-13 * np.maximum(abs(self.mean), region.typical), 0.05 * region.grain)
+        return bool(tiny.all() or self.es.sm.condition_number > 1e14 or not sizes.max() < 1e100)
+
+    def settled(self) -> bool:
+        """Whether the lowest values have stopped changing, or change too little to pass the best so far."""
+        window = 5 + math.ceil(10 * self._trials.size / self.es.popsize)
+        lowest, highest = min(self.lowest[-window:], default=0), max(self.lowest[-window:], default=0)
+        enough = max(1e-11 * abs(lowest), 0.05 * (lowest - self._trials.best.value))
+        return (len(self.lowest) >= window and not highest - lowest > enough) or self.degenerate()
