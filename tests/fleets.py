@@ -11,12 +11,14 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from support import present
 
 import frugalfed as ff
+from frugalfed.fleet.connection import Connection
 
 PATIENCE = 120
 
@@ -115,6 +117,17 @@ def served(broker, sources, *arguments, joining=None, **options):
     for party in sorted([server, *devices], key=Future.done, reverse=True):
         party.result(PATIENCE)
     return server.result()
+
+
+@contextmanager
+def listening(broker, topic="#"):
+    """Yields a list that gathers every message on the test's own broker."""
+    heard = []
+    with Connection(
+        ff.Broker(broker.address), "tap", [topic], lambda _, message: heard.append(message), lambda: None
+    ).opened():
+        yield heard
+        time.sleep(0.2)
 
 
 def write_sites(folder, names=("a", "b2", "b10"), rows=60):

@@ -11,8 +11,8 @@ import xlsxwriter
 
 import frugalfed as ff
 from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labelled import LabelledTable
-from frugalfed.data.live import RowEncoder, summarise_rows
+from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.live import RowEncoder, warm_up
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions
 from frugalfed.io.cells import Cells
@@ -75,12 +75,16 @@ def live_rows(content):
     return list(LineReader(OPTIONS.wanted).tables(lines_of(io.BytesIO(content))))
 
 
+def summarise_rows(rows, options):
+    return warm_up(rows, options, Site("a"))[1]
+
+
 def by_simulation(path):
     return ff.read_table(path, "y", clients=1, test=0.0)
 
 
 def by_device(path):
-    table = LabelledTable(read_source(path, OPTIONS.wanted), OPTIONS, "a", 0)
+    table = LabelledTable(read_source(path, OPTIONS.wanted), OPTIONS, Site("a"), 0)
     return table.dataset(merge(table.summaries(), OPTIONS, "")[0], [])
 
 
@@ -175,6 +179,6 @@ def test_devices_with_a_leaf_file_of_many_classes_classify(tmp_path):
         for user in range(12)
     }
     (path := tmp_path / "leaf.json").write_text(json.dumps({"user_data": users}))
-    tables = [LabelledTable(read_source(path, OPTIONS.wanted), ReadOptions(), name, 0) for name in users]
+    tables = [LabelledTable(read_source(path, OPTIONS.wanted), ReadOptions(), Site(name), 0) for name in users]
     schema = merge([summary for table in tables for summary in table.summaries()], ReadOptions(), "")[0]
     assert len(schema.classes) == 62 and schema == ff.read_table(path).schema

@@ -50,7 +50,7 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
         device.process.stdin.flush()
         until(lambda: summary_in(tmp_path / "pump").get("arrivals") == arrivals)
 
-    device = command("join", "-", "--name", "pump", "--out", "pump", stdin=subprocess.PIPE)
+    device = command("join", "-", "--name", "pump", "--out", "pump", "--min-count", 1, stdin=subprocess.PIPE)
     feed(device, b"u,v,y\n" + text(20), 20)
     frozen = ff.load(tmp_path / "pump").model.schema.columns
     feed(
@@ -61,7 +61,7 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
     before = summary_in(tmp_path / "pump")
     device.kill()
 
-    device = command("join", "-", "--name", "pump", "--out", "pump", stdin=subprocess.PIPE)
+    device = command("join", "-", "--name", "pump", "--out", "pump", "--min-count", 1, stdin=subprocess.PIPE)
     feed(device, b'{"Y": "odd", "v": 4, "u": 0}\n', 422)
     assert summary_in(tmp_path / "pump")["max_stored_samples"] == before["max_stored_samples"] == 6
     (tmp_path / "new.csv").write_text("v,u\n0,0\n0,4\n4,0\n")
@@ -84,7 +84,7 @@ def test_only_devices_with_new_rows_take_part_and_no_rows_mean_no_rounds(broker,
     taps, records = {"a": Tap(), "b": Tap()}, []
     for number, (name, tap) in enumerate(taps.items()):
         tap.pour(rows(10, seed=number))
-        started(ff.join, tap.rows, name=name, broker=broker.address)
+        started(ff.join, tap.rows, name=name, broker=broker.address, min_count=1)
     server = started(
         ff.serve,
         ff.RemoteLearning(label="y", stream=ff.Stream(slots=4, selector=selector), warm_up=10),
@@ -108,7 +108,7 @@ def test_only_devices_with_new_rows_take_part_and_no_rows_mean_no_rounds(broker,
 def test_arrivals_are_scored_before_they_are_trained_on(broker):
     tap, records = Tap(), []
     tap.pour(rows(10))
-    started(ff.join, tap.rows, name="a", broker=broker.address)
+    started(ff.join, tap.rows, name="a", broker=broker.address, min_count=1)
     remote = ff.RemoteLearning(label="y", stream=ff.Stream(slots=10, selector=ff.FIFO()), warm_up=10)
     options = {"broker": broker.address, "clients": 1, "round_interval": 0.01, "callback": records.append}
     server = started(ff.serve, remote, ff.FedAvg(step_size=0.3, local_steps=50), 2, **options)
@@ -128,7 +128,7 @@ def test_one_label_in_the_warm_up_asks_for_declared_labels(broker):
 def test_a_device_on_a_stream_loads_no_table_or_plotting_library(broker):
     code = f"""
 import sys, frugalfed as ff
-ff.join(iter(["u,y", "1,a", "2,b", "3,a"]), name="a", broker={broker.address!r})
+ff.join(iter(["u,y", "1,a", "2,b", "3,a"]), name="a", broker={broker.address!r}, min_count=1)
 print(*{{"polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))"""
     device = started(subprocess.run, [sys.executable, "-c", code], capture_output=True, check=True)
     ff.serve(ff.RemoteLearning(label="y", stream=ff.Stream()), rounds=2, broker=broker.address, clients=1)
@@ -137,7 +137,7 @@ print(*{{"polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))
 
 def test_skipped_rows_raise_a_warning_on_the_device_and_in_the_servers_summary(broker):
     with pytest.warns(ff.RunWarning) as caught:
-        started(ff.join, iter(["u,y", "1,a", "2,b", "1,2,3", "3,a"]), name="a", broker=broker.address)
+        started(ff.join, iter(["u,y", "1,a", "2,b", "1,2,3", "3,a"]), name="a", broker=broker.address, min_count=1)
         remote = ff.RemoteLearning(label="y", stream=ff.Stream())
         summary = ff.serve(remote, rounds=2, broker=broker.address, clients=1).summary
     assert summary["malformed_rows"] == 1 and "'a' has skipped rows" in summary["warnings"][0]

@@ -3,9 +3,10 @@
 import runpy
 from dataclasses import replace
 
+import fleets
 import numpy as np
 import pytest
-from fleets import served, write_sites
+from fleets import write_sites
 from support import EVERY_BACKEND, ROOT, SITES_PY, cli, cli_json, sha
 
 import frugalfed as ff
@@ -13,6 +14,12 @@ import frugalfed as ff
 SAME = ("model_sha256", "bytes_up", "bytes_down", "exchanges", "function_calls", "gradient_calls", "step_size")
 CLOSE = ("loss", "accuracy", "balanced_accuracy", "rmse", "held_out_loss", "l2", "constraint_violation")
 SIZES = ("clients", "train_rows", "test_rows", "features", "parameters", "max_stored_samples", "stored_by_class")
+
+
+def served(*arguments, joining=None, **options):
+    """With every figure told, since these sites are small."""
+    rows = any(isinstance(own, ff.RemoteLearning) for own in arguments)
+    return fleets.served(*arguments, joining=(joining or {}) | ({"min_count": 1} if rows else {}), **options)
 
 
 def assert_same(fleet, local):
@@ -24,7 +31,7 @@ def assert_same(fleet, local):
 @pytest.mark.parametrize("name", EVERY_BACKEND)
 def test_separate_processes(name, command, sites, tmp_path):
     options = [*EVERY_BACKEND[name].split(), "--label", "ill", "--seed", 3]
-    devices = [command("join", path, "--out", site) for site, path in sites.items()]
+    devices = [command("join", path, "--out", site, "--min-count", 1) for site, path in sites.items()]
     fleet = command("serve", *options, "--clients", 3, "--json", "--out", "server").ends()
     local = cli_json("train", tmp_path / "sites", *options)
     assert_same(fleet, local)

@@ -9,7 +9,7 @@ import threading
 import msgspec
 import pytest
 import trustme
-from fleets import PATIENCE, Command, Mosquitto, started, until
+from fleets import PATIENCE, Command, Mosquitto, listening, started, until
 from support import ROOT, cli
 
 import frugalfed as ff
@@ -177,9 +177,7 @@ def test_no_row_and_no_identifier_crosses_the_broker(broker, tmp_path):
         "ssn": [f"Person-{number // 2}" for number in range(60)],
         "ill": ["yes", "no"] * 30,
     }
-    heard = []
-    tap = Connection(ff.Broker(broker.address), "tap", ["#"], lambda _, message: heard.append(message), lambda: None)
-    with tap.opened():
+    with listening(broker) as heard:
         started(ff.join, rows, name="table", broker=broker.address)
         live = (dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True))
         started(ff.join, live, name="live", broker=broker.address)

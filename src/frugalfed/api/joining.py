@@ -1,7 +1,7 @@
 """`ff.join`: be one device of a fleet."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
@@ -18,6 +18,8 @@ from frugalfed.data.options import ReadOptions
 from frugalfed.fleet.broker import SERVER, Broker, check_name
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.lifecycle import Device
+from frugalfed.fleet.device.preview import preview_of
+from frugalfed.fleet.device.rules import SiteRules
 from frugalfed.fleet.device.sources import BoxSource, LiveSource, Source, TableSource
 from frugalfed.models.builtin import Model
 from frugalfed.problems.base import Problem
@@ -32,12 +34,14 @@ def join(
     source: Any,
     *,
     name: str,
-    broker: Broker | str,
+    broker: Broker | str | None = None,
     out: str | os.PathLike[str] | None = None,
     method: Method | None = None,
     selector: Selector | None = None,
     model: Model | None = None,
     aggregator: Aggregator | None = None,
+    columns: Sequence[str] | None = None,
+    preview: bool = False,
     **reading: Any,
 ) -> Result | None:
     """Work for the server at `broker` until its run ends, and return the last model, if one came.
@@ -52,32 +56,41 @@ def join(
         selector: Likewise.
         model: Likewise.
         aggregator: Likewise.
-        reading: Settings of `read_table`, where this device's differ from the server's.
+        columns: The only columns that the run may use, the label among them.
+        preview: Print what this device would tell on joining, and send nothing.
+        reading: Settings of `read_table`, where this device's differ from the server's. Its `min_count` is 5.
     """
     check_name("name", name)
     if name == SERVER:
         raise SettingError("name", f"cannot be {SERVER!r}, which is the server's. Choose another.")
     for setting in reading:
         checks.one_of("a setting of join", setting, READ_OPTIONS)
+    rules = SiteRules(name=name, reading=reading, columns=columns)
+    opened = _source(source, rules)
+    if preview:
+        print(preview_of(source, rules))
+        return None
+    if broker is None:
+        raise SettingError("broker", "is needed, as in mqtts://HOST:8883 or mqtt://localhost:1883.")
     own = {"method": method, "selector": selector, "model": model, "aggregator": aggregator}
     folder = (
         None if out is None else DeviceFolder(out, name, partial(description_of, plan=Plan(rounds=None), name=name))
     )
     broker = broker if isinstance(broker, Broker) else Broker(broker)
-    device = Device(_source(source, name, reading), name, broker, partial(assemble, own=own), folder)
+    device = Device(opened, name, broker, partial(assemble, own=own), folder)
     with folder.occupied() if folder else nullcontext():
         return device.run()
 
 
-def _source(source: Any, name: str, reading: dict[str, Any]) -> Source:
+def _source(source: Any, rules: SiteRules) -> Source:
     if isinstance(source, Iterator):
-        return LiveSource(source, name, reading)
+        return LiveSource(source, rules)
     if isinstance(source, Problem) and not isinstance(source, BlackBox):
         raise InputError("A device takes its model from the server. Give it just its rows.")
     if isinstance(source, BlackBox) or callable(source):
-        for setting in reading:
+        for setting in [*rules.reading, *["columns"] * (rules.columns is not None)]:
             raise SettingError(setting, "does not apply to a black box.")
-        return BoxSource(source, name)
+        return BoxSource(source, rules.name)
     if isinstance(source, str | os.PathLike) and not os.path.exists(source):  # noqa: PTH110
         raise InputError(f"Cannot read {source}: there is no such file.")
-    return TableSource(source, name, reading)
+    return TableSource(source, rules)

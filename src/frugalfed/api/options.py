@@ -80,6 +80,7 @@ TRAINING = {
     ),
     "task": Option("Data", "TASK", _text, "classify or regress; guessed from the label if left out."),
     "encoding": Option("Data", "NAME", _text, "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
+    "min_count": Option("Data", "N", _whole, "A client tells nothing that fewer rows share (1; on a device, 5)."),
     "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
     "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
     "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
@@ -151,10 +152,14 @@ SERVING = {
     "test": Option("Data", "FRACTION", _number_or_text, "The share that a device with a file sets aside (0.2)."),
     "out": Option("Run", "DIR", _text, "A folder to keep the run in. If the run is there, it goes on."),
 }
+_OWN_RULES = "What may leave this device"
 JOINING = {
     "name": Option("Device", "NAME", _text, "This device's name, and its login at the broker (the file's name)."),
     "out": Option("Device", "DIR", _text, "A folder for the latest model, and the state to come back with."),
     "json": Option("Device", "", _switch, "Print the last model's figures here as one JSON object."),
+    "columns": Option(_OWN_RULES, "COL,COL", _names, "The only columns that the run may use, the label among them."),
+    "min_count": Option(_OWN_RULES, "N", _whole, "Tell no category, mean or figure that rests on fewer rows (5)."),
+    "preview": Option(_OWN_RULES, "", _switch, "Print what this device would tell on joining, and send nothing."),
     **_BROKER,
     **{
         name: replace(SERVING[name], group="Data, where it differs from the server's")

@@ -13,6 +13,9 @@ def join(**flags: Any) -> None:
     settings = options.single(options.gather(flags))
     from frugalfed.api import deploying
 
+    if settings.get("preview"):
+        deploying.join_with(settings)
+        return
     with working():
         result = deploying.join_with(settings)
     summary = result.summary if result else {"status": "finished"}

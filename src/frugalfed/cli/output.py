@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import math
 import re
 import shlex
 import sys
@@ -106,7 +107,11 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
             f"{counted(summary['rounds'], 'round')}, in {summary['seconds']:.1f} s"
         )
         for key, title in (SCORES | COSTS).items():
-            if key in summary and (summary[key] or key in SCORES) and key not in ("exchanges", "train_seconds"):
+            if (
+                (value := summary.get(key, math.nan)) == value
+                and (value or key in SCORES)
+                and key not in ("exchanges", "train_seconds")
+            ):
                 print(f"  {title:22}{figure(key, summary[key])}")
         if result.model is None:
             print(f"  {'x':22}{shown(result)}")

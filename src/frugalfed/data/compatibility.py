@@ -38,7 +38,7 @@ def _differing(wanted: Mapping[str, str | None], summary: TableSummary) -> str |
 def conflict(summary: TableSummary, others: Sequence[TableSummary]) -> str | None:
     """Why a device cannot found a schema with these others."""
     names = [column.name for column in summary.inputs.columns]
-    if not summary.rows or not (summary.label.classes or summary.label.moments):
+    if not summary.rows or (summary.label.classes is None and not summary.label.moments):
         return "it has no rows to train on"
     if len(_kinds(summary)) < len(names) or not summary.inputs.categories.keys() <= set(names):
         return "its columns' names differ only in case or spacing"
@@ -49,7 +49,7 @@ def conflict(summary: TableSummary, others: Sequence[TableSummary]) -> str | Non
         return f"its rows have the column {some_of(extra)}, which the other devices lack. Name it in `drop`"
     labels = [own.label for own in (summary, *others)]
     numbers = all(own.moments for own in labels) and len({(own.column.kind, own.column.unit) for own in labels}) == 1
-    if not (numbers or all(own.classes for own in labels)):
+    if not (numbers or all(own.classes is not None for own in labels)):
         return "its labels and the other devices' are not of one kind. Correct them, or set `task` on the server"
     return _differing(wanted, summary)
 
@@ -58,7 +58,8 @@ def misfit(summary: TableSummary, schema: Schema) -> str | None:
     """Why a device cannot use a schema that is already fixed."""
     if schema.classes is None and summary.label.moments is None:
         return "its labels are text, and the model predicts a number"
-    if schema.classes and not class_counts(summary, schema.classes).any() and not summary.live:
+    told = summary.label.classes != {} and not summary.live
+    if schema.classes and told and not class_counts(summary, schema.classes).any():
         return f"none of its labels is among the run's: {some_of(schema.classes)}"
     wanted = {
         plain_name(own.name): _kind("dates" if own.date else "numbers", own.unit) if isinstance(own, Number) else None

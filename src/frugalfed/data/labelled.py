@@ -1,6 +1,6 @@
 """A table to learn from: its label, its clients' rows, their summaries, and the data set under a schema."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +28,24 @@ class Pooled(NamedTuple):
     partition: str | None = None
 
 
-class LabelledTable:
-    """`whose` is a `Pooled` in a simulation, and on a device the name of the one client whose rows are wanted."""
+class Site(NamedTuple):
+    """The one client whose rows a device wants, and what the device's owner allows.
 
-    def __init__(self, table: Table, options: ReadOptions, whose: Pooled | str, seed: int) -> None:
+    Attributes:
+        name: The client's name.
+        columns: The only columns that may be used, if the owner named any.
+        keep: Columns that may be told even if they look like identifiers. The server cannot add to these.
+    """
+
+    name: str
+    columns: Sequence[str] | None = None
+    keep: Sequence[str] = ()
+
+
+class LabelledTable:
+    """`whose` is a `Pooled` in a simulation, and a `Site` on a device."""
+
+    def __init__(self, table: Table, options: ReadOptions, whose: Pooled | Site, seed: int) -> None:
         table, label = _role(table, "label", options.label)
         table, self.client = _role(table, "client", options.client)
         if label is None:
@@ -41,8 +55,16 @@ class LabelledTable:
         time = options.time and table.column("time", options.time)
         if label in (self.client, time):
             raise SettingError("label", f"is {label!r}, which is the client or time column too. Name another.")
-        if isinstance(whose, str) and self.client:
-            table = _rows_of(whose, table, self.client)
+        site = whose if isinstance(whose, Site) else None
+        allowed = set(
+            table.names
+            if site is None or site.columns is None
+            else (table.column("columns", name) for name in site.columns)
+        )
+        if label not in allowed:
+            raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
+        if site and self.client:
+            table = _rows_of(site.name, table, self.client)
         self.options, self.table = options, (table := labelled_rows(table, label))
         dropped, keep, categorical = (
             {table.column(setting, name) for name in getattr(options, setting)}
@@ -51,20 +73,23 @@ class LabelledTable:
         categorical |= set(table.format.categorical)
         self.cells = cells = Cells(table, options.notation)
         self.labels = Labels(cells, label, options.task or ("classify" if label in categorical else None))
-        self.names, rows = ([whose], [np.arange(len(table))]) if isinstance(whose, str) else self._clients(whose, seed)
+        self.names, rows = (
+            ([whose.name], [np.arange(len(table))]) if isinstance(whose, Site) else self._clients(whose, seed)
+        )
         if time:
             moments = cells.numbers(time).values
             self._check_filled(np.isnan(moments), "time", time)
             rows = [own[np.argsort(moments[own], kind="stable")] for own in rows]
         self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
         unused = {label, self.client, time, table.format.client, table.format.label, *dropped}
-        names = [name for name in table.names if name not in unused]
+        names = [name for name in table.names if name in allowed and name not in unused]
         cells.read_ahead([name for name in names if name not in categorical])
         self.typed = {
             name: (None if name in categorical else cells.numbers_or_text(name)) or cells.categories(name)
             for name in names
         }
         self.keep = set(names) if table.format.image else keep | categorical
+        self._told = set(filter(None, table.lookup(site.keep))) if site and not table.format.image else self.keep
         # Training rows that were left out, since the schema lacks their label.
         self.unknown_labels = 0
 
@@ -91,14 +116,14 @@ class LabelledTable:
 
     def summaries(self) -> Iterator[TableSummary]:
         """What each client tells of its training rows."""
-        form = self.table.format
+        form, least = self.table.format, self.options.min_count or 1
         for rows, held, inputs in zip(
-            self.rows, self.held, summarise_columns(self.typed, self.rows, self.keep), strict=True
+            self.rows, self.held, summarise_columns(self.typed, self.rows, self._told, least), strict=True
         ):
             yield TableSummary(
                 rows=len(rows),
                 inputs=inputs,
-                label=self.labels.summary(rows, len(held)),
+                label=self.labels.summary(rows, len(held), least),
                 image=form.image,
                 # With the label among an array's columns, later rows may come with or without it.
                 array_width=form.array_width if self.labels.name == form.label else None,

@@ -9,7 +9,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Moments
-from frugalfed.data.summaries import Column, LabelSummary
+from frugalfed.data.summaries import Column, LabelSummary, rests_on_few
 from frugalfed.io.cells import BadCells, Cells
 from frugalfed.io.names import commonest_spellings, is_missing, name_key, spelling, trimmed
 from frugalfed.io.table import Table
@@ -86,14 +86,16 @@ class Labels:
         few = min(max(len(self.places) // 200, 1), 3)
         return [name for name, rows in zip(self.classes, np.bincount(self.places), strict=False) if rows <= few]
 
-    def summary(self, rows: Array, test_rows: int) -> LabelSummary:
+    def summary(self, rows: Array, test_rows: int, min_count: int) -> LabelSummary:
         told = LabelSummary(
             Column.of(self.name, self.numbers), whole_class_rows=(len(rows) + test_rows) * self._whole_classes
         )
+        common = np.flatnonzero((counts := np.bincount(self.places[rows])) >= min_count)
         if self.classes:
-            told.classes = {self.classes[place]: count for place, count in Counter(self.places[rows].tolist()).items()}
+            told.classes = {self.classes[place]: int(counts[place]) for place in common}
         if self.numbers:
-            size, mean, m2 = Moments.of(self.numbers.values[rows])
-            told.moments = int(size), float(mean), float(m2)
-            told.values = np.unique(self.numbers.values[rows]).tolist() if self.classes else []
+            size, mean, m2 = Moments.of(values := self.numbers.values[rows])
+            few = min_count > 1 and rests_on_few(values[:, None], min_count)[0]
+            told.moments = (0, 0.0, 0.0) if few else (int(size), float(mean), float(m2))
+            told.values = np.unique(values[np.isin(self.places[rows], common)]).tolist() if self.classes else []
         return told

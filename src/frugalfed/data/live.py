@@ -7,11 +7,11 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from frugalfed.core.errors import InputError
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
 from frugalfed.data.encoder import Encoder
-from frugalfed.data.labelled import LabelledTable
+from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.labels import labelled_rows
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
@@ -45,15 +45,19 @@ def _joined(rows: Sequence[Table]) -> Table:
     return replace(rows[0], columns=columns, lines=np.concatenate([row.lines for row in rows]))
 
 
-def summarise_rows(rows: Sequence[Table], options: ReadOptions) -> TableSummary:
-    """A row with a stray cell is left out, where a file would be refused."""
+def warm_up(rows: Sequence[Table], options: ReadOptions, site: Site) -> tuple[LabelledTable, TableSummary]:
+    """The first rows and their summary. A row with a stray cell is left out, where a file would be refused."""
+    if len(rows) < 2:
+        raise InputError("The stream ended before it had rows to begin with.")
+    if options.label is None:
+        raise SettingError("label", "is needed: name the stream's column to predict.")
     table = _joined(rows)
     unused = filter(None, table.lookup([name for name in (options.client, options.time) if name]))
     options = replace(options, client=None, time=None, test=0.0, drop=[*options.drop, *unused])
     table = labelled_rows(table, table.column("label", options.label))
     while True:
         try:
-            read = LabelledTable(table, options, "", 0)
+            read = LabelledTable(table, options, site, 0)
             break
         except BadCells as bad:
             if 2 * (~bad.rows).sum() < len(rows):
@@ -63,7 +67,7 @@ def summarise_rows(rows: Sequence[Table], options: ReadOptions) -> TableSummary:
     for column, cells in zip(summary.inputs.columns, read.typed.values(), strict=True):
         if isinstance(cells, Numbers) and not column.withheld:
             _inspect(column, cells.values[~np.isnan(cells.values)], column.name in read.keep)
-    return msgspec.structs.replace(summary, live=True)
+    return read, msgspec.structs.replace(summary, live=True)
 
 
 def _inspect(column: Column, values: Array, keep: bool) -> None:
@@ -83,11 +87,19 @@ def _inspect(column: Column, values: Array, keep: bool) -> None:
         )
 
 
-def name_columns(row: Table, options: ReadOptions) -> TableSummary:
+def name_columns(row: Table, options: ReadOptions, site: Site) -> TableSummary:
     """All that there is to tell once the schema is fixed."""
-    label, zeros = LabelSummary(Column(row.column("label", options.label)), moments=(0, 0, 0)), [0] * len(row.columns)
-    inputs = ColumnSummaries([Column(name) for name in row.columns], zeros, [*zeros], [*zeros])
-    return TableSummary(rows=0, inputs=inputs, label=label, notation=options.notation, live=True)
+    names = row.names if site.columns is None else [row.column("columns", name) for name in site.columns]
+    if (label := row.column("label", options.label)) not in names:
+        raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
+    inputs = ColumnSummaries([Column(name) for name in names], [0] * len(names), [0] * len(names), [0] * len(names))
+    return TableSummary(
+        rows=0,
+        inputs=inputs,
+        label=LabelSummary(Column(label), moments=(0, 0, 0)),
+        notation=options.notation,
+        live=True,
+    )
 
 
 class RowEncoder:

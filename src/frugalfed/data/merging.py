@@ -25,35 +25,39 @@ class _Pool:
         self._places = {plain_name(column.name): place for place, column in enumerate(self.columns)}
         # By a column's place: its categories, and the cells of the clients that told theirs.
         self.categories: dict[int, set[str]] = {}
-        self.told = Counter[int]()
+        self.told, self.counts = Counter[int](), np.zeros(len(self.columns))
 
     def add(self, own: ColumnSummaries) -> None:
-        figures = np.array([own.counts, own.means, own.m2], np.float64)
+        figures = np.array([own.counts, own.counts, own.means, own.m2], np.float64)
+        figures[1, own.unscaled] = 0
         if own.columns is not self._first:
             order = np.argsort([self._places[plain_name(column.name)] for column in own.columns])
             figures = figures[:, order]
             for place, column in enumerate(own.columns[source] for source in order):
                 # An empty column does not show its kind.
-                if not self.columns[place].withheld and (column.withheld or not self.moments.size[place]):
+                if not self.columns[place].withheld and (column.withheld or not self.counts[place]):
                     self.columns[place] = Column(self._first[place].name, column.kind, column.unit, column.withheld)
-        self.moments = self.moments.merge(Moments(*figures))
+        self.counts, self.moments = self.counts + figures[0], self.moments.merge(Moments(*figures[1:]))
         for name, categories in own.categories.items():
             self.categories.setdefault(place := self._places[plain_name(name)], set()).update(categories)
             self.told[place] += int(figures[0, place])
 
     def fit(self, place: int, rows: int, keep: bool) -> Number | Category | str:
         """How a column is encoded, or why it is left out."""
-        column, (count, mean, m2) = self.columns[place], (float(part[place]) for part in self.moments)
+        column, (size, mean, m2) = self.columns[place], (float(part[place]) for part in self.moments)
+        count = float(self.counts[place])
         if column.withheld or not (count or (keep and column.kind != "text")):
             return column.withheld or "empty"
         if column.kind != "text":
-            spread = float(np.sqrt(m2 / max(count, 1)))
+            spread = float(np.sqrt(m2 / max(size, 1)))
             number = Number(column.name, mean, spread or 1.0, count < rows, column.kind == "dates", column.unit)
-            return number if keep or spread or count < rows else "constant"
+            return number if keep or spread or size < rows else "constant"
         kinds, told = len(categories := self.categories.get(place, ())), self.told[place]
         many = kinds > (ENOUGH if named_like_an_id(column.name) else max(ENOUGH, told / 2))
         if not keep and (many or told < count / 2 or kinds == told > 5):
             return "an identifier or free text"
+        if not kinds:
+            return "too rare for any client to tell"
         if kinds > limits.MAX_CATEGORIES:
             raise InputError(
                 f"Column {column.name!r} has {kinds:,} categories, and the limit is {limits.MAX_CATEGORIES:,}. "
@@ -85,13 +89,22 @@ def _label(
     classes, moments = list(commonest_spellings(counts).values()), [own.moments for own in told if own.moments]
     if task != "classify" and len(moments) == len(told):
         values = np.unique([value for own in told for value in own.values])
-        if not all(own.classes for own in told) or are_quantities(values, sum(own.whole_class_rows for own in told)):
+        if any(own.classes is None for own in told) or are_quantities(
+            values, sum(own.whole_class_rows for own in told)
+        ):
             pooled = Moments.merged(Moments(*np.array(own)) for own in moments)
-            if pooled.deviation > 0:
+            if pooled.deviation > 0 or any(not own[0] for own in moments):
                 return Number(
-                    column.name, float(pooled.mean), float(pooled.deviation), False, column.kind == "dates", column.unit
+                    column.name,
+                    float(pooled.mean),
+                    float(pooled.deviation) or 1.0,
+                    False,
+                    column.kind == "dates",
+                    column.unit,
                 ), None
             classes, hint = [f"{pooled.mean:g}"], ""
+    if not classes:
+        raise InputError(f"No label in {column.name!r} has as many rows at one client as its `min_count`.{hint}")
     if len(classes) < 2:
         raise InputError(
             f"The label {column.name!r} is {some_of(classes)} in every training row, so there is nothing to "
@@ -133,6 +146,12 @@ def merge(
         raise InputError(f"{source} has no column to learn from.{reasons}")
     if image:
         columns, notes = _as_pixels([column for column in columns if isinstance(column, Number)], image)
+    if unscaled := [
+        own.name
+        for own, size, count in zip(pool.columns, pool.moments.size, pool.counts, strict=True)
+        if count and not size and own.kind != "text" and own.name not in left_out
+    ]:
+        notes.append(f"Not scaled, since too few rows at any client would decide the scale: {some_of(unscaled)}.")
     label, classes = _label(
         told, options.task, labels or (), "" if labels is None else " Declare them all with `labels`."
     )

@@ -29,6 +29,7 @@ class ReadOptions:
     dates: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    min_count: int | None = None
 
     def __post_init__(self) -> None:
         choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
@@ -39,6 +40,8 @@ class ReadOptions:
             names = getattr(self, setting)
             listed = [] if names is None else [names] if np.isscalar(names) else names
             object.__setattr__(self, setting, [str(name) for name in listed])
+        if self.min_count is not None:
+            checks.whole("min_count", self.min_count)
         if self.test is None:
             object.__setattr__(self, "test", DEFAULT_TEST_SHARE)
         check_test_share(self.test_share)

@@ -51,6 +51,7 @@ class ColumnSummaries(msgspec.Struct):
         means: Their mean, or 0 for text.
         m2: The sum of their squared deviations, or 0 for text.
         categories: By a text column's name. A client withholds them where they would name its rows.
+        unscaled: The places of the columns whose mean and spread are withheld, since few rows would decide them.
     """
 
     columns: list[Column]
@@ -58,10 +59,13 @@ class ColumnSummaries(msgspec.Struct):
     means: list[Finite]
     m2: list[Squares]
     categories: dict[str, list[str]] = {}
+    unscaled: list[Count] = []
 
     def __post_init__(self) -> None:
         if not len(self.columns) == len(self.counts) == len(self.means) == len(self.m2):
             raise ValueError("a summary needs a count, a mean and a spread for each column")
+        if max(self.unscaled, default=-1) >= len(self.columns):
+            raise ValueError("a summary names a column that it does not have")
 
 
 class LabelSummary(msgspec.Struct):
@@ -109,10 +113,21 @@ def _identifier(name: str, values: Array, largest_client: int) -> str | None:
     return "a row number" if counting and len(values) >= ENOUGH else None
 
 
+def rests_on_few(values: Array, min_count: int) -> Array:
+    """For each column: whether it has few values, or few that differ from the rest, which its mean would give away."""
+    ordered, present = np.sort(values, axis=0), np.isfinite(values).sum(axis=0)
+    middle = np.take_along_axis(ordered, np.minimum(present // 2, len(values) - 1)[None], axis=0)
+    differing = present - (values == middle).sum(axis=0)
+    return (present < min_count) | ((differing > 0) & (differing < min_count))
+
+
 def summarise_columns(
-    typed: Mapping[str, Numbers | Categories], clients: Sequence[Array], keep: Collection[str]
+    typed: Mapping[str, Numbers | Categories], clients: Sequence[Array], keep: Collection[str], min_count: int
 ) -> Iterator[ColumnSummaries]:
-    """A summary for each client's row numbers in turn. Columns in `keep` are told even if they identify rows."""
+    """A summary for each client's row numbers in turn.
+
+    Columns in `keep` are told even if they look like identifiers. Nothing is told that rests on under `min_count` rows.
+    """
     columns, largest = [Column.of(name, cells) for name, cells in typed.items()], max(map(len, clients))
     numbers = [(place, cells.values) for place, cells in enumerate(typed.values()) if isinstance(cells, Numbers)]
     texts = [(place, cells) for place, cells in enumerate(typed.values()) if isinstance(cells, Categories)]
@@ -123,16 +138,20 @@ def summarise_columns(
     matrices = [(list(group), np.column_stack(list(group.values()))) for group in groups]
     withheld = np.array([bool(column.withheld) for column in columns], bool)
     for rows in clients:
-        figures, categories = np.zeros((3, len(columns))), {}
+        figures, categories, unscaled = np.zeros((3, len(columns))), {}, np.zeros(len(columns), bool)
         for places, matrix in matrices:
             figures[:, places] = Moments.of(matrix[rows])
+            unscaled[places] = min_count > 1 and rests_on_few(matrix[rows], min_count)
         for place, cells in texts:
             present = cells.places[rows][cells.places[rows] >= 0]
-            name, distinct, figures[0, place] = columns[place].name, np.unique(present), len(present)
+            distinct, counts = np.unique(present, return_counts=True)
+            name, figures[0, place] = columns[place].name, len(present)
             like_an_id, repeated = named_like_an_id(name), len(distinct) <= 0.9 * len(present)
             if name in keep or (repeated and len(distinct) <= ENOUGH if like_an_id else repeated or len(rows) < ENOUGH):
-                categories[name] = sorted(cells.keys[own] for own in distinct)
-        figures[:, withheld] = 0
-        yield ColumnSummaries(
-            columns, figures[0].astype(np.int64).tolist(), figures[1].tolist(), figures[2].tolist(), categories
-        )
+                categories[name] = sorted(cells.keys[own] for own in distinct[counts >= min_count])
+        figures[1:, unscaled] = figures[:, withheld | (figures[0] < min_count)] = 0
+        if len(rows) < min_count:
+            # Told as full, so that so small a client does not make the others' columns look as if they had gaps.
+            figures[0], unscaled = len(rows) * ~withheld, ~withheld
+        counts, (means, m2) = figures[0].astype(np.int64), figures[1:].tolist()
+        yield ColumnSummaries(columns, counts.tolist(), means, m2, categories, np.flatnonzero(unscaled).tolist())

@@ -33,6 +33,7 @@ def read_table(
     sheet: str | None = None,
     seed: int = 0,
     encoding: str | None = None,
+    min_count: int | None = None,
 ) -> Dataset:
     """Read a file, a folder with a file a client, a frame or arrays. docs/data.md has the rules.
 
@@ -53,6 +54,7 @@ def read_table(
         sheet: The sheet of a workbook.
         seed: Fixes the split.
         encoding: A text file's encoding, such as `cp1251`. Left out, it is UTF-8, UTF-16 or Windows-1252.
+        min_count: Fit the encoding as a fleet does, where a client tells nothing that fewer of its rows share.
 
     Example:
         data = ff.read_table("patients.csv", label="ill", client="hospital")

@@ -17,6 +17,9 @@ from frugalfed.models.builtin import Model
 from frugalfed.problems.learning import Learning, check_parts
 from frugalfed.problems.objectives import OBJECTIVES
 
+# Unless its owner says otherwise, a device tells nothing that fewer of its rows share.
+MIN_COUNT = 5
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RemoteLearning(ReadOptions):
@@ -35,6 +38,7 @@ class RemoteLearning(ReadOptions):
         dates: As in `read_table`.
         sheet: As in `read_table`.
         encoding: As in `read_table`.
+        min_count: Raises the devices' own. It cannot lower them.
         model: As in `Learning`.
         stream: As in `Learning`.
         labels: The classes, which are otherwise those that the first devices have seen.
@@ -81,6 +85,7 @@ class RemoteLearning(ReadOptions):
         shared |= (
             {"task": "classify" if self.labels else self.task} | own | {"drop": [*self.drop, *ReadOptions(**own).drop]}
         )
+        shared["min_count"] = max(self.min_count or 1, own.get("min_count") or MIN_COUNT)
         return ReadOptions(**shared)
 
     def problem(self, data: DataSpec) -> Learning:

@@ -156,6 +156,10 @@ class Problem(ABC):
         """What the clients in this process add to an evaluation. It costs no objective call."""
         return {}
 
+    def rows_behind(self) -> dict[str, int]:
+        """How many rows each averaged figure rests on."""
+        return {}
+
     def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
         """The figures of a simulation, where every client is in this process."""
         return figures(self.sums(state, buffers, final=final), self.trained(state, buffers), self.names, final=final)

@@ -25,7 +25,7 @@ def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
     """Of all that one client's sums may hold."""
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(AVERAGED, (2,)) | dict.fromkeys(COUNTED + LARGEST, ())
     if model:
-        shapes |= {"by_class": (2, len(_groups(model))), "stored": (len(model.schema.classes or "1"),)}
+        shapes |= {"overall": (2,), "by_class": (2, len(_groups(model))), "stored": (len(model.schema.classes or "1"),)}
     return shapes
 
 
@@ -46,7 +46,8 @@ def _by_group(groups: Array, marks: Array, size: int) -> Array:
 
 
 def scored(model: TrainedModel, groups: Array, marks: Array) -> Payload:
-    return {"by_class": _by_group(groups, marks, len(_groups(model)))}
+    by_class = _by_group(groups, marks, len(_groups(model)))
+    return {"by_class": by_class, "overall": by_class.sum(axis=1)}
 
 
 def score_sums(model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int) -> Payload:
@@ -67,6 +68,21 @@ def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, 
     return total if total[1] or not len(rows) else np.array([np.inf, 1.0])
 
 
+def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) -> Payload:
+    """Leave out what rests on fewer than `min_count` rows. `rows` has how many are behind each averaged figure."""
+    told = {name: value for name, value in sums.items() if rows.get(name, min_count) >= min_count}
+    if "stored" in sums:
+        told["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
+    if "by_class" in sums:
+        counts = sums["by_class"][0]
+        hidden = counts < min_count
+        # The total less the other groups would give a few hidden rows away, so the next smallest hides with them.
+        if 0 < counts[hidden].sum() < min_count:
+            hidden[np.where(hidden, np.inf, counts).argmin()] = True
+        told |= {"by_class": sums["by_class"] * ~hidden, "overall": sums["overall"] * (counts.sum() >= min_count)}
+    return told
+
+
 def _listed(metric: str, sums: Array, names: list[str]) -> Iterator[Metrics]:
     for group in np.flatnonzero(sums[0]):
         mean = float(sums[1, group] / sums[0, group])
@@ -79,15 +95,20 @@ def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, fi
     found |= {name: sums[name] for name in COUNTED + LARGEST if name in sums}
     if model and final and "stored" in sums:
         found["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
-    if model is None or "by_class" not in sums:
+    if model is None or "overall" not in sums:
         return found
     metric = "accuracy" if model.classes else "rmse"
-    details: Metrics = {"test_rows": int(sums["by_class"][0].sum())}
-    for overall in _listed(metric, sums["by_class"].sum(axis=1, keepdims=True), ["all"]):
+    details: Metrics = {"test_rows": int(sums["overall"][0])}
+    for overall in _listed(metric, sums["overall"][:, None], ["all"]):
         found[metric] = overall[metric]
         if model.classes:
-            details["by_class"] = list(_listed(metric, sums["by_class"], _groups(model)))
+            by_class = sums.get("by_class", np.zeros((2, 1)))
+            details["by_class"] = list(_listed(metric, by_class, _groups(model)))
             recalls = [entry[metric] for entry in details["by_class"]]
+            if withheld := int(sums["overall"][0] - by_class[0].sum()):
+                details["rows_without_class"] = withheld
+                # A mean over only the classes that were told would pass for one over all.
+                recalls = recalls if by_class[0, 1:].sum() and by_class[0, 1:].all() else [np.nan]
             found |= {"balanced_accuracy": float(np.mean(recalls)), "worst_class_accuracy": min(recalls)}
         details["by_client"] = list(_listed(metric, sums["by_client"], clients))
     return found | details if final else found

@@ -150,6 +150,9 @@ class Learning(Problem):
             model, data.test_features, data.test_labels, data.test_clients, len(data.names)
         )
 
+    def rows_behind(self) -> dict[str, int]:
+        return {"loss": self.spec.train_rows}
+
     def evaluation_interval(self, rounds: int) -> int:
         """About 16 evaluations each time the rounds double, whatever their total."""
         return 1 << max(rounds.bit_length() - 5, 0)

@@ -112,6 +112,9 @@ class TuneL2(Learning):
             self.trained(state, buffers), data.features, data.labels, np.concatenate(self.held), weights
         )
 
+    def rows_behind(self) -> dict[str, int]:
+        return super().rows_behind() | {"held_out_loss": sum(map(len, self.held))}
+
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         own = np.exp(state["x"][self.first_client :][: len(self._shares)])
         more = {

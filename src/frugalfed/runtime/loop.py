@@ -227,7 +227,7 @@ class Loop:
         elif reason not in _STATUS:
             self._warn_of_no_progress(reason, figures)
 
-        details = ("by_class", "by_client", "stored_by_class", "test_rows")
+        details = ("by_class", "by_client", "stored_by_class", "test_rows", "rows_without_class")
         record = self._record({name: value for name, value in figures.items() if name not in details})
         history = self._history[:]
         if history and history[-1]["round"] == state.round:

@@ -21,6 +21,8 @@ RUN, HISTORY, SUMMARY, MODEL, LOCK = "run.json", "history.jsonl", "summary.json"
 # A served run has this too, written before its description.
 MEMBERSHIP = "fleet.msgpack"
 EVALUATIONS = "evaluations.csv"
+# A device writes this from its first greeting on.
+SENT = "sent.jsonl"
 
 
 def to_json(value: Any) -> bytes:
@@ -48,7 +50,7 @@ class RunFolder:
             lock.release()
 
     def check_free(self) -> None:
-        leftovers = (LOCK, f".{RUN}.partial", MEMBERSHIP, f".{MEMBERSHIP}.partial")
+        leftovers = (LOCK, SENT, f".{RUN}.partial", MEMBERSHIP, f".{MEMBERSHIP}.partial")
         if self.path.is_file() or (
             self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
         ):
@@ -130,6 +132,10 @@ class RunFolder:
     def write(self, name: str, content: bytes) -> None:
         with self._writing():
             write_atomically(self.path / name, content)
+
+    def append(self, name: str, content: bytes) -> None:
+        with self._writing(), (self.path / name).open("ab") as file:
+            file.write(content)
 
     def append_history(self, record: Metrics) -> None:
         """The record reaches the disk with the next checkpoint, so that the two agree."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 from frugalfed.core.errors import InputError
@@ -10,7 +11,7 @@ from frugalfed.core.notices import warn
 from frugalfed.core.types import State
 from frugalfed.runtime.parts import Parts
 from frugalfed.storage.arrays import Damaged, pack, unpack
-from frugalfed.storage.folder import RunFolder
+from frugalfed.storage.folder import SENT, RunFolder, to_json
 
 _STATE = "device.safetensors"
 
@@ -51,6 +52,10 @@ class DeviceFolder:
         except Damaged as damage:
             warn(f"{self.folder.path / _STATE} is damaged ({damage}), so this device starts with an empty state.")
             return None
+
+    def log_sent(self, kind: str, size: int) -> None:
+        entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "kind": kind, "bytes": size}
+        self.folder.append(SENT, to_json(entry) + b"\n")
 
     def save(self, snapshot: State) -> None:
         self.folder.write(_STATE, pack(snapshot))

@@ -83,7 +83,14 @@ class Device:
         return self._worker is None or self._worker.live is None or self._worker.live.new_rows
 
     def _send(self, message: Up) -> None:
-        self._connection.publish(self._topic, messages.encode(message))
+        self._connection.publish(self._topic, data := messages.encode(message))
+        if self._folder:
+            self._folder.log_sent(self._kind_of(message), len(data))
+
+    def _kind_of(self, message: Up) -> str:
+        if isinstance(message, Answer):
+            return f"reply to {self._worker.asked if self._worker else 'a request'}"
+        return "goodbye" if isinstance(message, Gone) else "summary" if message.summary else "status"
 
     def _greet(self) -> None:
         self._greeted, admitted = time.monotonic(), self._admitted
@@ -152,7 +159,7 @@ class Device:
             live = LiveStore(problem, source.encoder, settings.seed)
         assert method is not None
         parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls))
-        worker = Worker(parts, live, source.unknown_labels)
+        worker = Worker(parts, live, source.unknown_labels, source.min_count)
         self._numerics.enter_context(repeatable(problem))
         if self._folder and (snapshot := self._folder.begin_run(settings.run, parts)):
             worker.restore(snapshot)

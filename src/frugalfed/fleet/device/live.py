@@ -45,6 +45,7 @@ class LiveStore(Stores):
         self.new_rows = False
         # Each one's class group, mark and loss.
         self._scored: deque[tuple[int, float, float]] = deque(maxlen=WINDOW)
+        self._told, self._untold = list(self._scored), 0
 
     def arrive(self, row: Table | None, model: TrainedModel | None) -> None:
         try:
@@ -60,6 +61,7 @@ class LiveStore(Stores):
             groups, marks = evaluation.marked(model, outputs, labels)
             if math.isfinite(loss := head.losses(outputs, labels)[0]):
                 self._scored.append((groups[0], marks[0], loss))
+                self._untold += 1
         self._buffer.offer(features, label)
         self.counts["arrivals"] += 1
         self.new_rows = True
@@ -80,8 +82,11 @@ class LiveStore(Stores):
         learner.hold(np.arange(len(labels)), weights, weight)
         return upload
 
-    def sums(self, model: TrainedModel) -> Payload:
-        groups, marks, losses = np.array(self._scored, np.float64).reshape(-1, 3).T
+    def sums(self, model: TrainedModel, min_count: int | None = None) -> Payload:
+        """With `min_count`, the window moves by at least so many rows, or two evaluations would differ by a few."""
+        if min_count and self._untold >= min_count:
+            self._told, self._untold = list(self._scored), 0
+        groups, marks, losses = np.array(self._told if min_count else self._scored, np.float64).reshape(-1, 3).T
         held = stored_sums([self._buffer.samples()[1]], self._problem.spec.classes)
         loss = {"loss": np.array([losses.sum(), len(losses)])}
         return evaluation.scored(model, groups.astype(np.int64), marks) | held | loss | self.counts
@@ -89,12 +94,17 @@ class LiveStore(Stores):
     def snapshot(self) -> State:
         scored = np.array(self._scored, np.float64).reshape(-1, 3)
         held = {"buffer": self._buffer.state(), "counts": dict(self.counts), "scored": scored}
+        held |= {"told": np.array(self._told, np.float64).reshape(-1, 3), "untold": self._untold}
         return held | {"news": self.new_rows, "notation": self._encode.notation._asdict()}
 
     def restore(self, snapshot: State) -> None:
         self._buffer.restore(snapshot["buffer"])
         self.counts, self.new_rows = snapshot["counts"], snapshot["news"]
         self._scored.extend(map(tuple, snapshot["scored"]))
+        self._told, self._untold = (
+            list(map(tuple, (snapshot["told"] if "told" in snapshot else snapshot["scored"]))),
+            snapshot.get("untold", 0),
+        )
         # What the user says now goes over what the stream once showed.
         unknown = {
             name: own

@@ -13,10 +13,10 @@ from frugalfed.core.notices import log
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.encoder import Encoder, notation_of
 from frugalfed.data.labelled import LabelledTable
-from frugalfed.data.live import RowEncoder, name_columns, summarise_rows
-from frugalfed.data.options import ReadOptions
+from frugalfed.data.live import RowEncoder, name_columns, warm_up
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
+from frugalfed.fleet.device.rules import SiteRules
 from frugalfed.fleet.messages import RemoteSettings, Summary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
@@ -34,7 +34,7 @@ _READ_AHEAD = 16
 
 
 class Source(ABC):
-    unknown_labels = 0
+    unknown_labels, min_count = 0, 1
 
     @abstractmethod
     def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
@@ -76,22 +76,23 @@ class BoxSource(Source):
 
 
 class RowSource(Source):
-    """`given` is a table or a stream. `own` has the device's read options, which go over the server's."""
+    """`given` is a table or a stream."""
 
     _summary: TableSummary | None = None
 
-    def __init__(self, given: Any, name: str, own: dict[str, Any]) -> None:
-        ReadOptions(**own)
-        self._given, self._name, self._own = given, name, own
+    def __init__(self, given: Any, rules: SiteRules) -> None:
+        self._given, self._rules = given, rules
 
     def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
         if learning is None:
             raise InputError("The server solves a black box, and this device has rows.")
-        self._learning, self.options = learning, learning.read_options(**self._own)
+        self._learning, self.options = learning, learning.read_options(**self._rules.reading)
+        self.min_count = self.options.min_count or 1
 
     def _schema(self, settings: RemoteSettings) -> Schema:
         """The run's, but with how this device's own rows are written."""
         assert settings.run_spec and settings.run_spec.schema and self._summary
+        self._rules.check_schema(settings.run_spec.schema)
         own = self._summary.notation._asdict() | {"array_width": self._summary.array_width}
         return msgspec.structs.replace(settings.run_spec.schema, **own)
 
@@ -100,7 +101,7 @@ class TableSource(RowSource):
     def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
         super().open(settings, learning)
         table = read_source(self._given, self.options.wanted)
-        self._table: LabelledTable | None = LabelledTable(table, self.options, self._name, settings.seed)
+        self._table: LabelledTable | None = LabelledTable(table, self.options, self._rules.site, settings.seed)
         (self._summary,) = self._table.summaries()
 
     def summary(self) -> Summary | None:
@@ -130,10 +131,10 @@ class LiveSource(RowSource):
 
     deliver: Callable[[Any], None]
 
-    def __init__(self, given: Iterable[Any], name: str, own: dict[str, Any]) -> None:
-        if "test" in own:
+    def __init__(self, given: Iterable[Any], rules: SiteRules) -> None:
+        if "test" in rules.reading:
             raise SettingError("test", "does not apply to a live stream, whose arrivals are scored as they come.")
-        super().__init__(given, name, own)
+        super().__init__(given, rules)
         self._room, self._reader = (
             threading.Semaphore(_READ_AHEAD),
             threading.Thread(target=self._read, name="frugalfed-stream", daemon=True),
@@ -196,14 +197,16 @@ class LiveSource(RowSource):
         if self._summary is None and (self._ended or len(self._early) >= self._wanted):
             if len(self._early) < min(self._wanted, 2):
                 raise InputError("The stream ended before it had rows to begin with.")
-            rows = self._early[: self._wanted]
-            self._summary = name_columns(rows[0], self.options) if self._frozen else summarise_rows(rows, self.options)
+            rows, site = self._early[: self._wanted], self._rules.site
+            self._summary = (
+                name_columns(rows[0], self.options, site) if self._frozen else warm_up(rows, self.options, site)[1]
+            )
         return self._summary
 
     def problem(self, settings: RemoteSettings) -> Learning:
         schema = self._schema(settings)
         self.encoder = RowEncoder(schema, self.options, notation_of(schema))
-        return self._learning.problem(DataSpec(names=[self._name], schema=schema))
+        return self._learning.problem(DataSpec(names=[self._rules.name], schema=schema))
 
     def held(self) -> Iterator[Table | None]:
         early, malformed, self._early, self._malformed = self._early, self._malformed, [], 0

@@ -24,12 +24,13 @@ from frugalfed.storage.result import Result, result_of
 class Worker:
     """`unsaved` says that its state has changed, and `latest` is the last model that came with a request for counts."""
 
-    def __init__(self, parts: Parts, live: LiveStore | None, unknown_labels: int) -> None:
+    def __init__(self, parts: Parts, live: LiveStore | None, unknown_labels: int, min_count: int) -> None:
+        self._min_count = min_count
         self.problem, self.live, self._unknown_labels = parts.problem, live, unknown_labels
         self._feed = None if live else feed_of(parts.problem, parts.seed)
         self._clients = Clients(parts, live or self._feed)
         self._versions, self._attempt = Versions(), (0, 0)
-        self.unsaved, self._show = False, notices()
+        self.unsaved, self._show, self.asked = False, notices(), ""
         self.latest: Result | None = None
 
     @property
@@ -51,6 +52,7 @@ class Worker:
 
     def answer(self, work: Work) -> bytes:
         request = wire.decode_request(work.request)
+        self.asked = request.kind
         self._show(request.round, float, self.latest.summary if self.latest else {})
         if request.kind == EVALUATE and not work.attempt:
             return wire.encode(self._evaluate(work, request), request)
@@ -83,12 +85,15 @@ class Worker:
             self._clients.settle(False)
             self._clients.adopt(0, own)
             sums |= self._feed.sums(request.round)
-        alone = {"by_client": sums["by_class"].sum(axis=1, keepdims=True)} if "by_class" in sums else {}
+        alone = {"by_client": sums["overall"][:, None]} if "overall" in sums else {}
         figures = evaluation.figures(sums | alone, model, problem.names, final=True)
         about = {"status": "running", "method": type(self._clients.method).__name__, "rounds": request.round}
         record = {"round": request.round} | {name: value for name, value in figures.items() if np.isscalar(value)}
         self.latest = result_of(problem, state, buffers, about | problem.facts() | figures | {"warnings": []}, [record])
-        return Reply(sums, {}, 1.0, Usage())
+        if self.live and model:
+            sums = self.live.sums(model, self._min_count)
+        rows = {"loss": int(sums["loss"][1])} if self.live else problem.rows_behind()
+        return Reply(evaluation.without_small_groups(sums, rows, self._min_count), {}, 1.0, Usage())
 
     def snapshot(self) -> State:
         self.unsaved = False

@@ -139,7 +139,7 @@ class FleetBackend(Backend):
             )
         total["by_client"] = np.zeros((2, len(self._names)))
         for index, own in found.items():
-            total["by_client"][:, index] = own["by_class"].sum(axis=1) if "by_class" in own else 0
+            total["by_client"][:, index] = own.get("overall", 0)
             if own.get("malformed_rows") or own.get("unknown_labels"):
                 name = self._names[index]
                 training.warn(

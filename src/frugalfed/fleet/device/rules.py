@@ -1,0 +1,36 @@
+"""What a device's owner allows. A server can narrow it, and never widen it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from frugalfed.core.errors import InputError
+from frugalfed.data.labelled import Site
+from frugalfed.data.options import ReadOptions
+from frugalfed.data.schema import Schema
+from frugalfed.io.names import plain_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteRules:
+    """The arguments of `join` that are about this device. `reading` has those of `read_table`."""
+
+    name: str
+    reading: dict[str, Any] = field(default_factory=dict)
+    columns: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        ReadOptions(**self.reading)
+
+    @property
+    def site(self) -> Site:
+        own = ReadOptions(**self.reading)
+        columns = None if self.columns is None else [*ReadOptions(keep=self.columns).keep, *filter(None, [own.label])]
+        return Site(self.name, columns, [*own.keep, *own.categorical])
+
+    def check_schema(self, schema: Schema) -> None:
+        """The schema comes from the server, and may name columns that this device never offered."""
+        dropped, allowed = set(map(plain_name, ReadOptions(**self.reading).drop)), self.site.columns
+        for name in (column.name for column in schema.columns):
+            if plain_name(name) in dropped or not (allowed is None or plain_name(name) in map(plain_name, allowed)):
+                raise InputError(f"The run's model uses the column {name!r}, which this device does not allow.")
