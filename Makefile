@@ -34,6 +34,11 @@ bench-black-boxes: .venv-demo/.installed
 	.venv-demo/bin/pip install -q coco-experiment
 	.venv-demo/bin/python benchmarks/black_boxes.py
 
+# DATA is the folder that holds heart/ and activity/.
+bench-privacy: .venv-demo/.installed
+	.venv-demo/bin/pip install -q -e ".[privacy]"
+	.venv-demo/bin/python benchmarks/privacy.py $(DATA)
+
 bench-rest: .venv-demo/.installed
 	.venv-demo/bin/python benchmarks/selector_costs.py
 	.venv-demo/bin/python benchmarks/scaling.py

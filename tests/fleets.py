@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from support import present
 
@@ -148,3 +149,34 @@ def write_sites(folder, names=("a", "b2", "b10"), rows=60):
             lines.append(",".join(map(str, cells)))
         (folder / f"{name}.csv").write_text("\n".join(lines) + "\n")
     return {name: folder / f"{name}.csv" for name in names}
+
+
+RARE = 48213.0
+
+
+def site(seed, rows=100, planted=False):
+    rng = np.random.default_rng(seed)
+    heat = rng.normal(60, 10, rows)
+    table = {
+        "heat": heat,
+        "ward": rng.choice(["icu", "general"], rows).tolist(),
+        "ill": np.where(heat > 60, "yes", "no").tolist(),
+    }
+    table |= {
+        "lab": np.full(rows, np.nan),
+        "dose": np.zeros(rows),
+        "note": [f"secret {seed} {row}" for row in range(rows)],
+    }
+    if planted:
+        table["ward"][1], table["ill"][2], table["lab"][3], table["dose"][4] = (
+            "secret ward",
+            "secret illness",
+            RARE,
+            RARE,
+        )
+    return table
+
+
+def assert_no_planted_value(traffic, rows=100):
+    assert b"heat" in traffic and b"secret" not in traffic
+    assert not any(msgspec.msgpack.encode(value)[:7] in traffic for value in (RARE, RARE / rows))

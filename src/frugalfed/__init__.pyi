@@ -1,6 +1,9 @@
 # The public names. Each is imported on first use, so that a device loads only what it needs.
+from .aggregation.accounting import Privacy as Privacy
 from .aggregation.base import Aggregator as Aggregator, Stack as Stack, Update as Update
+from .aggregation.masked import Masked as Masked
 from .aggregation.mean import Mean as Mean
+from .aggregation.robust import Robust as Robust
 from .api.comparing import compare as compare
 from .api.comparison import Comparison as Comparison
 from .api.conformance import check_method as check_method, check_selector as check_selector

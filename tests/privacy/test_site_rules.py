@@ -5,41 +5,11 @@ import json
 import msgspec
 import numpy as np
 import pytest
-from fleets import PATIENCE, listening, served, started
+from fleets import PATIENCE, RARE, assert_no_planted_value, listening, served, site, started
 from support import cli, sha
 
 import frugalfed as ff
 from frugalfed.problems.evaluation import without_small_groups
-
-RARE = 48213.0
-
-
-def site(seed, rows=100, planted=False):
-    rng = np.random.default_rng(seed)
-    heat = rng.normal(60, 10, rows)
-    table = {
-        "heat": heat,
-        "ward": rng.choice(["icu", "general"], rows).tolist(),
-        "ill": np.where(heat > 60, "yes", "no").tolist(),
-    }
-    table |= {
-        "lab": np.full(rows, np.nan),
-        "dose": np.zeros(rows),
-        "note": [f"secret {seed} {row}" for row in range(rows)],
-    }
-    if planted:
-        table["ward"][1], table["ill"][2], table["lab"][3], table["dose"][4] = (
-            "secret ward",
-            "secret illness",
-            RARE,
-            RARE,
-        )
-    return table
-
-
-def assert_no_planted_value(traffic, rows=100):
-    assert b"heat" in traffic and b"secret" not in traffic
-    assert not any(msgspec.msgpack.encode(value)[:7] in traffic for value in (RARE, RARE / rows))
 
 
 @pytest.mark.filterwarnings("ignore:Device 'a' has skipped")

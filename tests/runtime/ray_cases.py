@@ -27,6 +27,7 @@ def every_method():
     write_sites(Path("sites"))
     for options in EVERY_BACKEND.values():
         assert_same("sites", *options.split(), "--label", "ill", "--seed", 3)
+    assert_same("sites", "--label", "ill", "--aggregator", "masked", "--method", "fedrzo-scalar", "--rounds", 5)
     Path("sites.py").write_text(SITES_PY)
     assert_same("sites.py:bilevel", "--rounds", 8)
 

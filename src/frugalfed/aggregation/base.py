@@ -1,14 +1,18 @@
 """The aggregator protocol, and what each of its halves can see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from frugalfed.core.messages import Request
+from frugalfed.core.messages import Reply, Request
 from frugalfed.core.needs import Needs
-from frugalfed.core.types import Array, Payload
+from frugalfed.core.secrets import Secret
+from frugalfed.core.types import Array, Payload, State
+
+# The kinds of request and the extras that are an aggregator's own begin with this.
+OWN = "a."
 
 
 class Update(NamedTuple):
@@ -19,12 +23,16 @@ class Update(NamedTuple):
         weight: The client's weight.
         request: What it answers.
         client: The client's name.
+        secret: The client's own key.
+        memory: A dictionary that lasts for the round.
     """
 
     payload: Payload
     weight: float
     request: Request
     client: str
+    secret: Secret
+    memory: State
 
     def change(self, key: str) -> Any:
         """One entry, less what the server sent under its name: for "x", the client's change to the model."""
@@ -39,17 +47,35 @@ class Stack(NamedTuple):
         values: Each client's array or number.
         weights: Each client's weight.
         origin: What the server sent under that name, or else 0.
+        set_aside: Call it with the places of the values that were not trusted, for the summary to name their clients.
     """
 
     key: str
     values: Sequence[Any]
     weights: Sequence[float]
     origin: Any = 0
+    set_aside: Callable[[Sequence[int]], None] = lambda places: None
 
     @property
     def stacked(self) -> Array:
         """The values as one array, with a row for each client."""
         return np.asarray(self.values)
+
+
+class Gathering(Protocol):
+    """One request of a method's, as an aggregator that runs a protocol of its own sees it."""
+
+    # The clients to ask, by number; what the method sends, and expects back; and the server's cache.
+    clients: Sequence[int]
+    sent: Payload
+    expect: Payload
+    cache: dict[str, Any]
+
+    def send(self, clients: Sequence[int], extras: Payload) -> dict[int, Reply]:
+        """Send the method's request, with these extras added."""
+
+    def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> dict[int, Reply]:
+        """One more exchange, which `Aggregator.answer` replies to."""
 
 
 class Aggregator(ABC):
@@ -67,6 +93,14 @@ class Aggregator(ABC):
     @abstractmethod
     def combine(self, stack: Stack) -> Any:
         """The server half: one value of the shape of each in `stack`."""
+
+    def gather(self, gathering: Gathering) -> dict[int, Reply]:
+        """The server half: get the replies that `combine` will see."""
+        return gathering.send(gathering.clients, {})
+
+    def answer(self, request: Request, secret: Secret, memory: State) -> Payload:
+        """The client half of the further exchanges that `gather` makes."""
+        raise NotImplementedError(f"{type(self).__name__} has no request {request.kind!r}")
 
     def total(self, stack: Stack) -> Any:
         """The server half, for an evaluation's counts: the sum of `stack`."""

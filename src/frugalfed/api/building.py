@@ -46,7 +46,7 @@ SELECTORS: dict[str, ff.Selector] = {
         *(ff.ODE(), ff.ODE(exact=True), ff.ODE(last_layer=True), ff.FullData()),
     )
 }
-AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean()}
+AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean(), "robust": ff.Robust(), "masked": ff.Masked()}
 AUTO = {"auto": "auto"}
 _LOWER_SOLVERS = {"local-sgd": ff.LocalSGD(), "fedac": ff.FedAc(), "lfd": ff.LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
@@ -179,8 +179,18 @@ def build_method(settings: Settings, method: ff.Method) -> ff.Method:
 
 def shared_arguments(settings: Settings) -> Settings:
     """Some that both `run` and `serve` take."""
+    if {"robust", "masked"} <= set(settings.get("aggregator", "").replace("+", ",").split(",")):
+        raise SettingError(
+            "aggregator", "cannot be both robust and masked: a robust rule must see each client's update."
+        )
     aggregator = named("aggregator", settings.get("aggregator", "mean"), AGGREGATORS, ff.Aggregator)
     parts = {"aggregator": _changed("aggregator", aggregator, section_of(settings, "aggregator"))}
+    if "epsilon" in settings:
+        parts["privacy"] = ff.Privacy(
+            settings["epsilon"], settings.get("delta", 1e-5), settings.get("privacy_unit", "client")
+        )
+    else:
+        refuse(settings, ("delta", "privacy_unit"), (), "there is no privacy without --epsilon.")
     return parts | picked(settings, ("call_timeout", "parallel_calls"))
 
 

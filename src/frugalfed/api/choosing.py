@@ -13,7 +13,7 @@ from frugalfed.problems.base import Problem
 from frugalfed.runtime.loop import Plan
 from frugalfed.runtime.parts import Parts
 
-_ROUNDS, _POINTS_A_PARAMETER = 200, 200
+ROUNDS, _POINTS_A_PARAMETER = 200, 200
 # docs/black-boxes.md has the measurements behind these.
 _MOST_SEARCHED, _FEWEST_POINTS_A_PARAMETER = 100, 2
 
@@ -51,4 +51,4 @@ def with_a_limit(plan: Plan, parts: Parts) -> Plan:
         return replace(
             plan, max_calls=_POINTS_A_PARAMETER * parts.problem.facts()["parameters"] * len(parts.problem.names)
         )
-    return replace(plan, rounds=_ROUNDS)
+    return replace(plan, rounds=ROUNDS)

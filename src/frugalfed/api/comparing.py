@@ -19,7 +19,7 @@ from frugalfed.api.running import parts_of, prepare, run
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, RunWarning, SettingError
 from frugalfed.core.method import Method
-from frugalfed.core.notices import log
+from frugalfed.core.notices import log, warn
 from frugalfed.core.selector import Selector
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
@@ -85,6 +85,12 @@ def compare(
                 parts_of(own_problem, with_settings(own_method, candidate), options.get("aggregator"), seeds[0]),
                 Plan(rounds=0),
             )
+    if privacy := options.get("privacy"):
+        tuning = len(seeds[:tuning_seeds]) * sum(len(own) for own in grids.values() if len(own) > 1)
+        warn(
+            f"Each of these {len(pairs) * len(seeds) + tuning} runs, those that only tune a setting included, spends "
+            f"the whole ε of {privacy.epsilon:g} on the same rows. Compare on data that needs no protection."
+        )
     if out is not None:
         RunFolder(out).check_free()
 

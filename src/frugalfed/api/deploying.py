@@ -100,5 +100,5 @@ def join_with(settings: Settings) -> Result | None:
     ):
         if role in settings:
             own[role] = building.named(role, settings[role], parts, kind)
-    own |= picked(settings, ("out", "columns", "preview")) | _read_options(settings)
+    own |= picked(settings, ("out", "columns", "max_epsilon", "require_masking", "preview")) | _read_options(settings)
     return join(source, name=name, broker=None if settings.get("preview") else _broker(settings), **own)

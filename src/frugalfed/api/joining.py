@@ -13,6 +13,7 @@ from frugalfed.api.running import description_of
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
+from frugalfed.core.notices import warn
 from frugalfed.core.selector import Selector
 from frugalfed.data.options import ReadOptions
 from frugalfed.fleet.broker import SERVER, Broker, check_name
@@ -41,6 +42,8 @@ def join(
     model: Model | None = None,
     aggregator: Aggregator | None = None,
     columns: Sequence[str] | None = None,
+    max_epsilon: float | None = None,
+    require_masking: bool = False,
     preview: bool = False,
     **reading: Any,
 ) -> Result | None:
@@ -57,6 +60,8 @@ def join(
         model: Likewise.
         aggregator: Likewise.
         columns: The only columns that the run may use, the label among them.
+        max_epsilon: Refuse a run without differential privacy, or one that would take this device's total past this.
+        require_masking: Refuse a run whose server would see this device's updates.
         preview: Print what this device would tell on joining, and send nothing.
         reading: Settings of `read_table`, where this device's differ from the server's. Its `min_count` is 5.
     """
@@ -65,19 +70,23 @@ def join(
         raise SettingError("name", f"cannot be {SERVER!r}, which is the server's. Choose another.")
     for setting in reading:
         checks.one_of("a setting of join", setting, READ_OPTIONS)
-    rules = SiteRules(name=name, reading=reading, columns=columns)
+    rules = SiteRules(
+        name=name, reading=reading, columns=columns, max_epsilon=max_epsilon, require_masking=require_masking
+    )
     opened = _source(source, rules)
     if preview:
         print(preview_of(source, rules))
         return None
     if broker is None:
         raise SettingError("broker", "is needed, as in mqtts://HOST:8883 or mqtt://localhost:1883.")
+    if max_epsilon is not None and out is None:
+        warn("Without `out`, this device forgets what it has spent of its privacy when it stops.")
     own = {"method": method, "selector": selector, "model": model, "aggregator": aggregator}
     folder = (
         None if out is None else DeviceFolder(out, name, partial(description_of, plan=Plan(rounds=None), name=name))
     )
     broker = broker if isinstance(broker, Broker) else Broker(broker)
-    device = Device(opened, name, broker, partial(assemble, own=own), folder)
+    device = Device(opened, rules, broker, partial(assemble, own=own), folder)
     with folder.occupied() if folder else nullcontext():
         return device.run()
 

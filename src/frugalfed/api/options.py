@@ -93,7 +93,9 @@ TRAINING = {
         "file.py:name.",
         True,
     ),
-    "aggregator": Option("Method", "NAME", _text, "How replies are combined: mean (the default) or file.py:name."),
+    "aggregator": Option(
+        "Method", "NAME", _text, "How replies are combined: mean (the default), robust, masked or file.py:name."
+    ),
     "objective": Option("Method", "NAME", _text, "plain, tune-l2 or worst-class.", True),
     "rounds": Option("Method", "N", _whole, "Rounds to run (200, or as many as a budget allows)."),
     "local_steps": Option(
@@ -115,6 +117,9 @@ TRAINING = {
         "ode-last-layer, full or file.py:name.",
         True,
     ),
+    "epsilon": Option("Privacy", "E", _number, "Differential privacy with this budget, for the whole run."),
+    "delta": Option("Privacy", "D", _number, "Its delta (1e-5)."),
+    "privacy_unit": Option("Privacy", "UNIT", _text, "What it protects: a client (the default) or a row."),
     "seed": Option("Run", "N", _whole, "Fixes the split and every draw (0)."),
     "out": Option("Run", "DIR", _text, "A new folder to keep the run in."),
     "json": Option("Run", "", _switch, "Print the result as one JSON object."),
@@ -159,6 +164,10 @@ JOINING = {
     "json": Option("Device", "", _switch, "Print the last model's figures here as one JSON object."),
     "columns": Option(_OWN_RULES, "COL,COL", _names, "The only columns that the run may use, the label among them."),
     "min_count": Option(_OWN_RULES, "N", _whole, "Tell no category, mean or figure that rests on fewer rows (5)."),
+    "max_epsilon": Option(
+        _OWN_RULES, "E", _number, "Refuse a run that would take this device's privacy spending past E."
+    ),
+    "require_masking": Option(_OWN_RULES, "", _switch, "Refuse a run whose server would see this device's updates."),
     "preview": Option(_OWN_RULES, "", _switch, "Print what this device would tell on joining, and send nothing."),
     **_BROKER,
     **{

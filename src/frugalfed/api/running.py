@@ -8,14 +8,19 @@ from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
+import msgspec
+
+from frugalfed.aggregation.accounting import Privacy
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
 from frugalfed.api.choosing import chosen_method, with_a_limit
 from frugalfed.api.describing import describe
+from frugalfed.api.privatising import account_for, with_private_scaling
 from frugalfed.api.references import digests
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method, must_be_method
+from frugalfed.core.secrets import Secret
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules, Problem
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.backends.local import LocalBackend
@@ -50,6 +55,7 @@ def run(
     aggregator: Aggregator | None = None,
     call_timeout: float | None = None,
     parallel_calls: int = 1,
+    privacy: Privacy | None = None,
 ) -> Result:
     """Solve a problem with simulated clients.
 
@@ -72,6 +78,7 @@ def run(
         aggregator: How replies are combined. Left out, it is `Mean()`.
         call_timeout: The seconds after which a black box's call counts as failed.
         parallel_calls: How many calls `FedSearch` may make at once at one client.
+        privacy: A `Privacy`, for differential privacy over all that the run releases.
 
     Example:
         result = ff.run(ff.Learning(ff.load_dataset("digits")), ff.FedAvg(), rounds=50)
@@ -79,10 +86,15 @@ def run(
     plan = Plan(rounds, max_calls, max_seconds, eval_every, diagnostics, checkpoint_seconds)
     parts = parts_of(problem, method, aggregator, seed, call_rules(call_timeout, parallel_calls), max_calls)
     plan = with_a_limit(plan, parts)
+    parts = parts._replace(privacy=account_for(privacy, parts, plan.rounds))
     training = prepare(parts, plan, backend, threads)
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)
-    with folder.creating(description_of(training.parts, plan, name)) if folder else nullcontext():
+    with (
+        folder.creating(description_of(training.parts, plan, name, problem), parts.secret if privacy else None)
+        if folder
+        else nullcontext()
+    ):
         return loop.run(progress)
 
 
@@ -105,14 +117,14 @@ def parts_of(
     method = chosen_method(method, problem, max_calls if checks.is_number(max_calls) else None)
     must_be_method(method)
     checks.whole("seed", seed, 0)
-    return Parts(problem, method, Mean() if aggregator is None else aggregator, int(seed), calls)
+    return Parts(problem, method, Mean() if aggregator is None else aggregator, int(seed), calls, None, Secret())
 
 
 def prepare(parts: Parts, plan: Plan, backend: str | Simulation = "local", threads: int | None = None) -> Training:
     if not isinstance(backend, Simulation):
         checks.one_of("backend", backend, _BACKENDS)
         backend = _BACKENDS[backend](threads)
-    return Training(parts, backend, budget_for(plan, parts.method))
+    return Training(with_private_scaling(parts), backend, budget_for(plan, parts.method))
 
 
 def versions() -> dict[str, str]:
@@ -123,13 +135,27 @@ def versions() -> dict[str, str]:
     return found
 
 
-def description_of(parts: Parts, plan: Plan, name: str | None) -> dict[str, Any]:
+def fingerprint_of(parts: Parts) -> str:
+    """Under privacy it is keyed, since a plain hash would let anyone test a guess at the rows."""
+    return (
+        parts.secret.child("fingerprint", parts.problem.fingerprint()).key.hex()
+        if parts.privacy
+        else parts.problem.fingerprint()
+    )
+
+
+def description_of(parts: Parts, plan: Plan, name: str | None, given: Problem | None = None) -> dict[str, Any]:
+    """`given` is the problem as the user made it, if the run has encoded its rows anew."""
     description = {
         "name": name,
-        **{role: describe(part) for role, part in parts._asdict().items()},
+        "problem": describe(given or parts.problem),
+        **{role: describe(getattr(parts, role)) for role in ("method", "aggregator", "seed", "calls")},
+        "privacy": msgspec.to_builtins(parts.privacy),
         "plan": asdict(plan),
         "versions": versions(),
-        "fingerprint": parts.problem.fingerprint(),
+        "fingerprint": fingerprint_of(parts),
         **{key: describe(value) if key == "model" else value for key, value in parts.problem.description().items()},
     }
+    if parts.privacy and "understood" in description:
+        description["understood"] = []
     return description | {"files": digests(description)}

@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
+from frugalfed.aggregation.accounting import Account
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.api.describing import check_same, rebuilt
 from frugalfed.api.references import digests
-from frugalfed.api.running import parts_of, prepare, versions
+from frugalfed.api.running import fingerprint_of, parts_of, prepare, versions
 from frugalfed.api.serving import resume_serving
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
@@ -128,10 +129,11 @@ def resume(
         for name, part in given.items():
             check_same(name, part, description[name])
         parts = {name: rebuilt(name, part, description) for name, part in given.items()}
-        training = prepare(
-            parts_of(**parts, seed=description["seed"], calls=CallRules(*description["calls"])), plan, backend, threads
-        )
-        if training.problem.fingerprint() != description["fingerprint"]:
+        made = parts_of(**parts, seed=description["seed"], calls=CallRules(*description["calls"]))
+        if description["privacy"]:
+            made = made._replace(privacy=msgspec.convert(description["privacy"], Account), secret=folder.secret())
+        training = prepare(made, plan, backend, threads)
+        if fingerprint_of(training.parts) != description["fingerprint"]:
             raise InputError(
                 f"The data, the starting point or a set has changed since the run in {folder.path} began, so it "
                 "cannot go on. Put the original back, or start a new run. If nothing has changed, an earlier version "

@@ -2,14 +2,15 @@
 
 import os
 import secrets
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, cast
 
 import msgspec
 
+from frugalfed.aggregation.accounting import EVALUATION, SCALING, Account, Privacy
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
-from frugalfed.api.choosing import chosen_method, default_method, with_a_limit
+from frugalfed.api.choosing import ROUNDS, chosen_method, default_method, with_a_limit
 from frugalfed.api.describing import check_same, describe, rebuilt
 from frugalfed.api.remote_settings import portable
 from frugalfed.api.running import budget_for, description_of
@@ -17,6 +18,7 @@ from frugalfed.core import checks
 from frugalfed.core.errors import Error, InputError, SettingError
 from frugalfed.core.method import Method, must_be_method
 from frugalfed.core.notices import log, warn
+from frugalfed.core.secrets import Secret
 from frugalfed.fleet.broker import Broker
 from frugalfed.fleet.messages import End, RemoteSettings
 from frugalfed.fleet.problem_spec import ProblemSpec
@@ -25,10 +27,12 @@ from frugalfed.fleet.server.backend import FleetBackend
 from frugalfed.fleet.server.exchanges import Rules
 from frugalfed.fleet.server.membership import Admission, Membership, gather
 from frugalfed.fleet.server.presence import Presence
+from frugalfed.methods.fedavg import FedAvg
 from frugalfed.problems.base import CallRules
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.runtime.loop import Callback, Loop, Plan
 from frugalfed.runtime.parts import Parts, call_rules, check_parts
+from frugalfed.runtime.privacy import plan_privacy
 from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import MEMBERSHIP, RunFolder
 from frugalfed.storage.result import Result
@@ -56,6 +60,7 @@ def serve(
     aggregator: Aggregator | None = None,
     call_timeout: float | None = None,
     parallel_calls: int = 1,
+    privacy: Privacy | None = None,
 ) -> Result:
     """`run`, with devices for clients.
 
@@ -81,6 +86,7 @@ def serve(
         aggregator: As in `run`.
         call_timeout: As in `run`.
         parallel_calls: As in `run`.
+        privacy: As in `run`.
     """
     if isinstance(problem, BlackBox):
         admission, clients = Admission(None, True, ProblemSpec.of(problem)), clients or len(problem.names)
@@ -96,6 +102,8 @@ def serve(
     rules = Rules(clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval)
     broker = broker if isinstance(broker, Broker) else Broker(broker)
     shared = _Shared(aggregator or Mean(), int(seed), call_rules(call_timeout, parallel_calls))
+    if privacy is not None:
+        admission, method, plan = _private(privacy, admission, method, shared.aggregator, plan)
     server = _Server(admission, method, shared, broker, rules)
     if out is None:
         return server.run(plan, None, None, callback, progress)
@@ -104,6 +112,22 @@ def serve(
         if description:
             server.check_same(folder, description)
         return server.run(plan, folder, description, callback, progress)
+
+
+def _private(
+    privacy: Privacy, admission: Admission, method: Method | str | None, aggregator: Aggregator, plan: Plan
+) -> tuple[Admission, Method, Plan]:
+    """The account is planned before any device has come, since each must be able to refuse it."""
+    if not (learning := admission.learning) or learning.objective != "plain":
+        raise InputError("Privacy is for fitting a model to rows, and cannot go with a black box or a lower level.")
+    chosen = (
+        FedAvg()
+        if isinstance(method, str) and method == "auto"
+        else cast(Method, method or default_method(learning.offers))
+    )
+    plan = plan if (plan.rounds, plan.max_calls, plan.max_seconds) != (None,) * 3 else replace(plan, rounds=ROUNDS)
+    account = plan_privacy(privacy, chosen, aggregator, learning.stream, plan.rounds, (SCALING, EVALUATION))
+    return Admission(learning, False, None, account), chosen, plan
 
 
 def resume_serving(
@@ -118,7 +142,12 @@ def resume_serving(
     fleet, problem = description["fleet"], given["problem"]
     learning = rebuilt("problem", problem if isinstance(problem, RemoteLearning) else None, description)
     black_box = _membership(folder).run_spec.black_box
-    admission = Admission(None if black_box else learning, bool(black_box), black_box)
+    admission = Admission(
+        None if black_box else learning,
+        bool(black_box),
+        black_box,
+        msgspec.convert(description["privacy"], Account | None),
+    )
     method, aggregator = (rebuilt(role, given[role], description) for role in ("method", "aggregator"))
     shared = _Shared(aggregator, description["seed"], CallRules(*description["calls"]))
     server = _Server(admission, method, shared, Broker(**fleet["broker"]), Rules(**fleet["rules"]))
@@ -169,6 +198,8 @@ class _Server:
             check_same("problem", self._admission.learning, description["problem"])
         check_same("method", self._method, description["method"])
         check_same("aggregator", self._shared.aggregator, description["aggregator"])
+        if msgspec.convert(description["privacy"], Account | None) != self._admission.privacy:
+            raise InputError(f"The run in {folder.path} goes on only with the privacy and rounds that it began with.")
         check_same("seed", self._shared.seed, description["seed"])
         self._method = rebuilt("method", self._method, description)
 
@@ -187,6 +218,7 @@ class _Server:
             learning=portable(learning) if learning else None,
             aggregator=portable(self._shared.aggregator),
             calls=self._shared.calls,
+            privacy=self._admission.privacy,
             boxes=self._admission.boxes,
             black_box=run_spec.black_box if run_spec else self._admission.black_box,
             frozen=run_spec is not None,
@@ -203,6 +235,9 @@ class _Server:
     ) -> Result:
         membership = _membership(folder) if folder and description else None
         run = membership.run if membership else secrets.token_hex(8)
+        self._secret = Secret()
+        if folder and self._admission.privacy:
+            self._secret = folder.secret(None if description else self._secret)
         presence = Presence(self._broker, self._settings(run, membership), self._complain)
         with presence.listening():
             try:
@@ -220,7 +255,7 @@ class _Server:
             return result
 
     def _founded(self, presence: Presence) -> Membership:
-        membership = gather(presence, self._admission, self._rules.clients)
+        membership = gather(presence, self._admission, self._rules.clients, self._secret)
         if membership.understood:
             log.info("%s", "\n".join(membership.understood))
         return membership
@@ -237,7 +272,7 @@ class _Server:
         problem = self._admission.problem(membership)
         self._method = method = chosen_method(self._method or ("auto" if self._auto else None), problem, plan.max_calls)
         self._rules.check_for(method)
-        parts = Parts(problem, method, *self._shared)
+        parts = Parts(problem, method, *self._shared, self._admission.privacy, self._secret)
         plan = plan if self._rules.round_interval else with_a_limit(plan, parts)
 
         def enrolled() -> None:

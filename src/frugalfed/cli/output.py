@@ -26,6 +26,7 @@ _SPELLINGS = {
     **{name: "--" + name.replace("_", "-") for name in (*OPTIONS, "set", "seeds", "target", "carry")},
     **{name: f"--set data.{name}" for name in ("decimal", "dates", "sheet", "keep")},
     "slots": "--buffer",
+    "unit": "--privacy-unit",
 }
 
 
@@ -113,6 +114,9 @@ def finish(result: "Result", as_json: bool, folder: object = None) -> None:
                 and key not in ("exchanges", "train_seconds")
             ):
                 print(f"  {title:22}{figure(key, summary[key])}")
+        if "epsilon" in summary:
+            spent = f"epsilon {summary['epsilon']:.3g}, delta {summary['delta']:g}"
+            print(f"  {'Privacy':22}{spent}, by {summary['privacy_unit']}")
         if result.model is None:
             print(f"  {'x':22}{shown(result)}")
             for name, cost in list(result.costs.items())[:20]:

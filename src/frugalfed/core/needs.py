@@ -17,6 +17,8 @@ class Needs:
         no_constraints: It does not look at private constraint sets, so the problem must have none.
         black_box: The problem must be a `BlackBox`.
         every_reply: A round is of no use without every client's reply, so a fleet waits for all and takes in no more.
+        least_cohort: The fewest clients that a round may have.
+        only_sums: Nothing but sums may reach the server, so whatever needs one client's own values is refused.
     """
 
     gradients: bool = False
@@ -26,6 +28,8 @@ class Needs:
     no_constraints: bool = False
     black_box: bool = False
     every_reply: bool = False
+    least_cohort: int = 1
+    only_sums: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,6 +42,8 @@ class Network(Protocol):
     last_layer: slice
     # Running statistics, such as BatchNorm's. Training replaces the dictionary and never edits it.
     buffers: State
+    # Whether a row's training loss depends on nothing but that row and the parameters.
+    rows_independent: bool = True
 
     def initial(self, seed: int) -> Array: ...
 

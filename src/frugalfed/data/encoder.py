@@ -9,6 +9,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
 from frugalfed.data.labels import places_among
+from frugalfed.data.private_scaling import bucket
 from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.sparse import SparseRows
 from frugalfed.io.cells import Cells, Notation
@@ -66,11 +67,15 @@ class Encoder:
         # Where each number, and each flag for a missing one, goes among the inputs.
         self.places, self._flagged = starts[numeric], np.array([column.flagged for column in self.numbers], bool)
         self._means, self._scales = np.array([(column.mean, column.scale) for column in self.numbers]).reshape(-1, 2).T
+        placed = [
+            (own, start)
+            for own, start in zip(schema.columns, starts.tolist(), strict=True)
+            if isinstance(own, Category)
+        ]
         self._categories = {
-            column.name: {key: start + place for place, key in enumerate(column.categories)}
-            for column, start in zip(schema.columns, starts.tolist(), strict=True)
-            if isinstance(column, Category)
+            own.name: {key: start + place for place, key in enumerate(own.categories)} for own, start in placed
         }
+        self._hashed = {own.name: (start, own.buckets) for own, start in placed if own.buckets}
 
     def _found(self, table: Table) -> dict[str, str]:
         """The table's name for each of the schema's columns that it has."""
@@ -91,6 +96,10 @@ class Encoder:
             )
         return {name: own for name, own in zip(self.names, found, strict=True) if own}
 
+    def _place(self, name: str, key: str) -> int:
+        start, buckets = self._hashed.get(name, (0, 0))
+        return start + bucket(key, buckets) if buckets else self._categories[name].get(key, -1)
+
     def _read(self, cells: Cells) -> tuple[list[Array], list[Array]]:
         """Each column of numbers; and for each column of categories, the input that each row sets, or -1."""
         found, absent = self._found(cells.table), np.full(len(cells.table), 0 if cells.table.format.sparse else np.nan)
@@ -101,7 +110,7 @@ class Encoder:
         hot = []
         for name in self._categories.keys() & found:
             keys, places = cells.categories(found[name])
-            hot.append(np.array([*(self._categories[name].get(key, -1) for key in keys), -1])[places])
+            hot.append(np.array([*(self._place(name, key) for key in keys), -1])[places])
         return numbers, hot
 
     def inputs(self, cells: Cells, *parts: Array) -> list[Any]:

@@ -64,14 +64,15 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
 
 
 class Category(msgspec.Struct, frozen=True, tag="category"):
-    """Becomes one input a category. A missing or unseen one sets none."""
+    """Becomes one input a category, where a missing or unseen one sets none; or one of `buckets`, by hash."""
 
     name: str
     categories: list[str]
+    buckets: int = 0
 
     @property
     def width(self) -> int:
-        return len(self.categories)
+        return self.buckets or len(self.categories)
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True):

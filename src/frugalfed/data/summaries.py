@@ -95,6 +95,8 @@ class TableSummary(msgspec.Struct, tag="table", kw_only=True):
     array_width: Count | None = None
     notation: Notation = Notation()
     live: bool = False
+    # Under differential privacy, in place of the figures above: a row of counts for each column of numbers.
+    histogram: dict[str, list[Finite]] = {}
 
 
 @lru_cache(4096)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from frugalfed.aggregation.accounting import Account
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.problem_spec import ProblemSpec
@@ -84,6 +85,7 @@ class RemoteSettings(_Message, tag=5):
     number: int | None = None
     run_spec: RunSpec | None = None
     calls: CallRules = ONE_AT_A_TIME
+    privacy: Account | None = None
 
 
 class Work(_Message, tag=6):

@@ -102,6 +102,8 @@ class TorchNetwork(Network):
         # Only finite numbers can be averaged; a mask of infinities is a constant.
         self.buffers = {name: value for name, value in self._replica().buffers().items() if np.isfinite(value).all()}
         self._draws_noise = {training: self._draws(training) for training in (False, True)}
+        normed = any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self._module.modules())
+        self.rows_independent = not (normed or any(self._draws_noise.values()))
 
     def __copy__(self) -> "TorchNetwork":
         twin = object.__new__(TorchNetwork)

@@ -25,7 +25,12 @@ def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
     """Of all that one client's sums may hold."""
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(AVERAGED, (2,)) | dict.fromkeys(COUNTED + LARGEST, ())
     if model:
-        shapes |= {"overall": (2,), "by_class": (2, len(_groups(model))), "stored": (len(model.schema.classes or "1"),)}
+        shapes |= {
+            "overall": (2,),
+            "private": (2,),
+            "by_class": (2, len(_groups(model))),
+            "stored": (len(model.schema.classes or "1"),),
+        }
     return shapes
 
 
@@ -50,11 +55,16 @@ def scored(model: TrainedModel, groups: Array, marks: Array) -> Payload:
     return {"by_class": by_class, "overall": by_class.sum(axis=1)}
 
 
-def score_sums(model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int) -> Payload:
-    """Over test rows, whose `owners` are places among so many `clients`."""
+def marks_of(model: TrainedModel, features: Array, labels: Array) -> tuple[Array, Array]:
     groups, marks = np.zeros(len(labels), np.int64), np.zeros(len(labels))
     for part, outputs in model.outputs_in_parts(features):
         groups[part], marks[part] = marked(model, outputs, labels[part])
+    return groups, marks
+
+
+def score_sums(model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int) -> Payload:
+    """Over test rows, whose `owners` are places among so many `clients`."""
+    groups, marks = marks_of(model, features, labels)
     return scored(model, groups, marks) | {"by_client": _by_group(owners, marks, clients)}
 
 

@@ -142,7 +142,7 @@ def _breakdown(groups: list[Group], key: str) -> dict[str, Any] | None:
 
 
 def _of_answers(groups: list[Group]) -> dict[str, dict[str, Any]]:
-    """A black box's answer and its costs, for each group's first run."""
+    """For each group's first run: a black box's answer and its costs, and what privacy paid for."""
     firsts, tables = [group.summaries[0] for group in groups], {}
     answers = [
         own.get("answer") or {f"x{place}": value for place, value in enumerate(own.get("x", []))} for own in firsts
@@ -154,6 +154,22 @@ def _of_answers(groups: list[Group]) -> dict[str, dict[str, Any]]:
         if names := list(dict.fromkeys(name for own in columns for name in own))[:_MOST_ROWS]:
             rows = [[name, *(f"{own[name]:.8g}" if name in own else "" for own in columns)] for name in names]
             tables[title] = {"header": ["", *(group.name for group in groups)], "rows": rows}
+    if paid := [(group.name, own) for group in groups for own in group.summaries[0].get("releases", [])]:
+        rows = [
+            [name, own["what"], f"{own['noise_multiplier']:.3g}", f"{own['sampling_rate']:.3g}", own["count"]]
+            for name, own in paid
+        ]
+        spent = "; ".join(
+            dict.fromkeys(
+                f"ε = {own['epsilon']:.3g}, δ = {own['delta']:g}, by {own['privacy_unit']}"
+                for own in firsts
+                if "epsilon" in own
+            )
+        )
+        tables[f"Privacy: {spent}"] = {
+            "header": ["Run", "Release", "Noise multiplier", "Sampling rate", "Count"],
+            "rows": rows,
+        }
     return tables
 
 

@@ -1,19 +1,22 @@
 """The client halves in one process: each one's state, and its answer to a request."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from frugalfed.aggregation.base import Update
+from frugalfed.aggregation.base import OWN, Aggregator, Update
 from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.core.method import Replicating
+from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.random import key_of
 from frugalfed.problems.base import BaseClient, Visit
 from frugalfed.problems.learner import Learner
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.extras import BUFFERS, MODEL, NEWS, SELECTOR, STALE, TAKE_PART, prefixed, unprefixed
 from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.privacy import PrivateClient, noisy_mean
 
 
 class Stores(Protocol):
@@ -49,14 +52,17 @@ class _OpenClient:
     supplied: bool = False
     exchange: int = -1
     reply: Reply | None = None
+    # The aggregator's.
+    memory: State = field(default_factory=dict)
 
 
 class Clients:
     """Work changes only a working copy of a client's state, which counts once `settle` accepts it."""
 
     def __init__(self, parts: Parts, stores: Stores | None, check: Callable[[], None] = lambda: None) -> None:
-        self.problem, self.method, self._aggregator, self.seed, self._calls = parts
+        self.problem, self.method, self._aggregator, self.seed, self._calls, self._account, self._secret = parts
         self._stores, self._check = stores, check
+        self._secrets: dict[int, Secret] = {}
         self._batch_size = int(getattr(self.method, "batch_size", 32))
         self._keys: dict[int, int] = {}
         self._states: dict[int, State] = {}
@@ -86,11 +92,19 @@ class Clients:
             key = self._keys[index] = key_of(self.seed, name)
         return self.problem.client(Visit(index, name, key, request.round, self._batch_size, self._check, self._calls))
 
+    def secret(self, index: int) -> Secret:
+        """A simulated client's is made from the run's, and a device's from its own."""
+        if index not in self._secrets:
+            self._secrets[index] = self._secret.child("client", self.problem.names[index])
+        return self._secrets[index]
+
     def _method_state(self, index: int) -> State:
         return self._working[index] if index in self._working else self._states.get(index, {})
 
     def _answer(self, index: int, opened: _OpenClient, request: Request) -> Reply:
         client, state, model, extras = opened.client, self._method_state(index), request.extras.get(MODEL), {}
+        if request.kind.startswith(OWN):
+            return Reply(self._aggregator.answer(request, self.secret(index), opened.memory), {}, 1.0, client.usage)
         if request.extras and (news := unprefixed(NEWS, request.extras)):
             if (copy := self.caught_up(state, news)) is None:
                 return Reply({}, {STALE: 1}, 0.0, client.usage)
@@ -101,12 +115,26 @@ class Clients:
             if self._stores and not opened.supplied:
                 download = unprefixed(SELECTOR, request.extras) if TAKE_PART in request.extras else None
                 extras, opened.supplied = prefixed(SELECTOR, self._stores.serve(client, model, download)), True
-        self._working[index], payload = self._work(client, state, request) if client.weight > 0 else (state, {})
+        if not client.weight > 0:
+            self._working[index] = state
+            return Reply({}, extras, client.weight, client.usage)
+        aggregator, weight = self._aggregator, client.weight
+        if self._account:
+            assert isinstance(self.problem, Learning) and isinstance(client, Learner)
+            private = PrivateClient(self._account, self.method, self.problem, self.secret(index))
+            self._working[index], payload = self.method.reply(dict(state), request, private.oracles(client, request))
+            payload, weight = private.told(payload)
+            if self._account.unit == "client":
+                aggregator = noisy_mean(self._account, self.method, self.problem, Secret(b""), request.round)
+        else:
+            self._working[index], payload = self._work(client, state, request)
         if isinstance(client, Learner) and client.network.buffers:
             extras |= prefixed(BUFFERS, client.network.buffers)
-        update = Update(payload, client.weight, request, client.name)
-        update = self._aggregator.contribute(update) if client.weight > 0 else update
-        return Reply(update.payload, extras, update.weight, client.usage)
+        if type(aggregator).contribute is not Aggregator.contribute:
+            payload, weight, *_ = aggregator.contribute(
+                Update(payload, weight, request, client.name, self.secret(index), opened.memory)
+            )
+        return Reply(payload, extras, weight, client.usage)
 
     @cached_property
     def _first_copy(self) -> State:

@@ -46,6 +46,12 @@ class Loop:
     def __init__(self, training: Training, plan: Plan, folder: RunFolder | None, callback: Callback | None) -> None:
         if callback is not None and not callable(callback):
             raise SettingError("callback", f"must be a function of one record, not {callback!r}.")
+        if (account := training.parts.privacy) and plan.diagnostics:
+            raise SettingError("diagnostics", "cannot go with privacy, since its figures are not paid for.")
+        if account and (plan.rounds is None or plan.rounds > account.rounds):
+            raise SettingError(
+                "rounds", f"must be at most the {account.rounds:,} that the privacy budget was planned for."
+            )
         self._training, self._plan, self._folder, self._callback = training, plan, folder, callback
         self._problem, self._budget = training.problem, training.budget
         self._history: list[Metrics] = []
@@ -133,6 +139,9 @@ class Loop:
             training.advance(self._plan.diagnostics and done % every == 0)
         finally:
             self._train_seconds += working_time() - began
+        # A model that devices have seen must not be made again from other replies, which would be a second release.
+        if self._folder and training.parts.privacy and not training.backend.simulated:
+            self._checkpoint(self._folder)
         if done % every == 0:
             self._evaluate()
         elif "skipped" in training.state.latest:
@@ -171,7 +180,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         state = self._training.state
-        figures = self._training.backend.evaluate(state.method, final=False)
+        figures = self._training.evaluate(state.method, final=False)
         record = self._record(figures | (self._training.diagnose(state.method) if self._plan.diagnostics else {}))
         self._keep(record)
         if self._callback is not None:
@@ -215,13 +224,13 @@ class Loop:
         if self._folder and self._started:
             self._checkpoint(self._folder)
         answer = self._answer(reason)
-        figures = training.backend.evaluate(answer, final=True)
+        figures = training.evaluate(answer, final=True)
         if reason not in _STATUS:
             try:
                 training.check_last(figures.get("loss"))
             except Diverged as diverged:
                 reason, message, answer = "diverged", self._explain(diverged), state.method
-                figures = training.backend.evaluate(answer, final=True)
+                figures = training.evaluate(answer, final=True)
         if reason == "diverged" and message:
             training.warn(message)
         elif reason not in _STATUS:
@@ -241,9 +250,7 @@ class Loop:
             "seed": training.seed,
             "rounds": state.round,
             "skipped_rounds": state.skipped,
-            **problem.facts(),
-            **training.backend.facts(),
-            **({"selector": training.selector.name} if training.selector else {}),
+            **training.facts(),
             **{name: value for name, value in record.items() if name not in ("round", "skipped", "went_back")},
             **figures,
             "warnings": list(training.warnings.values()),

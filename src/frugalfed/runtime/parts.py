@@ -3,11 +3,14 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from frugalfed.aggregation.accounting import Account
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.core import checks
-from frugalfed.core.errors import SettingError
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method, must_be_method
 from frugalfed.core.needs import Offers, check_fit
+from frugalfed.core.secrets import Secret
+from frugalfed.core.selector import Selector
 from frugalfed.data.streams import Stream
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules, Problem
 from frugalfed.selection.default import selector_of
@@ -21,6 +24,9 @@ class Parts(NamedTuple):
     aggregator: Aggregator
     seed: int
     calls: CallRules = ONE_AT_A_TIME
+    privacy: Account | None = None
+    # This party's own, which never travels to a device or into a description.
+    secret: Secret = Secret(b"")
 
 
 def call_rules(timeout: float | None, parallel: int) -> CallRules:
@@ -47,3 +53,23 @@ def check_parts(
     needs |= {name: replace(part.needs, lower_level=offers.lower_level) for name, part in others.items()}
     for name, own in needs.items():
         check_fit(name, own, offers, participation=participation, simulated=simulated)
+
+
+def check_releases(parts: Parts) -> None:
+    """Refuse whatever would reach the server around the masks or the privacy noise."""
+    problem, needs, name = parts.problem, parts.aggregator.needs, type(parts.aggregator).__name__
+    if needs.least_cohort > 1 and parts.method.needs.every_reply:
+        raise InputError(f"{name} cannot go with {type(parts.method).__name__}, which needs each client's own values.")
+    if not (needs.only_sums or parts.privacy):
+        return
+    guard = "Privacy" if parts.privacy else name
+    if problem.offers.black_box or problem.offers.lower_level:
+        raise InputError(f"{guard} is for fitting a model to rows, and cannot go with a black box or a lower level.")
+    if problem.first_buffers():
+        raise InputError(f"{guard} does not cover a module's buffers, such as BatchNorm's. Use GroupNorm or LayerNorm.")
+    if problem.stream and type(selector := selector_of(problem.stream)).upload is not Selector.upload:
+        raise InputError(
+            f"{guard} does not cover what the selector {selector.name} uploads. Use fresh, fifo or reservoir."
+        )
+    if parts.privacy and parts.privacy.unit == "row" and not problem.network.rows_independent:  # type: ignore[attr-defined]
+        raise InputError("Privacy by row cannot clip a row's part under dropout or batch statistics. Take them out.")

@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from frugalfed.aggregation.base import Aggregator, Stack
+from frugalfed.aggregation.private import NoisyMean
 from frugalfed.core.messages import Reply
 from frugalfed.core.types import Payload
 
@@ -61,10 +63,12 @@ def fault(
 
 
 class ReplySet:
-    """The usable replies to the payload that was `sent`."""
+    """The usable replies to the payload that was `sent`. `set_aside` hears who was judged, and who not trusted."""
 
-    def __init__(self, aggregator: Aggregator, sent: Payload) -> None:
-        self._aggregator, self._sent = aggregator, sent
+    def __init__(
+        self, aggregator: Aggregator, sent: Payload, set_aside: Callable[[list[int], list[int]], None]
+    ) -> None:
+        self._aggregator, self._sent, self._set_aside = aggregator, sent, set_aside
         self.clients: list[int] = []
         self.payloads: list[Payload] = []
         self.weights: list[float] = []
@@ -79,5 +83,10 @@ class ReplySet:
 
     def mean(self, key: str) -> Any:
         weights = [weight for weight, payload in zip(self.weights, self.payloads, strict=True) if key in payload]
-        stack = Stack(key, self.each(key), weights, self._sent.get(key, 0))
-        return self._aggregator.combine(stack) if weights else math.nan
+        stack = Stack(key, self.each(key), weights, self._sent.get(key, 0), partial(self._note_set_aside, key))
+        # A noisy mean has its noise even where nobody was drawn.
+        return self._aggregator.combine(stack) if weights or isinstance(self._aggregator, NoisyMean) else math.nan
+
+    def _note_set_aside(self, key: str, places: Sequence[int]) -> None:
+        clients = [client for client, payload in zip(self.clients, self.payloads, strict=True) if key in payload]
+        self._set_aside(clients, [clients[place] for place in places])

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from frugalfed.aggregation.private import NoisyMean
 from frugalfed.core.errors import BelowQuorum, Diverged, Error, NoReplies, RunFailed, Stop
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.method import Replicating
 from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.kernels.random import generator
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.extras import NEWS, STALE, Extras, prefixed
+from frugalfed.runtime.privacy import noisy_mean
 from frugalfed.runtime.replies import NOT_FINITE, WRONG_SHAPE, ReplySet, fault, usual_shapes
 
 if TYPE_CHECKING:
@@ -26,6 +30,23 @@ def client_failure(name: str, round: int, error: BaseException) -> BaseException
     failure = RunFailed(f"Client {name!r} failed in round {round + 1}: {type(error).__name__}: {error}")
     failure.__cause__ = error
     return failure
+
+
+@dataclass
+class _Gathering:
+    server: "RoundServer"
+    kind: str
+    sent: Payload
+    expect: Payload
+    clients: Sequence[int]
+    copy_of: State | None
+    cache: dict[str, Any]
+
+    def send(self, clients: Sequence[int], extras: Payload) -> dict[int, Reply]:
+        return self.server.send(self.kind, self.sent, clients, self.copy_of, extras)
+
+    def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> dict[int, Reply]:
+        return self.server.exchange(kind, payload, clients, None)
 
 
 class RoundServer:
@@ -46,7 +67,14 @@ class RoundServer:
         self.round, self.step_size, self.diagnosing = training.state.round, step_size, diagnosing
         self.cache = training.cache
         self._everyone = self._cohort = among = training.backend.available(training=extras.selecting)
-        if (size := max(training.cohort_size(len(among)), at_least)) < len(among):
+        self._aggregator, account = training.aggregator, training.parts.privacy
+        if account and account.unit == "client":
+            assert isinstance(self.problem, Learning)
+            secret = training.parts.secret
+            self._aggregator = noisy_mean(account, training.method, self.problem, secret, self.round)
+            drawn = secret.child("cohort", self.round).uniforms(self.clients) < account.updates.sampling_rate
+            self._cohort = [index for index in among if drawn[index]]
+        elif (size := max(training.cohort_size(len(among)), at_least)) < len(among):
             self._cohort = [
                 among[place]
                 for place in sorted(self.generator("cohort").choice(len(among), size, replace=False).tolist())
@@ -55,6 +83,8 @@ class RoundServer:
         # Clients whose reply was left out, and those from whom none came.
         self.refused: set[int] = set()
         self.unheard: set[int] = set()
+        # For each client that the aggregator judged, whether it was set aside.
+        self.set_aside: dict[int, bool] = {}
 
     def generator(self, purpose: str) -> np.random.Generator:
         return generator(self._training.seed, purpose, self.round, self._probe)
@@ -78,24 +108,33 @@ class RoundServer:
         indices = self._everyone if everyone else self._cohort
         if self.unheard:
             indices = [index for index in indices if index not in self.unheard]
-        extras = None
-        if copy_of is not None or not self._extras.empty:
-            extras = {index: self._extras.download(index) | self._news(copy_of, index) for index in indices}
-        came = self._exchange(kind, payload, indices, extras)
-        if copy_of and extras and (stale := [index for index, reply in came.items() if STALE in reply.extras]):
-            whole = self._news(copy_of, None)
-            again = self._exchange(kind, payload, stale, {index: extras[index] | whole for index in stale})
-            came = {index: reply for index, reply in (came | again).items() if index not in self.unheard}
-        usable = self._usable(payload, expect or {}, came)
+        gathering = _Gathering(self, kind, payload, expect or {}, indices, copy_of, self.cache)
+        noisy = isinstance(self._aggregator, NoisyMean)
+        came = self._aggregator.gather(gathering) if indices or not noisy else {}
+        usable = self._usable(expect | payload if noisy and expect else payload, expect or {}, came)
         if not math.isnan(loss := usable.mean("loss")):
             self.metrics["loss"] = float(loss)
         return usable
+
+    def send(
+        self, kind: str, payload: Payload, indices: Sequence[int], copy_of: State | None, more: Payload
+    ) -> dict[int, Reply]:
+        """A method's request, with its extras and `more`. A client whose copy of the model is stale is asked again."""
+        extras = None
+        if copy_of is not None or more or not self._extras.empty:
+            extras = {index: self._extras.download(index) | self._news(copy_of, index) | more for index in indices}
+        came = self.exchange(kind, payload, indices, extras)
+        if copy_of and extras and (stale := [index for index, reply in came.items() if STALE in reply.extras]):
+            whole = self._news(copy_of, None)
+            again = self.exchange(kind, payload, stale, {index: extras[index] | whole for index in stale})
+            came = {index: reply for index, reply in (came | again).items() if index not in self.unheard}
+        return came
 
     def _news(self, state: State | None, client: int | None) -> Payload:
         method = self._training.method
         return prefixed(NEWS, method.news(state, client)) if state and isinstance(method, Replicating) else {}
 
-    def _exchange(
+    def exchange(
         self, kind: str, payload: Payload, indices: Sequence[int], extras: dict[int, Payload] | None
     ) -> dict[int, Reply]:
         if not indices:
@@ -139,6 +178,9 @@ class RoundServer:
                     "If the objective cannot be evaluated in some region, keep out of it with bounds."
                 )
 
+    def _note_set_aside(self, judged: list[int], distrusted: list[int]) -> None:
+        self.set_aside |= {index: index in distrusted or self.set_aside.get(index, False) for index in judged}
+
     def _blames_the_model(self, senders: list[int]) -> bool:
         """One client's NaN, with no sound reply beside it, may be its own fault until a second client sends one too."""
         if len(senders) != 1 or self._probe or self.clients == 1:
@@ -146,18 +188,29 @@ class RoundServer:
         earlier, self._training.suspect = self._training.suspect, senders[0]
         return earlier not in (None, senders[0])
 
+    def _fault(self, payload: Payload, expect: Payload, shapes: dict[str, tuple[int, ...]]) -> str | None:
+        """A mean of masked replies is in floats, whatever they were."""
+        if not self._aggregator.needs.only_sums:
+            return fault(payload, expect, shapes)
+        return fault(payload, {}) or fault(
+            payload, {name: like for name, like in expect.items() if np.asarray(like).dtype.kind == "f"}
+        )
+
     def _usable(self, sent: Payload, expect: Payload, came: dict[int, Reply]) -> ReplySet:
         shapes = usual_shapes(sent, [reply.payload for reply in came.values()], expect)
-        usable, faults = ReplySet(self._training.aggregator, sent), {}
+        usable, faults = ReplySet(self._aggregator, sent, self._note_set_aside), {}
         for index, reply in came.items():
-            found = fault(reply.payload, expect, shapes) if reply.weight > 0 else None
+            found = self._fault(reply.payload, expect, shapes) if reply.weight > 0 else None
             if reply.extras and not found:
                 found = fault(reply.extras, {}) or (None if self._extras.absorb(index, reply) else WRONG_SHAPE)
             if found:
                 faults[index] = found
             elif reply.weight > 0:
                 usable.add(index, reply)
-        if not usable.clients and self._blames_the_model([index for index in faults if faults[index] == NOT_FINITE]):
+        noisy = isinstance(self._aggregator, NoisyMean)
+        if not (usable.clients or noisy) and self._blames_the_model(
+            [index for index in faults if faults[index] == NOT_FINITE]
+        ):
             raise Diverged("every reply held NaN or infinity")
         if usable.clients and not self._probe:
             self._training.suspect = None
@@ -167,6 +220,6 @@ class RoundServer:
             self.warn(
                 f"The reply of client {name!r} in round {self.round + 1} {found}, and was left out.", f"client {name}"
             )
-        if not usable.clients:
+        if not (usable.clients or noisy):
             raise NoReplies
         return usable

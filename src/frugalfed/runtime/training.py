@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, SettingError, Stop
+from frugalfed.core.errors import BelowQuorum, Diverged, InputError, NoReplies, SettingError, Stop
 from frugalfed.core.method import Replicating
-from frugalfed.core.notices import warn
-from frugalfed.core.types import Metrics, State
+from frugalfed.core.notices import some_of, warn
+from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import ONE_AT_A_TIME
 from frugalfed.runtime.auto_step import AutoStep
 from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.extras import Extras, Selecting
-from frugalfed.runtime.parts import Parts, check_parts
+from frugalfed.runtime.parts import Parts, check_parts, check_releases
+from frugalfed.runtime.privacy import facts_of, step_for
 from frugalfed.runtime.replies import fault
 from frugalfed.runtime.round import RoundServer
 from frugalfed.selection.default import selector_of
@@ -44,6 +45,8 @@ class ServerState:
     round_calls: int = 0
     # False until the method's own start is done, which may have to wait for a stream's first rows.
     started: bool = True
+    # By client name: the rounds in which the aggregator set it aside, and those in which it was judged.
+    set_aside: dict[str, Array] = field(default_factory=dict)
 
 
 class Training:
@@ -58,8 +61,15 @@ class Training:
             raise SettingError(setting, "is for a black box's objectives, and this problem fits a model.")
         if parts.calls.parallel > 1 and not method.needs.black_box:
             warn(f"{type(method).__name__} makes a client's calls one after another. FedSearch makes several at once.")
+        check_releases(parts)
+        if len(problem.names) < (least := aggregator.needs.least_cohort):
+            raise InputError(
+                f"{type(aggregator).__name__} needs at least {least} clients, and there are {len(problem.names)}."
+            )
         self.selector = selector_of(problem.stream) if problem.stream else None
         self.given_step, self.run = getattr(method, "step_size", 0.0), secrets.token_hex(4)
+        if parts.privacy and self.given_step == "auto":
+            self.given_step = step_for(parts.privacy, method, problem.facts()["parameters"])
         self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
         self.cache: dict[str, Any] = {}
         self.warnings: dict[str, str] = {}
@@ -72,7 +82,7 @@ class Training:
         backend.attach(self)
 
     def cohort_size(self, clients: int) -> int:
-        return max(1, round(getattr(self.method, "participation", 1.0) * clients))
+        return max(self.aggregator.needs.least_cohort, round(getattr(self.method, "participation", 1.0) * clients))
 
     def warn(self, message: str, topic: str | None = None) -> None:
         """Once a run for each topic."""
@@ -80,6 +90,31 @@ class Training:
         if topic not in self.warnings and (len(self.warnings) < _MOST_WARNINGS or not topic.startswith("client")):
             self.warnings[topic] = message
             warn(message)
+
+    def facts(self) -> Metrics:
+        """What the summary says of the run's parts."""
+        facts = (
+            self.problem.facts() | self.backend.facts() | ({"selector": self.selector.name} if self.selector else {})
+        )
+        if self.state.set_aside:
+            shares = {
+                name: float(times / rounds) for name, (times, rounds) in self.state.set_aside.items() if rounds >= 5
+            }
+            facts["set_aside"] = {name: share for name, share in shares.items() if share > 0.5}
+            if facts["set_aside"]:
+                self.warn(
+                    f"Set aside in most of their rounds: client {some_of(list(facts['set_aside']), 50)}.", "set aside"
+                )
+        if account := self.parts.privacy:
+            # These counts are exact, so a private run does not tell them.
+            facts = facts | dict.fromkeys(("train_rows", "test_rows")) | facts_of(account)
+        return facts
+
+    def evaluate(self, state: State, *, final: bool) -> Metrics:
+        """Under privacy, the clients' rows are scored once, when the planned rounds are done."""
+        if not (account := self.parts.privacy):
+            return self.backend.evaluate(state, final=final)
+        return self.backend.evaluate_privately(state, paid=final and self.state.round == account.rounds, final=final)
 
     def diagnose(self, state: State) -> Metrics:
         figures = {}
@@ -175,6 +210,9 @@ class Training:
         self._watch(following, server)
         self._accept(extras, server.refused, server.unheard)
         self._before, state.method, state.buffers = state.method, following, extras.buffers()
+        for index, distrusted in server.set_aside.items():
+            name = self.problem.names[index]
+            state.set_aside[name] = state.set_aside.get(name, 0) + np.array([distrusted, 1])
         state.latest, state.round_calls = server.metrics, self.budget.calls - calls
         if self.auto:
             state.tuning = self.auto.observe(state.tuning, following["x"], server.metrics.get("loss"))
@@ -205,7 +243,7 @@ class Training:
             raise Diverged(f"the loss rose from {state.first_loss:.3g} to {loss:.3g}")
 
     def _training_loss(self) -> float:
-        return self.backend.evaluate(self.state.method, final=False).get("loss", math.inf)
+        return self.evaluate(self.state.method, final=False).get("loss", math.inf)
 
     def snapshot(self) -> State:
         return {

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from frugalfed.core.errors import InputError, RunFailed
 from frugalfed.core.notices import some_of, warn
+from frugalfed.core.secrets import KEY_BYTES, Secret
 from frugalfed.core.types import Metrics, State
 from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
 from frugalfed.storage.evaluations import as_csv
@@ -23,6 +24,8 @@ MEMBERSHIP = "fleet.msgpack"
 EVALUATIONS = "evaluations.csv"
 # A device writes this from its first greeting on.
 SENT = "sent.jsonl"
+# The owner's key for privacy noise and masks, and what a device has spent of its privacy.
+KEY, SPENT = "secret.key", "spent.json"
 
 
 def to_json(value: Any) -> bytes:
@@ -50,7 +53,7 @@ class RunFolder:
             lock.release()
 
     def check_free(self) -> None:
-        leftovers = (LOCK, SENT, f".{RUN}.partial", MEMBERSHIP, f".{MEMBERSHIP}.partial")
+        leftovers = (LOCK, SENT, KEY, SPENT, f".{RUN}.partial", MEMBERSHIP, f".{MEMBERSHIP}.partial")
         if self.path.is_file() or (
             self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
         ):
@@ -72,10 +75,13 @@ class RunFolder:
             yield self.description() if (self.path / RUN).exists() else None
 
     @contextmanager
-    def creating(self, description: dict[str, Any]) -> Iterator[None]:
+    def creating(self, description: dict[str, Any], secret: Secret | None = None) -> Iterator[None]:
         self.check_free()
         with self.claimed():
             self.check_free()
+            if secret:
+                (self.path / KEY).unlink(missing_ok=True)
+                self.secret(secret)
             self.save_description(description)
             try:
                 yield
@@ -124,7 +130,7 @@ class RunFolder:
                 "frugalfed."
             )
         # Release 0.1 had no choice in these, and did not name them.
-        return {"aggregator": {"type": "Mean"}, "calls": [None, 1]} | description
+        return {"aggregator": {"type": "Mean"}, "calls": [None, 1], "privacy": None} | description
 
     def save_description(self, description: dict[str, Any]) -> None:
         self.write(RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))
@@ -132,6 +138,17 @@ class RunFolder:
     def write(self, name: str, content: bytes) -> None:
         with self._writing():
             write_atomically(self.path / name, content)
+
+    def secret(self, new: Secret | None = None) -> Secret:
+        """The folder's key. If it has none, `new` becomes it."""
+        if new and not (self.path / KEY).exists():
+            with self._writing():
+                write_atomically(self.path / KEY, new.key, mode=0o600)
+        if not (self.path / KEY).exists() or len(key := (self.path / KEY).read_bytes()) != KEY_BYTES:
+            raise InputError(
+                f"{self.path / KEY} is missing or damaged. With new noise, the run would spend its budget twice."
+            )
+        return Secret(key)
 
     def append(self, name: str, content: bytes) -> None:
         with self._writing(), (self.path / name).open("ab") as file:

@@ -20,13 +20,16 @@ from frugalfed.fleet.broker import Broker
 from frugalfed.fleet.connection import Connection
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.live import LiveStore
+from frugalfed.fleet.device.rules import SiteRules
 from frugalfed.fleet.device.sources import Arrival, LiveSource, Source
+from frugalfed.fleet.device.spending import Spending
 from frugalfed.fleet.device.worker import Worker
 from frugalfed.fleet.messages import Answer, End, Gone, Hello, Refusal, RemoteSettings, RollCall, Summary, Up, Work
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.numerics import repeatable
-from frugalfed.runtime.parts import Parts, call_rules
+from frugalfed.runtime.parts import Parts, call_rules, check_releases
+from frugalfed.runtime.privacy import check_covered
 from frugalfed.storage.result import Result
 
 
@@ -45,8 +48,10 @@ _GREET_EVERY, _SAVE_EVERY = 1.0, 5.0
 
 class Device:
     def __init__(
-        self, source: Source, name: str, broker: Broker, assemble: Assemble, folder: DeviceFolder | None
+        self, source: Source, rules: SiteRules, broker: Broker, assemble: Assemble, folder: DeviceFolder | None
     ) -> None:
+        self._rules, name = rules, rules.name
+        self._spending = source.spending = Spending(folder.folder if folder else None, rules.max_epsilon)
         self._source, self._name, self._assemble, self._folder = source, name, assemble, folder
         self._instance, self._topic = secrets.randbelow(2**32 - 1) + 1, broker.topic("from", name)
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -63,6 +68,7 @@ class Device:
 
     def run(self) -> Result | None:
         """Until the run ends or the user interrupts. The result is the last model that came."""
+        self._spending.open()
         with self._connection.opened(), self._numerics:
             log.info("Device %r is waiting for its server.", self._name)
             if isinstance(self._source, LiveSource):
@@ -143,8 +149,12 @@ class Device:
                 self._folder.check_run(settings.run)
             self._worker, self._summary, self._admitted = None, None, False
             self._numerics.close()
-            self._source.open(settings, self._assemble(settings).learning)
+            self._rules.check_aggregator((parts := self._assemble(settings)).aggregator)
+            self._spending.accept(settings.run, settings.privacy)
+            self._source.open(settings, parts.learning)
             self._summary = self._source.summary()
+        elif (settings.privacy, settings.aggregator) != (known.privacy, known.aggregator):
+            raise InputError("The server has changed the run's privacy or aggregator since this device accepted them.")
         if settings.run_spec and self._worker is None:
             self._worker = self._make_worker(settings)
         self._settings, self._admitted = settings, settings.run_spec is not None
@@ -158,8 +168,13 @@ class Device:
         if isinstance(source, LiveSource) and isinstance(problem, Learning):
             live = LiveStore(problem, source.encoder, settings.seed)
         assert method is not None
-        parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls))
-        worker = Worker(parts, live, source.unknown_labels, source.min_count)
+        parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls), settings.privacy)
+        # Bound to the rows, so that other rows never meet the same noise.
+        parts = parts._replace(secret=self._spending.secret.child(settings.run, problem.fingerprint()))
+        check_releases(parts)
+        if settings.privacy:
+            check_covered(settings.privacy, method, problem.stream)
+        worker = Worker(parts, live, self._spending, source.unknown_labels, source.min_count)
         self._numerics.enter_context(repeatable(problem))
         if self._folder and (snapshot := self._folder.begin_run(settings.run, parts)):
             worker.restore(snapshot)

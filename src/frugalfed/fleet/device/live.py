@@ -91,6 +91,9 @@ class LiveStore(Stores):
         loss = {"loss": np.array([losses.sum(), len(losses)])}
         return evaluation.scored(model, groups.astype(np.int64), marks) | held | loss | self.counts
 
+    def marks(self) -> Array:
+        return np.array([mark for _, mark, _ in self._scored], np.float64)
+
     def snapshot(self) -> State:
         scored = np.array(self._scored, np.float64).reshape(-1, 3)
         held = {"buffer": self._buffer.state(), "counts": dict(self.counts), "scored": scored}

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from frugalfed.aggregation.base import Aggregator
+from frugalfed.aggregation.masked import Masked
+from frugalfed.core import checks
 from frugalfed.core.errors import InputError
 from frugalfed.data.labelled import Site
 from frugalfed.data.options import ReadOptions
@@ -18,9 +21,20 @@ class SiteRules:
     name: str
     reading: dict[str, Any] = field(default_factory=dict)
     columns: Sequence[str] | None = None
+    max_epsilon: float | None = None
+    require_masking: bool = False
 
     def __post_init__(self) -> None:
         ReadOptions(**self.reading)
+        checks.flag("require_masking", self.require_masking)
+        if self.max_epsilon is not None:
+            checks.positive("max_epsilon", self.max_epsilon)
+
+    def check_aggregator(self, aggregator: Aggregator) -> None:
+        if self.require_masking and not (isinstance(aggregator, Masked) and aggregator.least >= Masked.least):
+            raise InputError(
+                f"The run does not mask updates among {Masked.least} or more devices, and `require_masking` is set."
+            )
 
     @property
     def site(self) -> Site:

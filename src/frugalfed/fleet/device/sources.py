@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from frugalfed.aggregation.accounting import SCALING
 from frugalfed.core.errors import Error, InputError, RunFailed, SettingError
 from frugalfed.core.notices import log
 from frugalfed.data.dataset import DataSpec
@@ -17,7 +18,9 @@ from frugalfed.data.live import RowEncoder, name_columns, warm_up
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.device.rules import SiteRules
+from frugalfed.fleet.device.spending import Spending
 from frugalfed.fleet.messages import RemoteSettings, Summary
+from frugalfed.fleet.private_summaries import private_summary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.io.lines import LineReader
@@ -35,6 +38,7 @@ _READ_AHEAD = 16
 
 class Source(ABC):
     unknown_labels, min_count = 0, 1
+    spending: Spending
 
     @abstractmethod
     def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
@@ -87,7 +91,15 @@ class RowSource(Source):
         if learning is None:
             raise InputError("The server solves a black box, and this device has rows.")
         self._learning, self.options = learning, learning.read_options(**self._rules.reading)
+        self._account = settings.privacy
         self.min_count = self.options.min_count or 1
+
+    def _told(self, table: LabelledTable, exact: TableSummary) -> TableSummary:
+        if self._account is None:
+            return exact
+        told = private_summary(table, exact, self._account, self.spending.secret, bool(self._learning.labels))
+        self.spending.charge(SCALING, 1, msgspec.msgpack.encode(told))
+        return told
 
     def _schema(self, settings: RemoteSettings) -> Schema:
         """The run's, but with how this device's own rows are written."""
@@ -102,7 +114,7 @@ class TableSource(RowSource):
         super().open(settings, learning)
         table = read_source(self._given, self.options.wanted)
         self._table: LabelledTable | None = LabelledTable(table, self.options, self._rules.site, settings.seed)
-        (self._summary,) = self._table.summaries()
+        self._summary = self._told(self._table, next(self._table.summaries()))
 
     def summary(self) -> Summary | None:
         return self._summary
@@ -199,7 +211,9 @@ class LiveSource(RowSource):
                 raise InputError("The stream ended before it had rows to begin with.")
             rows, site = self._early[: self._wanted], self._rules.site
             self._summary = (
-                name_columns(rows[0], self.options, site) if self._frozen else warm_up(rows, self.options, site)[1]
+                name_columns(rows[0], self.options, site)
+                if self._frozen
+                else self._told(*warm_up(rows, self.options, site))
             )
         return self._summary
 

@@ -1,19 +1,25 @@
 """A device once it is a member: its answers, its state, and its copy of the latest model."""
 
+from typing import cast
+
 import numpy as np
 
+from frugalfed.aggregation.accounting import EVALUATION, UPDATES
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.types import State
+from frugalfed.core.types import Payload, State
 from frugalfed.fleet.device.live import LiveStore
+from frugalfed.fleet.device.spending import Spending
 from frugalfed.fleet.messages import EVALUATE, Work
 from frugalfed.fleet.versions import Versions
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, unprefixed
 from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.privacy import own_scores
 from frugalfed.runtime.progress import notices
 from frugalfed.runtime.round import client_failure
 from frugalfed.selection.feed import feed_of
@@ -24,8 +30,10 @@ from frugalfed.storage.result import Result, result_of
 class Worker:
     """`unsaved` says that its state has changed, and `latest` is the last model that came with a request for counts."""
 
-    def __init__(self, parts: Parts, live: LiveStore | None, unknown_labels: int, min_count: int) -> None:
-        self._min_count = min_count
+    def __init__(
+        self, parts: Parts, live: LiveStore | None, spending: Spending, unknown_labels: int, min_count: int
+    ) -> None:
+        self._min_count, self._spending, self._account = min_count, spending, parts.privacy
         self.problem, self.live, self._unknown_labels = parts.problem, live, unknown_labels
         self._feed = None if live else feed_of(parts.problem, parts.seed)
         self._clients = Clients(parts, live or self._feed)
@@ -65,10 +73,39 @@ class Worker:
             return b""
         if reply.error is not None:
             raise client_failure(self.problem.names[0], request.round, reply.error)
+        if self._account and self._account.unit == "row" and request.kind == "train" and STALE not in reply.extras:
+            self._charge_for(request)
         if not request.probe:
             changed = self._versions.keep(work.attempt, work.era, self._clients.working(0))
             self.unsaved |= changed or self.live is not None
         return wire.encode(reply, request)
+
+    def _charge_for(self, request: Request) -> None:
+        """The model is part of the question, whether it came with the request or this device keeps a copy."""
+        copy, work = self._clients.working(0).method, request.payload
+        question = [
+            request.round,
+            work["step"],
+            work.get("x", copy.get("x")),
+            copy.get("key", 0),
+            copy.get("version", 0),
+        ]
+        self._spending.charge(UPDATES, work["steps"], self._clients.secret(0).child(*question).key)
+
+    def _private_sums(self, model: TrainedModel, final: bool) -> Payload:
+        """Only the last model is scored, and only if the account pays for it."""
+        if not (final and self._account and self._account.release(EVALUATION)):
+            return {}
+        if self.live:
+            marks = self.live.marks()
+        else:
+            data = cast(Learning, self.problem).data
+            marks = evaluation.marks_of(model, data.test_features, data.test_labels)[1]
+        if self._account.unit == "client" and len(marks) < self._min_count:
+            return {}
+        pair = own_scores(self._account, model, marks, self._clients.secret(0))
+        self._spending.charge(EVALUATION, 1, pair.tobytes())
+        return {"private": pair}
 
     def _evaluate(self, work: Work, request: Request) -> Reply:
         problem, final = self.problem, bool(request.payload["final"])
@@ -90,6 +127,8 @@ class Worker:
         about = {"status": "running", "method": type(self._clients.method).__name__, "rounds": request.round}
         record = {"round": request.round} | {name: value for name, value in figures.items() if np.isscalar(value)}
         self.latest = result_of(problem, state, buffers, about | problem.facts() | figures | {"warnings": []}, [record])
+        if self._account and model:
+            return Reply(self._private_sums(model, final), {}, 1.0, Usage())
         if self.live and model:
             sums = self.live.sums(model, self._min_count)
         rows = {"loss": int(sums["loss"][1])} if self.live else problem.rows_behind()

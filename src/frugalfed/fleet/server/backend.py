@@ -21,6 +21,7 @@ from frugalfed.fleet.server.presence import Presence
 from frugalfed.problems.evaluation import LARGEST, figures, sum_shapes
 from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, prefixed
+from frugalfed.runtime.privacy import private_scores
 from frugalfed.runtime.replies import fault
 from frugalfed.runtime.training import Training
 
@@ -148,6 +149,17 @@ class FleetBackend(Backend):
                 )
         return figures(total, training.problem.trained(state, training.state.buffers), self._names, final=final)
 
+    def evaluate_privately(self, state: State, *, paid: bool, final: bool) -> Metrics:
+        """Devices are asked even when nothing is paid for, since the request brings them the model."""
+        training, found, self._absent_at_the_end = self.training, {}, self._absent()
+        with suppress(Stop):
+            found = self._ask_for_sums(state, paid, self._present(), whole=False)
+        model, account = training.problem.trained(state, {}), training.parts.privacy
+        pairs = [found[index]["private"] for index in sorted(found) if "private" in found[index]]
+        return (
+            private_scores(account, model, pairs, training.parts.secret) if paid and pairs and account and model else {}
+        )
+
     def _ask_for_sums(self, state: State, final: bool, indices: list[int], *, whole: bool) -> dict[int, Payload]:
         training, buffers = self.training, prefixed(BUFFERS, self.training.state.buffers)
         head = training.run, training.state.round, training.budget.counts["exchanges"], EVALUATE
@@ -167,7 +179,7 @@ class FleetBackend(Backend):
             if STALE in reply.extras:
                 stale.append(index)
             elif flaw := fault(sums, {}, shapes) or (
-                any(np.min(value) < 0 for value in sums.values()) and "has a count below zero"
+                any(np.min(sums[name]) < 0 for name in sums.keys() - {"private"}) and "has a count below zero"
             ):
                 self._presence.complain(self._names[index], f"sent counts that were dropped: its reply {flaw}")
             else:

@@ -7,12 +7,15 @@ from itertools import islice
 import msgspec
 import numpy as np
 
+from frugalfed.aggregation.accounting import Account
 from frugalfed.core.notices import counted, log, some_of
+from frugalfed.core.secrets import Secret
 from frugalfed.data import compatibility
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.merging import merge
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.messages import RunSpec, Summary
+from frugalfed.fleet.private_summaries import private_merge
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.fleet.server.presence import Presence
@@ -52,6 +55,7 @@ class Admission:
     learning: RemoteLearning | None
     boxes: bool
     black_box: ProblemSpec | None = None
+    privacy: Account | None = None
 
     def _other_kind(self, summary: Summary, rows: bool) -> str | None:
         if isinstance(summary, TableSummary) == rows:
@@ -88,13 +92,15 @@ class Admission:
             assert run_spec.schema and self.learning
             if self.learning.objective == "tune-l2" and not returning:
                 return "tune-l2 has a weight for each of the devices that it began with, and takes no more"
+            if self.privacy and not returning:
+                return "the run's privacy was planned for the devices that it began with, and it takes no more"
             return compatibility.misfit(summary, run_spec.schema)
         assert run_spec.black_box
         if summary.constrained and not run_spec.black_box.constrained:
             return "it has a constraint set, and the run began without any"
         return summary.conflict(run_spec.black_box)
 
-    def found(self, run: str, summaries: Mapping[str, Summary]) -> Membership:
+    def found(self, run: str, summaries: Mapping[str, Summary], secret: Secret) -> Membership:
         members = [member(name, summary) for name, summary in summaries.items()]
         if specs := [own for own in summaries.values() if isinstance(own, ProblemSpec)]:
             constrained = any(own.constrained for own in [*specs, self.black_box] if own)
@@ -102,7 +108,12 @@ class Admission:
             return Membership(run, RunSpec(black_box=black_box), members, len(members), [])
         assert self.learning
         told = {name: own for name, own in summaries.items() if isinstance(own, TableSummary)}
-        schema, notes = merge(told.values(), self.learning.read_options(), "The devices' data", self.learning.labels)
+        if self.privacy:
+            schema, notes = private_merge(list(told.values()), self.learning.labels, self.privacy, secret), list[str]()
+        else:
+            schema, notes = merge(
+                told.values(), self.learning.read_options(), "The devices' data", self.learning.labels
+            )
         notes.insert(bool(schema.classes), f"Devices: {some_of(list(told))}.")
         run_spec, problem = RunSpec(schema), self.learning.problem(DataSpec(names=list(told), schema=schema))
         if isinstance(problem, WorstClass):
@@ -122,7 +133,7 @@ class Admission:
         return problem
 
 
-def gather(presence: Presence, admission: Admission, clients: int) -> Membership:
+def gather(presence: Presence, admission: Admission, clients: int, secret: Secret) -> Membership:
     """Wait for enough devices that fit together."""
     log.info("Waiting for %s.", counted(clients, "device"))
     told = 0
@@ -136,5 +147,7 @@ def gather(presence: Presence, admission: Admission, clients: int) -> Membership
                 for name, reason in refused.items():
                     presence.refuse(name, reason)
                 if len(names) >= clients:
-                    return admission.found(presence.settings.run, {name: presence.applying[name] for name in names})
+                    return admission.found(
+                        presence.settings.run, {name: presence.applying[name] for name in names}, secret
+                    )
             presence.wait(1)

@@ -5,12 +5,16 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from frugalfed.aggregation.accounting import EVALUATION
 from frugalfed.core.limits import check_memory
 from frugalfed.core.messages import Exchange, Reply, Request
 from frugalfed.core.method import Replicating
 from frugalfed.core.types import Metrics, State
-from frugalfed.problems.evaluation import figures
+from frugalfed.data.partitions import group_rows
+from frugalfed.problems.evaluation import figures, marks_of, score_sums
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.clients import Clients
+from frugalfed.runtime.privacy import own_scores, private_scores
 from frugalfed.selection.feed import feed_of
 from frugalfed.storage import wire
 
@@ -53,6 +57,10 @@ class Backend(ABC):
     @abstractmethod
     def evaluate(self, state: State, *, final: bool) -> Metrics:
         """The figures of the model in a method's state."""
+
+    @abstractmethod
+    def evaluate_privately(self, state: State, *, paid: bool, final: bool) -> Metrics:
+        """Only if it is `paid` for may anything be learnt from the clients' rows."""
 
     def diagnose(self, state: State) -> Metrics:
         return {}
@@ -115,6 +123,21 @@ class Simulation(Backend):
         if self._feed and final:
             found |= figures(self._feed.sums(server.round), problem.trained(state, server.buffers), [], final=True)
         return found
+
+    def evaluate_privately(self, state: State, *, paid: bool, final: bool) -> Metrics:
+        problem, _, _, _, _, account, secret = self.training.parts
+        assert isinstance(problem, Learning) and account
+        model, data = problem.trained(state, {}), problem.data
+        if not account.release(EVALUATION):
+            return figures(
+                score_sums(model, data.test_features, data.test_labels, data.test_clients, 0), model, [], final=final
+            )
+        if not paid:
+            return {}
+        marks, clients = marks_of(model, data.test_features, data.test_labels)[1], len(problem.names)
+        by_client = enumerate(group_rows(data.test_clients + 1, clients + 1)[1:])
+        pairs = [own_scores(account, model, marks[rows], self.clients.secret(index)) for index, rows in by_client]
+        return private_scores(account, model, pairs, secret)
 
     def diagnose(self, state: State) -> Metrics:
         return self._feed.divergence(state, self.training.state.round) if self._feed else {}

@@ -1,0 +1,107 @@
+"""Privacy and masks with real devices, as a listener on the broker sees them."""
+
+import json
+
+import numpy as np
+import pytest
+from fleets import PATIENCE, assert_no_planted_value, listening, served, site, started
+from support import sha
+
+import frugalfed as ff
+from frugalfed.aggregation.accounting import UPDATES, open_account
+from frugalfed.fleet.device.spending import Spending
+from frugalfed.storage.folder import RunFolder
+
+pytestmark = pytest.mark.filterwarnings("ignore:(Device 'a' (has skipped|stopped)|Not scaled)")
+REMOTE, METHOD = ff.RemoteLearning(label="ill", drop=["note"]), ff.FedAvg(step_size=0.1)
+
+
+def sites(rows=100, planted=False):
+    return {name: site(seed, rows, planted and not seed) for seed, name in enumerate("abc")}
+
+
+def test_a_listener_finds_updates_in_a_plain_run_and_none_under_masks(broker):
+    def share_overheard(aggregator):
+        updates = []
+
+        class Telling(ff.FedAvg):
+            def reply(self, state, request, client):
+                state, payload = super().reply(state, request, client)
+                change = client.weight * (payload["x"] - request.payload["x"]).astype(float)
+                updates.append([payload["x"].tobytes(), np.rint(change * 2**30).astype(np.int64).tobytes()])
+                return state, payload
+
+        with listening(broker) as heard:
+            own = {"method": Telling(), "require_masking": isinstance(aggregator, ff.Masked)}
+            result = served(
+                broker, sites(planted=True), REMOTE, Telling(step_size=0.1), 3, aggregator=aggregator, joining=own
+            )
+        assert_no_planted_value(traffic := b"".join(heard))
+        return np.mean([any(form[:8] in traffic for form in forms) for forms in updates]), result.x
+
+    (plain, x), (hidden, masked_x) = share_overheard(ff.Mean()), share_overheard(ff.Masked())
+    assert (plain, hidden) == (1, 0) and masked_x == pytest.approx(x, abs=1e-6)
+
+
+def test_a_masked_fleet_gives_the_simulators_bits(broker):
+    tables, method = sites(), ff.FedRZOScalar()
+    pooled = {name: np.concatenate([own[name] for own in tables.values()]) for name in tables["a"]}
+    data = ff.read_table(pooled, "ill", np.repeat([*tables], 100), drop=["note"], min_count=5)
+    fleet = served(broker, tables, REMOTE, method, 6, aggregator=ff.Masked())
+    assert sha(fleet) == sha(ff.run(ff.Learning(data), method, 6, aggregator=ff.Masked()))
+
+
+@pytest.mark.parametrize(("method", "aggregator"), [(ff.FedAvg(), ff.Masked()), (ff.FedRZOScalar(), ff.Mean())])
+def test_hospitals_learn_with_noise_added_at_home(broker, method, aggregator):
+    with listening(broker) as heard:
+        privacy = ff.Privacy(5, unit="row")
+        summary = served(broker, sites(1000, True), REMOTE, method, 15, privacy=privacy, aggregator=aggregator).summary
+    assert_no_planted_value(traffic := b"".join(heard), 1000)
+    assert summary["accuracy"] > 0.75 and summary["epsilon"] <= 5 and b"icu" not in traffic and b"loss" not in traffic
+
+
+def test_privacy_by_client_keeps_each_round_before_devices_see_it(broker, tmp_path):
+    def kept(record):
+        assert not record["round"] or (tmp_path / "run" / f"checkpoint-{record['round']:010}.safetensors").exists()
+
+    options = {"privacy": ff.Privacy(8), "out": tmp_path / "run", "eval_every": 1, "callback": kept}
+    summary = served(broker, sites(), REMOTE, ff.FedAvg(participation=0.4), 12, **options).summary
+    assert (summary["rounds"], summary["skipped_rounds"], summary["releases"][0]["sampling_rate"]) == (12, 0, 0.4)
+
+
+@pytest.mark.parametrize(
+    ("rules", "offered", "words"),
+    [
+        ({"max_epsilon": 2}, {}, "no differential privacy"),
+        ({"max_epsilon": 2}, {"privacy": ff.Privacy(3)}, "ε = 3 "),
+        ({"max_epsilon": 2}, {"privacy": ff.Privacy(2, delta=0.01)}, "at δ = 1e-05"),
+        ({"require_masking": True}, {}, "does not mask"),
+    ],
+)
+def test_a_device_refuses_a_run_that_offers_less_before_it_tells_anything(broker, rules, offered, words, tmp_path):
+    with listening(broker, "frugalfed/+/from/#") as heard:
+        server = started(ff.serve, REMOTE, METHOD, 1, broker=broker.address, clients=1, **offered)
+        with pytest.raises(ff.InputError, match=words):
+            ff.join(site(0), name="a", broker=broker.address, out=tmp_path / "a", **rules)
+    assert b"heat" not in b"".join(heard)
+    ff.join(site(0), name="b", broker=broker.address)
+    server.result(PATIENCE)
+
+
+def test_a_devices_account_outlasts_a_restart(tmp_path):
+    def restarted():
+        spending = Spending(RunFolder(tmp_path), max_epsilon=4)
+        spending.open()
+        return spending
+
+    account, first = open_account(ff.Privacy(3, unit="row"), 2, 1.0, 2, ()), restarted()
+    first.accept("one", account)
+    first.charge(UPDATES, 1, b"first question")
+    (second := restarted()).accept("one", account)
+    for question in (b"first question", b"second question", b"first question"):
+        second.charge(UPDATES, 1, question)
+    with pytest.raises(ff.InputError, match="more updates"):
+        second.charge(UPDATES, 1, b"third question")
+    with pytest.raises(ff.InputError, match="with its earlier runs"):
+        restarted().accept("two", account)
+    assert second.secret.key == first.secret.key and list(json.loads((tmp_path / "spent.json").read_text())) == ["one"]
