@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 STEP, RADIUS, L2 = 1e-5, 0.01, 0.01
-FEDAVG_STEP = 0.02
-SECONDS = 1.0
+FEDAVG_STEP, SCALAR_STEP = 0.02, 0.005
+SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,16 @@ class Case:
     steps: int
     cohort: int
     must_reach: float
+    directions: int = 1
 
 
 CASES = {
-    "small": Case("FedRZO, 5 clients, relu:4, batch 1, 20 steps", "mnist", 5, 4, 1, 20, 5, 8),
-    "many": Case("FedRZO, 100 clients, relu:4, batch 8, 20 steps", "mnist", 100, 4, 8, 20, 100, 5),
-    "wide": Case("FedRZO, 100 clients, relu:100, batch 32, 5 steps", "mnist", 100, 100, 32, 5, 100, 2.5),
-    "fedavg": Case("FedAvg, 10 of 100 clients, mlp:64, batch 32, 10 steps", "fashion-mnist", 100, 64, 32, 10, 10, 4),
-    "values": Case("ODE, one sample's value and estimate, 900-100-5", "", 1, 100, 16, 1, 1, 20),
+    "small": Case("FedRZO, 5 clients, relu:4, batch 1, 20 steps", "mnist", 5, 4, 1, 20, 5, 15),
+    "many": Case("FedRZO, 100 clients, relu:4, batch 8, 20 steps", "mnist", 100, 4, 8, 20, 100, 8),
+    "wide": Case("FedRZO, 100 clients, relu:100, batch 32, 5 steps", "mnist", 100, 100, 32, 5, 100, 4),
+    "fedavg": Case("FedAvg, 10 of 100 clients, mlp:64, batch 32, 10 steps", "fashion-mnist", 100, 64, 32, 10, 10, 6),
+    "scalar": Case("fedrzo-scalar, 20 clients, 384 to 77, 20 directions", "random", 20, 77, 32, 5, 20, 5, 20),
+    "values": Case("ODE, one sample's value and estimate, 900-100-5", "", 1, 100, 16, 1, 1, 25),
 }
 
 

@@ -4,14 +4,22 @@ import sys
 import time
 
 import numpy as np
-from common import CASES, FEDAVG_STEP, RADIUS, SECONDS, STEP, arguments, measure, report
+from common import CASES, FEDAVG_STEP, RADIUS, SCALAR_STEP, SECONDS, STEP, arguments, measure, report
 
 import frugalfed as ff
 
 
 def problem_and_method(case):
-    data = ff.load_dataset(case.data, clients=case.clients)
     shared = {"batch_size": case.batch, "local_steps": case.steps, "participation": case.cohort / case.clients}
+    if case.data == "random":
+        inputs = np.random.default_rng(0).normal(size=(10_000, 384))
+        data = ff.read_table(
+            (inputs, inputs[:, : case.width].argmax(axis=1)), clients=case.clients, task="classify", test=0
+        )
+        return ff.Learning(data), ff.FedRZOScalar(
+            step_size=SCALAR_STEP, radius=RADIUS, directions=case.directions, **shared
+        )
+    data = ff.load_dataset(case.data, clients=case.clients)
     if case.data == "mnist":
         return ff.Learning(data, ff.ReLUNetwork(neurons=case.width)), ff.FedRZO(step_size=STEP, radius=RADIUS, **shared)
     return ff.Learning(data, ff.MLP(hidden=[case.width])), ff.FedAvg(step_size=FEDAVG_STEP, **shared)
@@ -19,9 +27,12 @@ def problem_and_method(case):
 
 def time_rounds(case):
     problem, method = problem_and_method(case)
-    ready = time.time()
-    first = ff.run(problem, method, rounds=1, eval_every=10**9, progress=False).summary["seconds"]
-    summary = ff.run(problem, method, max_seconds=SECONDS, eval_every=10**9, progress=False).summary
+    ready, options = (
+        time.time(),
+        {"eval_every": 10**9, "progress": False, "threads": 1 if sys.argv[3] == "1 thread" else None},
+    )
+    first = ff.run(problem, method, rounds=1, **options).summary["seconds"]
+    summary = ff.run(problem, method, max_seconds=SECONDS, **options).summary
     report(ready, first, summary["train_seconds"] / summary["rounds"], summary["loss"])
 
 

@@ -22,7 +22,11 @@ ZEROTH_ORDER = {
     "peer_jax": ["vmap", "vmap rbg", "map", "map rbg"],
 }
 THREADS = ["1 thread", "2 threads"]
-PEERS = {"fedavg": {"peer_torch": THREADS, "peer_pfl": THREADS}, "values": {"peer_torch": THREADS}}
+PEERS = {
+    "fedavg": {"peer_torch": THREADS, "peer_pfl": THREADS},
+    "scalar": {"peer_scalar": THREADS},
+    "values": {"peer_torch": THREADS},
+}
 
 
 def save_arrays(name, folder):
@@ -39,7 +43,10 @@ def save_arrays(name, folder):
 
 
 def time_case(name, peer_python, folder):
-    ours = [(sys.executable, "ours", variant) for variant in (["chunk 64", "chunk 16"] if name == "values" else [""])]
+    ours = [
+        (sys.executable, "ours", variant)
+        for variant in (["chunk 16", "chunk 64"] if name == "values" else ["", "1 thread"])
+    ]
     peers = [
         (peer_python, file, variant) for file, variants in PEERS.get(name, ZEROTH_ORDER).items() for variant in variants
     ]

@@ -56,9 +56,20 @@ class TestAgainstTheDefinition:
         assert fused.usage == plain.usage
 
 
+READ_ONLY = """
+import os, sys
+
+def refuse(event, about):
+    if event == "open" and os.environ["FRUGALFED_CACHE"] in str(about[0]) and about[2] & (os.O_WRONLY | os.O_RDWR):
+        raise PermissionError(about[0])
+
+sys.addaudithook(refuse)
+"""
+
+
 def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path):
-    def run(cache):
-        code = "import frugalfed as ff; problem = ff.Learning(ff.load_dataset('synthetic'), ff.MLP())"
+    def run(cache, before=""):
+        code = before + "import frugalfed as ff; problem = ff.Learning(ff.load_dataset('synthetic'), ff.MLP())"
         code += "; print(ff.run(problem, rounds=3).x.tobytes())"
         environment = os.environ | {"FRUGALFED_CACHE": str(cache)}
         return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
@@ -70,3 +81,11 @@ def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path
     assert list((tmp_path / "cache").rglob("*.nbc"))
     assert "writable folder" in uncached.stderr
     assert first.stdout == second.stdout == uncached.stdout
+
+    for number, file in enumerate(sorted((tmp_path / "cache").rglob("*.nb[ic]"))):
+        if number % 4 in (0, 3):
+            file.write_bytes(b"")
+    mended, again = run(tmp_path / "cache"), run(tmp_path / "cache")
+    assert ("Compiling" in mended.stderr, mended.stdout, again.stderr) == (True, first.stdout, "")
+    # Root can write anywhere, so a folder that can only be read is acted out.
+    assert run(tmp_path / "cache", READ_ONLY).stderr == ""

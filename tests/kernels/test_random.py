@@ -8,6 +8,10 @@ from frugalfed.kernels import random
 from frugalfed.kernels.threefry import word_pair
 
 NOTHING_AHEAD = np.empty(0, np.int64)
+fill_normals = numba.njit(lambda *arguments: random.fill_normals(*arguments))
+fill_signs = numba.njit(lambda *arguments: random.fill_signs(*arguments))
+subkey = numba.njit(lambda *arguments: random.subkey(*arguments))
+fill_batch = numba.njit(lambda *arguments: random.fill_batch(*arguments))
 KNOWN_ANSWERS = [
     ((0, 0), (0, 0), {20: (0x6B200159, 0x99BA4EFE), 13: (0x9D1C5EC6, 0x8BD50731)}),
     ((2**32 - 1,) * 2, (2**32 - 1,) * 2, {20: (0x1CB996FC, 0xBB002BE7), 13: (0xFD36D048, 0x2D17272C)}),
@@ -25,7 +29,7 @@ def test_threefry_gives_the_known_answers_of_random123(key, counter, answers):
 
 def test_normals_are_box_muller_of_the_generators_words():
     normals = np.empty(128 * 200, np.float32)
-    random.fill_normals(-7, normals, NOTHING_AHEAD)
+    fill_normals(-7, normals, NOTHING_AHEAD)
     words = (
         np.array([threefry(-7, i, 0, 13) for i in range(32 * 200)], np.uint32).reshape(200, 32, 2).transpose(0, 2, 1)
     )
@@ -38,14 +42,14 @@ def test_normals_are_box_muller_of_the_generators_words():
 
 def test_signs_are_the_generators_bits():
     signs = np.empty(64 * 70, np.float32)
-    random.fill_signs(-7, signs)
+    fill_signs(-7, signs)
     bits = [word >> bit & 1 for counter in range(70) for word in threefry(-7, counter, 0) for bit in range(32)]
     assert np.array_equal(signs, 1 - 2 * np.array(bits))
 
 
 def test_normals_are_normal():
     normals = np.empty(1 << 18, np.float32)
-    random.fill_normals(1, normals, NOTHING_AHEAD)
+    fill_normals(1, normals, NOTHING_AHEAD)
     assert stats.kstest(normals, "norm").pvalue > 0.01
     assert stats.kurtosis(normals) == pytest.approx(0, abs=0.04)
     # Neighbours, and the four that share a counter, are unrelated in value and in size.
@@ -71,7 +75,7 @@ def test_a_coordinate_on_the_sphere_in_three_dimensions_is_uniform():
 
 def test_every_part_of_an_address_changes_the_stream():
     keys = [random.key_of(seed, name) for seed in (1, 11) for name in ("1", "11")]
-    streams = {random.subkey(key, r, p, n) for key in keys for r in (0, 1) for p in (1, 2) for n in (0, 1, 1 << 40)}
+    streams = {subkey(key, r, p, n) for key in keys for r in (0, 1) for p in (1, 2) for n in (0, 1, 1 << 40)}
     assert len(streams) == 48
 
 
@@ -79,8 +83,8 @@ def test_batches_are_uniform_or_else_everything():
     picks = np.empty(6, np.int64)
     counts = np.zeros(7)
     for number in range(2000):
-        random.fill_batch(3, 0, number, 7, picks)
+        fill_batch(3, 0, number, 7, picks)
         counts += np.bincount(picks, minlength=7)
     assert stats.chisquare(counts).pvalue > 0.01
-    random.fill_batch(3, 0, 0, 6, picks)
+    fill_batch(3, 0, 0, 6, picks)
     assert picks.tolist() == list(range(6))

@@ -21,6 +21,7 @@ class Tapped(LocalBackend):
 
     def exchange(self, indices, requests):
         done, kind = super().exchange(indices, requests), requests[0].kind.removeprefix("a.")
+        done = done._replace(replies=list(done.replies))
         for place, (index, request) in enumerate(zip(indices, requests, strict=True)):
             self.seen.append((kind, index, request, dict(done.replies[place].payload)))
             if index in self.silent.get(kind, ()):

@@ -58,6 +58,38 @@ def lost_actors():
     assert sha(ff.run(box, method, 12, backend="ray")) == sha(ff.run(box, method, 12)) and Path("died").exists()
 
 
+def a_busy_cluster():
+    """Others hold some of the processors, and then all, so that a lost actor leaves no room for a new one."""
+    import ray
+
+    holder, problem = ray.remote(num_cpus=1)(type("Holder", (), {})), ff.Learning(blobs(clients=5))
+    holders = [holder.remote()]
+    ray.get(holders[0].__ray_ready__.remote())
+
+    def crowd(record):
+        assert (
+            ray.get(backend.actors[0].__ray_call__.remote(lambda actor: len(actor._clients.problem.data.labels)))
+            == rows
+        )
+        if record["round"] == 3:
+            holders.append(holder.remote())
+            ray.kill(backend.actors[0])
+            ray.get(holders[1].__ray_ready__.remote())
+
+    assert sha(ff.run(problem, ff.FedAvg(), 2, backend="ray")) == sha(ff.run(problem, ff.FedAvg(), 2))
+    backend, rows = RayBackend(2), sum(map(len, problem.data.rows[::2]))
+    assert sha(ff.run(problem, ff.FedAvg(), 6, backend=backend, callback=crowd)) == sha(ff.run(problem, ff.FedAvg(), 6))
+
+
+def a_file_with_neighbours():
+    Path("sims").mkdir()
+    Path("sims/helper.py").write_text("def cost(x, rng):\n    return x @ x\n")
+    Path("sims/plant.py").write_text(
+        "import frugalfed, helper\nproblem = frugalfed.BlackBox([helper.cost] * 2, [1.0])\n"
+    )
+    assert_same("sims/plant.py:problem", "--rounds", 3)
+
+
 def a_module():
     from torch import nn
 
@@ -91,6 +123,16 @@ def a_cluster_by_address():
 
 
 if __name__ == "__main__":
-    for case in (every_method, lost_actors, a_module, errors, a_cluster_by_address):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for case in (
+        every_method,
+        lost_actors,
+        a_busy_cluster,
+        a_file_with_neighbours,
+        a_module,
+        errors,
+        a_cluster_by_address,
+    ):
         case()
+        assert signal.getsignal(signal.SIGTERM) is signal.default_int_handler
         print("passed", case.__name__, flush=True)

@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 
 from frugalfed.aggregation.base import Aggregator, Stack
-from frugalfed.core.types import Array
-from frugalfed.kernels.vectors import add_deviation
+from frugalfed.kernels.means import weighted_mean
 
-
-def _flat(array: Array) -> Array:
-    # Numba has no half precision.
-    return array.astype(np.float32).ravel() if array.itemsize == 2 and array.dtype.kind == "f" else array.ravel()
+# Replies are stacked a part at a time, so that a large model's are not held twice.
+_NUMBERS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -24,8 +21,14 @@ class Mean(Aggregator):
         # Summing deviations from the first reply makes the mean of equal replies that reply, to the bit.
         if not isinstance(first, np.ndarray) or not first.ndim:
             return first + sum([weight * (value - first) for weight, value in pairs]) / mass
-        base, total = _flat(first), np.zeros(first.size)
-        for weight, value in list(pairs)[1:]:
-            add_deviation(total, weight / mass, _flat(value), base)
-        total += base
-        return total.astype(first.dtype if first.dtype.kind == "f" else np.float64, copy=False).reshape(first.shape)
+        shares = np.array(stack.weights) / mass
+        if first.dtype != np.float32:
+            base = first.astype(np.float64)
+            found = base + sum([share * (value - base) for share, value in zip(shares, stack.values, strict=True)])
+            return found.astype(first.dtype if first.dtype.kind == "f" else np.float64)
+        flat = [value.ravel() for value in stack.values]
+        found, at_once = np.empty(first.size, np.float32), max(_NUMBERS_AT_ONCE // len(flat), 1024)
+        for start in range(0, first.size, at_once):
+            part = np.array([own[start : start + at_once] for own in flat], np.float32)
+            found[start : start + at_once] = weighted_mean(part, shares)
+        return found.reshape(first.shape)

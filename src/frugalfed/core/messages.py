@@ -1,6 +1,7 @@
 """What travels between the server and a client."""
 
-from typing import Annotated, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -50,9 +51,23 @@ class Reply(msgspec.Struct):
     error: BaseException | None = None
 
 
+class StackedReplies(Sequence[Reply]):
+    """A cohort's replies, where each entry of `payload` has a row for each client and all used the same calls."""
+
+    def __init__(self, payload: Payload, weights: list[float], usage: Usage) -> None:
+        self.payload, self.weights, self.usage = payload, weights, usage
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, place: Any) -> Any:
+        payload = {name: rows[place] if rows.ndim > 1 else rows[place].item() for name, rows in self.payload.items()}
+        return Reply(payload, {}, self.weights[place], self.usage)
+
+
 class Exchange(NamedTuple):
     """A reply for each client that was asked, or None where none came; and what they cost."""
 
-    replies: list[Reply | None]
+    replies: Sequence[Reply | None]
     bytes_down: int
     bytes_up: int

@@ -94,8 +94,10 @@ class Replies(Protocol):
 
     # Each reply's client, by number.
     clients: list[int]
-    payloads: list[Payload]
     weights: list[float]
+
+    @property
+    def payloads(self) -> list[Payload]: ...
 
     def mean(self, key: str) -> Any:
         """The aggregator's answer for one entry, by default the weighted mean. NaN if no reply has it."""

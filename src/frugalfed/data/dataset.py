@@ -12,6 +12,7 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import counted, some_of, warn
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
+from frugalfed.data.sparse import SparseRows
 from frugalfed.kernels.random import generator
 
 DEFAULT_TEST_SHARE = 0.2
@@ -96,6 +97,18 @@ class Dataset(DataSpec):
         commonest = int(np.bincount(self.labels.astype(np.int64)).argmax())
         share = np.mean(self.test_labels == commonest)
         return [f"To beat: always answering {self.schema.classes[commonest]!r} has a test accuracy of {share:.1%}."]
+
+    def of_clients(self, clients: Sequence[int]) -> "Dataset":
+        """Only these clients' training rows. The others keep their places, with none."""
+        counts = np.zeros(len(self.names), np.int64)
+        counts[clients] = [len(self.rows[client]) for client in clients]
+        kept = np.concatenate([self.rows[client] for client in clients])
+        features: Any = (
+            SparseRows(self.features.matrix[kept]) if isinstance(self.features, SparseRows) else self.features[kept]
+        )
+        tests = {name: getattr(self, name)[:0] for name in ("test_features", "test_labels", "test_clients")}
+        rows = np.split(np.arange(len(kept)), np.cumsum(counts)[:-1])
+        return replace(self, features=features, labels=self.labels[kept], rows=rows, **tests)
 
     def validation(self, share: float = DEFAULT_TEST_SHARE) -> "Dataset":
         """A copy for tuning, in which each client's held-out training rows replace the test rows."""

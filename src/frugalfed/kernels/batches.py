@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.compiling import inner
 from frugalfed.kernels.random import fill_batch
-from frugalfed.kernels.vectors import CACHE_LINE, copy_into
+from frugalfed.kernels.vectors import CACHE_LINE, copy_row
 
 
 class Rows(NamedTuple):
@@ -19,20 +19,23 @@ class Rows(NamedTuple):
     weights: Array
 
 
-class Draws(NamedTuple):
-    """Which minibatches local steps use: those of this key and round, from step `first` up to `last`."""
+# A cohort has a row for each client: where its own begin and end in `Rows.rows`, and its keys for rows and directions.
+BEGIN, END, KEY, DIRECTION_KEY = range(4)
 
-    key: int
+
+class Draws(NamedTuple):
+    """Which minibatches local steps use: those of this round, from step `first` up to `last`."""
+
     round: int
     batch_size: int
     first: int
     last: int
 
 
-@kernel
-def room_ahead(features: Array, count: int, held: int) -> Array:
-    """Room for the address of each cache line of a batch; none if every batch is all the rows."""
-    return np.zeros(0 if count == held else count * (features.strides[0] // CACHE_LINE + 1), np.int64)
+@inner
+def lines_ahead(features: Array, count: int, held: int) -> int:
+    """The cache lines of a batch; none if every batch is all the rows."""
+    return 0 if count == held else count * (features.strides[0] // CACHE_LINE + 1)
 
 
 @inner
@@ -49,4 +52,4 @@ def gather(
                 ahead[i * lines + line] = start + CACHE_LINE * line
     fill_batch(key, round, number, rows.size, picks)
     for i in range(picks.size):
-        copy_into(batch[i], features[rows[picks[i]]])
+        copy_row(batch, i, features, rows[picks[i]])

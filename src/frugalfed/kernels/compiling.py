@@ -1,15 +1,18 @@
 """Compile kernels once, cache them outside the install folder, and time the wait."""
 
 import hashlib
-import tempfile
+import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
+from numba import types
+from numba.core import caching, cgutils, event
+from numba.extending import intrinsic
 
 from frugalfed.core.notices import log
 from frugalfed.core.paths import cache_folder
@@ -17,43 +20,75 @@ from frugalfed.core.paths import cache_folder
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz"}
+_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# Numba would keep a stale callee from another file, so the folder is named after all the sources.
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_FOLDER = cache_folder() / "kernels" / _SOURCES.hexdigest()[:16]
+with suppress(OSError):
+    _FOLDER.mkdir(parents=True, exist_ok=True)
 
 
-def _writable_cache() -> Path | None:
-    # Numba would keep a stale callee from another file, so the folder is named after all the sources.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    folder = cache_folder() / "kernels" / hashlib.sha256(sources).hexdigest()[:16]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
+class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
+    """Numba's own locators refuse a folder that can only be read."""
+
+    def get_cache_path(self) -> str:
+        return str(_FOLDER)
+
+    def ensure_cache_path(self) -> None:
+        return
+
+    def get_source_stamp(self) -> str:
+        return _FOLDER.name
 
 
-_CACHE = _writable_cache()
+class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
 
 
-def _compiled(function: Function, **options: Any) -> Function:
-    previous = numba.config.CACHE_DIR
-    # Numba picks a function's cache folder as it is decorated, so other code keeps its own.
-    numba.config.CACHE_DIR = str(_CACHE or previous)
-    try:
-        usual = {"nogil": True, "cache": _CACHE is not None, "fastmath": _FAST_MATH, "error_model": "numpy"}
-        return numba.njit(no_cfunc_wrapper=True, **usual, **options)(function)
-    finally:
-        numba.config.CACHE_DIR = previous
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A damaged file, as a power cut leaves it, or a folder that cannot be written only costs a compilation."""
+
+    _impl_class = _Files
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(signature, result)
 
 
 def kernel(function: Function) -> Function:
-    """`numba.njit` without the GIL, cached when the cache folder can be written."""
-    return _compiled(function, _nrt=True)
+    """Compiled without the GIL, cached, and callable from Python."""
+    compiled = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
+    compiled._cache = _Cache(function)
+    return compiled
 
 
 def inner(function: Function) -> Function:
-    """A kernel that makes no array and returns none, and so need not count references to those that it slices."""
-    return _compiled(function, _nrt=False)
+    """A piece of a kernel that makes no array, and so need not count references. Python cannot call it."""
+    compiled = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+    # One compilation serves every caller, whatever constants it passes.
+    @intrinsic(prefer_literal=False)  # type: ignore[untyped-decorator]
+    def call(typing: Any, *arguments: Any) -> Any:
+        kinds = tuple(map(types.unliteral, arguments))
+        signature: Any = types.Dispatcher(compiled).get_call_type(typing, kinds, {})
+
+        def generate(context: Any, builder: Any, _: Any, packed: Any) -> Any:
+            return context.get_function(types.Dispatcher(compiled), signature)(
+                builder, cgutils.unpack_tuple(builder, packed[0])
+            )
+
+        return signature.return_type(types.StarArgTuple.from_types(signature.args)), generate
+
+    return call
 
 
 def spliced(function: Function) -> Function:
@@ -67,9 +102,8 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("frugalfed."):
             self.said = True
-            later = (
-                "they are kept for later runs" if _CACHE else "set FRUGALFED_CACHE to a writable folder to keep them"
-            )
+            kept = os.access(_FOLDER, os.W_OK)
+            later = "they are kept for later runs" if kept else "set FRUGALFED_CACHE to a writable folder to keep them"
             log.warning("Compiling the kernels that this run needs; %s.", later)
 
     def on_end(self, ended: Any) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, spliced
 from frugalfed.kernels.matrices import product
+from frugalfed.kernels.vectors import add_scaled, exponentiate
 
 f32 = np.float32
 
@@ -38,8 +39,7 @@ def layer(parameters: Array, start: int, bias: bool, inputs: Array, out: Array) 
         return end
     biases = parameters[end : end + units]
     for row in range(out.shape[0]):
-        for unit in range(units):
-            out[row, unit] += biases[unit]
+        add_scaled(out[row], out[row], 1.0, biases)
     return end + units
 
 
@@ -54,12 +54,19 @@ def activate(values: Array, beta: float) -> None:
             flat[i] = max(flat[i], 0.0) + math.log1p(math.exp(-beta * abs(flat[i]))) / beta
 
 
+@inner
+def room_for(sizes: Array, count: int, layers: int) -> int:
+    """The outputs of the first so many layers, for `count` rows."""
+    total = 0
+    for index in range(layers):
+        total += count * sizes[index + 1]
+    return total
+
+
 @spliced
 def block(store: Array, sizes: Array, count: int, index: int) -> Array:
     """Layer `index`'s outputs, within one array that has room for every layer's."""
-    start = 0
-    for earlier in range(index):
-        start += count * sizes[earlier + 1]
+    start = room_for(sizes, count, index)
     return store[start : start + count * sizes[index + 1]].reshape(count, sizes[index + 1])
 
 
@@ -87,16 +94,9 @@ def batch_loss(
         label = labels[rows[picks[i]]]
         weight = weights[picks[i]] / count if weights.size else 1.0 / count
         if head == SOFTMAX:
-            top = np.float64(outputs[i, 0])
-            for c in range(1, classes):
-                top = max(top, np.float64(outputs[i, c]))
-            chosen = outputs[i, int(label)] - top
-            mass = 0.0
-            for c in range(classes):
-                share = math.exp(outputs[i, c] - top)
-                mass += share
-                outputs[i, c] = share
-            total += weight * (math.log(mass) - chosen)
+            chosen = np.float64(outputs[i, int(label)])
+            top, mass = exponentiate(outputs, i)
+            total += weight * (math.log(np.float64(mass)) - (chosen - top))
             if slopes:
                 for c in range(classes):
                     outputs[i, c] = weight * (outputs[i, c] / mass - (c == int(label)))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.batches import Draws, Rows, gather, room_ahead
+from frugalfed.kernels.batches import BEGIN, END, KEY, Draws, Rows, gather, lines_ahead
 from frugalfed.kernels.compiling import inner, kernel
-from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer
-from frugalfed.kernels.matrices import add_outer, blas_product
-from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
+from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer, room_for
+from frugalfed.kernels.matrices import add_product
+from frugalfed.kernels.sharing import CLAIMED, FINISHED, Share, count_up, stay_awake
+from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
 
 f32 = np.float32
 
@@ -25,73 +26,82 @@ class Descent(NamedTuple):
 
 
 @inner
-def _backward(
-    x: Array, sizes: Array, bias: bool, beta: float, batch: Array, store: Array, spare: Array, gradient: Array
-) -> None:
-    """Backpropagate. Layer by layer, slopes take the place of the activations in `store`.
+def _carry_back(slopes: Array, weights: Array, beta: float, inputs: Array, spare: Array, none: Array) -> None:
+    """Write into `spare` the slopes before the activation that gave `inputs`."""
+    flat = inputs.reshape(inputs.size)
+    for i in range(flat.size):
+        spare[i] = 0
+    add_product(spare[: flat.size].reshape(inputs.shape), slopes, False, weights, none)
+    for i in range(flat.size):
+        spare[i] = (spare[i] if flat[i] > 0 else f32(0)) if beta == 0 else -spare[i] * math.expm1(-beta * flat[i])
 
-    The first layer's weights, which are most of a model, are left out of `gradient` and updated in place.
-    """
-    count, end = batch.shape[0], x.size
+
+@inner
+def _step(
+    x: Array, start: Array, layout: Layout, rule: Descent, batch: Array, store: Array, spare: Array, ahead: Array
+) -> None:
+    """Backpropagate, and move each layer once it has passed its slopes on. They replace the activations in `store`."""
+    sizes, bias, beta, _, l2 = layout
+    step, proximal, correction, _ = rule
+    count, end, rate, decay, pull = batch.shape[0], x.size, f32(step), f32(l2), f32(proximal)
     for index in range(sizes.size - 2, -1, -1):
         units, width = sizes[index + 1], sizes[index]
-        slopes = block(store, sizes, count, index)
-        inputs = block(store, sizes, count, index - 1) if index else batch
-        if bias:
-            biases = gradient[end - units : end]
-            biases.fill(0)
-            for row in range(count):
-                add_scaled(biases, 1.0, slopes[row])
-            end -= units
-        start = end - units * width
+        own, origin = x[end - units * (width + bias) : end], start[end - units * (width + bias) : end]
+        weights, biases = own[: units * width].reshape(units, width), own[units * width :]
+        slopes, inputs = block(store, sizes, count, index), block(store, sizes, count, index - 1) if index else batch
         if index:
-            blas_product(slopes.T, inputs, gradient[start:end].reshape(units, width))
-            blas_product(slopes, x[start:end].reshape(units, width), spare[: count * width].reshape(count, width))
-            flat = inputs.reshape(inputs.size)
-            if beta == 0:
-                for i in range(flat.size):
-                    flat[i] = spare[i] if flat[i] > 0 else f32(0)
-            else:
-                for i in range(flat.size):
-                    flat[i] = -spare[i] * math.expm1(-beta * flat[i])
-        end = start
+            _carry_back(slopes, weights, beta, inputs, spare, ahead[:0])
+        if l2 != 0 or proximal != 0:
+            for i in range(own.size):
+                own[i] -= rate * (decay * own[i] + pull * (own[i] - origin[i]))
+        for row in range(count):
+            for unit in range(units):
+                slopes[row, unit] *= -rate
+            add_scaled(biases, biases, 1.0, slopes[row])
+        add_product(weights, slopes, True, inputs, ahead[: ahead.size * (index == 0)])
+        if index:
+            copy_row(inputs, 0, spare[: inputs.size], 0)
+        end -= own.size
+    if correction.size:
+        add_scaled(x, x, step, correction)
 
 
 @kernel
-def descent_loop(start: Array, held: Rows, layout: Layout, draws: Draws, rule: Descent) -> tuple[Array, float]:
-    """Returns the last iterate and the first step's loss."""
-    features, labels, rows, weights = held
+def descent_loop(
+    share: Share,
+    start: Array,
+    held: Rows,
+    cohort: Array,
+    layout: Layout,
+    draws: Draws,
+    rule: Descent,
+    out: tuple[Array, Array],
+) -> None:
+    """Fills `out` with each client's last iterate and first loss."""
+    features, labels, every_row, weights = held
     sizes, bias, beta, head, l2 = layout
-    key, round, batch_size, first, last = draws
-    step, proximal, correction, one_batch = rule
-    count = min(batch_size, rows.size)
-    x = aligned(start.size)
-    copy_into(x, start)
-    size = sizes[0] * sizes[1]
-    gradient = np.empty(x.size, f32)
-    picks, ahead = np.empty(count, np.int64), room_ahead(features, count, rows.size)
-    batch = aligned(count * sizes[0]).reshape(count, sizes[0])
-    store = np.empty(count * sizes[1:].sum(), f32)
-    spare = np.empty(store.size, f32)
-    rate, decay, pull = f32(step), f32(l2), f32(proximal)
-
-    first_loss, outputs = 0.0, block(store, sizes, count, sizes.size - 2)
-    for number in range(first, last):
-        if number == first or not (one_batch or count == rows.size):
-            gather(key, round, number, features, rows, picks, batch, ahead)
-        split = layer(x, 0, bias, batch, block(store, sizes, count, 0))
-        later_layers(x, split, sizes, bias, beta, store, count)
-        loss = batch_loss(outputs, labels, rows, weights, picks, head, True)
-        if number == first:
-            first_loss = loss + (l2 / 2 * dot(x, x) if l2 != 0 else 0.0)
-        _backward(x, sizes, bias, beta, batch, store, spare, gradient)
-        if l2 != 0 or proximal != 0:
-            for i in range(x.size):
-                x[i] -= rate * (decay * x[i] + pull * (x[i] - start[i]))
-        if correction.size:
-            add_scaled(x, step, correction)
-        add_scaled(x[size:], -step, gradient[size:])
-        for i in range(count * sizes[1]):
-            store[i] *= -rate
-        add_outer(x[:size].reshape(sizes[1], sizes[0]), block(store, sizes, count, 0), batch, ahead)
-    return x, first_loss
+    round, batch_size, first, last = draws
+    (models, losses), one_batch, x = out, rule[3], aligned(start.size)
+    while True:
+        client = count_up(share[0], CLAIMED)
+        if client >= len(cohort):
+            break
+        rows = every_row[cohort[client, BEGIN] : cohort[client, END]]
+        count = min(batch_size, rows.size)
+        picks, ahead = np.empty(count, np.int64), np.empty(lines_ahead(features, count, rows.size), np.int64)
+        batch = aligned(count * sizes[0]).reshape(count, sizes[0])
+        store = aligned(room_for(sizes, count, sizes.size - 1))
+        spare, outputs = aligned(store.size), block(store, sizes, count, sizes.size - 2)
+        copy_row(x, 0, start, 0)
+        for number in range(first, last):
+            if number == first or not (one_batch or count == rows.size):
+                gather(cohort[client, KEY], round, number, features, rows, picks, batch, ahead)
+            split = layer(x, 0, bias, batch, block(store, sizes, count, 0))
+            later_layers(x, split, sizes, bias, beta, store, count)
+            loss = batch_loss(outputs, labels, rows, weights, picks, head, True)
+            if number == first:
+                losses[client] = loss + (l2 / 2 * dot(x, x) if l2 != 0 else 0.0)
+            _step(x, start, layout, rule, batch, store, spare, ahead)
+        copy_row(models, client, x, 0)
+        count_up(share[0], FINISHED)
+    stay_awake(share)

@@ -1,91 +1,92 @@
-"""The two matrix products of a local step, in blocks of four by four.
+"""The matrix products of a local step, a tile at a time, with each tile's sums held in registers.
 
-A minibatch is too small to repay BLAS's packing of its inputs: on long rows these take about half its time.
+A minibatch is too small to repay BLAS's packing of its inputs.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numba.core import cgutils
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, kernel
-from frugalfed.kernels.vectors import add_scaled, dot, prefetch
+from frugalfed.kernels.simd import FLOAT, INDEX, LANES, Matrix, Register, Span, Vector, each_span, folded, written
+from frugalfed.kernels.vectors import prefetch
 
-f32 = np.float32
-
-Four = tuple[Any, Any, Any, Any]
-# Rows shorter than this spend their time in adding up the vector lanes, and BLAS wins.
-_LONG_ROW = 128
+# A tile is four units by as many rows, or vectors, as the registers have room for.
+_UNITS, _TALL = 4, 4 if LANES == 16 else 3
 
 
-@kernel
-def blas_product(left: Array, right: Array, out: Array) -> None:
-    np.dot(left, right, out)
+def _write_dots(tall: int, builder: Any, rows: Matrix, row: Any, weights: Matrix, unit: Any, out: Matrix) -> None:
+    numbers, units = rows.numbers(row, tall), weights.numbers(unit, _UNITS)
+    sums = {(r, u): Register(Vector.spread(builder, FLOAT(0), LANES)) for r in range(tall) for u in range(_UNITS)}
+    lefts, rights = list(map(rows.row, numbers)), list(map(weights.row, units))
+
+    def body(span: Span) -> None:
+        left, right = list(map(span.load, lefts)), list(map(span.load, rights))
+        for u in range(_UNITS):
+            for r in range(tall):
+                sums[r, u].set(sums[r, u].get() + left[r] * right[u])
+
+    each_span(builder, rows.width, body)
+    for (r, u), total in zip(sums, folded([own.get() for own in sums.values()]), strict=True):
+        builder.store(total, builder.gep(out.row(numbers[r]), [units[u]]))
 
 
-@inner
-def _four(matrix: Array, row: int, column: int) -> Four:
-    return matrix[row, column], matrix[row + 1, column], matrix[row + 2, column], matrix[row + 3, column]
+def _write_sums(
+    wide: int, builder: Any, target: Matrix, row: Any, column: Any, left: Matrix, down: Any, along: Any, right: Matrix
+) -> None:
+    """Entry (i, k) of the left factor is at i × `down` + k × `along`."""
+    numbers, end = target.numbers(row, _UNITS), target.width if wide == 1 else None
+    spans = [Span(builder, builder.add(column, INDEX(k * LANES)), end) for k in range(wide)]
+    sums = [[Register(span.load(target.row(number))) for span in spans] for number in numbers]
+    with cgutils.for_range(builder, right.rows) as loop:
+        values = [span.load(right.row(loop.index)) for span in spans]
+        for number, own in zip(numbers, sums, strict=True):
+            place = builder.add(builder.mul(number, down), builder.mul(loop.index, along))
+            factor = Vector.spread(builder, builder.load(builder.gep(left.data, [place])), LANES)
+            for total, value in zip(own, values, strict=True):
+                total.set(total.get() + factor * value)
+    for number, own in zip(numbers, sums, strict=True):
+        for span, total in zip(spans, own, strict=True):
+            span.store(target.row(number), total.get())
 
 
-@inner
-def _each_plus(sums: Four, factor: Any, values: Four) -> Four:
-    a, b, c, d = sums
-    return a + factor * values[0], b + factor * values[1], c + factor * values[2], d + factor * values[3]
-
-
-@inner
-def _plus_dot(total: Any, left: Four, right: Four) -> Any:
-    return total + left[0] * right[0] + left[1] * right[1] + left[2] * right[2] + left[3] * right[3]
+_tall_dots, _row_dots = (written()(partial(_write_dots, tall)) for tall in (_TALL, 1))
+_wide_sums, _narrow_sums = (written()(partial(_write_sums, wide)) for wide in (_TALL, 1))
 
 
 @inner
 def product(rows: Array, weights: Array, out: Array) -> None:
     """out = rows @ weights.T"""
-    (count, width), units = rows.shape, weights.shape[0]
-    if width < _LONG_ROW and count * units >= 64:
-        blas_product(rows, weights.T, out)
-        return
-    zeros = f32(0), f32(0), f32(0), f32(0)
-    for unit in range(0, units - 3, 4):
-        for row in range(0, count - 3, 4):
-            a = b = c = d = zeros
-            for i in range(width):
-                x, w = _four(rows, row, i), _four(weights, unit, i)
-                a, b, c, d = (
-                    _each_plus(a, x[0], w),
-                    _each_plus(b, x[1], w),
-                    _each_plus(c, x[2], w),
-                    _each_plus(d, x[3], w),
-                )
-            for k in range(4):
-                out[row, unit + k], out[row + 1, unit + k] = a[k], b[k]
-                out[row + 2, unit + k], out[row + 3, unit + k] = c[k], d[k]
-        for row in range(count - count % 4, count):
-            a = zeros
-            for i in range(width):
-                a = _each_plus(a, rows[row, i], _four(weights, unit, i))
-            for k in range(4):
-                out[row, unit + k] = a[k]
-    for unit in range(units - units % 4, units):
-        for row in range(count):
-            out[row, unit] = dot(rows[row], weights[unit])
+    count = rows.shape[0]
+    for unit in range(0, weights.shape[0], _UNITS):
+        for row in range(0, count - 1, _TALL):
+            _tall_dots(rows, row, weights, unit, out)
+        if count % _TALL == 1:
+            _row_dots(rows, count - 1, weights, unit, out)
+
+
+@kernel
+def products(rows: Array, weights: Array) -> Array:
+    out = np.empty((rows.shape[0], weights.shape[0]), np.float32)
+    product(rows, weights, out)
+    return out
 
 
 @inner
-def add_outer(weights: Array, slopes: Array, rows: Array, ahead: Array) -> None:
-    """weights += slopes.T @ rows. The addresses `ahead` are fetched meanwhile."""
-    (count, width), units = rows.shape, weights.shape[0]
-    each = ahead.size // max(units // 4 * (count // 4), 1) + 1
-    for unit in range(0, units - 3, 4):
-        for row in range(0, count - 3, 4):
-            prefetch(ahead, unit // 4 * (count // 4) + row // 4, each)
-            a, b = _four(slopes, row, unit), _four(slopes, row, unit + 1)
-            c, d = _four(slopes, row, unit + 2), _four(slopes, row, unit + 3)
-            for i in range(width):
-                x, w = _four(rows, row, i), _four(weights, unit, i)
-                weights[unit, i], weights[unit + 1, i] = _plus_dot(w[0], a, x), _plus_dot(w[1], b, x)
-                weights[unit + 2, i], weights[unit + 3, i] = _plus_dot(w[2], c, x), _plus_dot(w[3], d, x)
-    for unit in range(units):
-        for row in range(count - count % 4 if unit < units - units % 4 else 0, count):
-            add_scaled(weights[unit], slopes[row, unit], rows[row])
+def add_product(target: Array, left: Array, transposed: bool, right: Array, ahead: Array) -> None:
+    """target += left @ right, or left.T @ right. The addresses `ahead` are fetched meanwhile."""
+    count, width = target.shape
+    down, along = (1, count) if transposed else (left.shape[1], 1)
+    whole, tile = width - width % (_TALL * LANES), 0
+    each = ahead.size // (whole // (_TALL * LANES) * (count // _UNITS) + 1) + 1
+    for column in range(0, whole, _TALL * LANES):
+        for row in range(0, count, _UNITS):
+            prefetch(ahead, tile, each)
+            _wide_sums(target, row, column, left, down, along, right)
+            tile += 1
+    for column in range(whole, width, LANES):
+        for row in range(0, count, _UNITS):
+            _narrow_sums(target, row, column, left, down, along, right)

@@ -12,6 +12,7 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, kernel
 from frugalfed.kernels.threefry import (
     BLOCK,
+    WORDS_AT_ONCE,
     word_pair,
     word_to_signs,
     words_for_normals,
@@ -49,15 +50,16 @@ def padded(size: int) -> int:
 
 @inner
 def fill_normals(key: int, out: Array, ahead: Array) -> None:
-    blocks = out.size // (4 * BLOCK)
-    each = ahead.size // (3 * blocks) + 1
+    blocks, parts = out.size // (4 * BLOCK), out.size // (2 * WORDS_AT_ONCE)
+    each = ahead.size // (blocks + parts) + 1
     # Two loops, since one would run out of registers.
     for number in range(blocks):
         words_for_normals(key, number, 4 * BLOCK * number, out)
         prefetch(ahead, number, each)
-    for half in range(2 * blocks):
-        words_to_normals(half // 2 * 4 * BLOCK + half % 2 * BLOCK, out)
-        prefetch(ahead, blocks + half, each)
+    for part in range(parts):
+        word = part * WORDS_AT_ONCE
+        words_to_normals(2 * word - word % (2 * BLOCK), out)
+        prefetch(ahead, blocks + part, each)
 
 
 @inner
@@ -102,6 +104,18 @@ def fill_batch(key: int, round: int, number: int, held: int, out: Array) -> None
     stream = subkey(key, round, BATCH, number)
     for i in range(out.size):
         out[i] = i if held <= out.size else ((word_pair(stream, i, 0) & _LOW_WORD) * held) >> 32
+
+
+@kernel
+def batch_picks(key: int, round: int, number: int, held: int, size: int) -> Array:
+    picks = np.empty(min(size, held), np.int64)
+    fill_batch(key, round, number, held, picks)
+    return picks
+
+
+@kernel
+def noise_key(key: int, round: int, number: int) -> int:
+    return subkey(key, round, NOISE, number)
 
 
 @kernel

@@ -5,12 +5,19 @@ worth of it at a time, and the processor waits. A vector that spans several regi
 and LLVM splits it to suit any processor.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic
 
-WORD, FLOAT = ir.IntType(32), ir.FloatType()
+WORD, FLOAT, INDEX = ir.IntType(32), ir.FloatType(), ir.IntType(64)
+# The floats in a register. Left to itself, LLVM uses only half of a 512-bit one.
+LANES = (
+    16 if "+avx512f" in (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 8
+)
 
 
 class Vector:
@@ -40,6 +47,9 @@ class Vector:
 
     def __add__(self, other: "Vector | float") -> "Vector":
         return self._with(other, "add", "fadd")
+
+    def __sub__(self, other: "Vector | float") -> "Vector":
+        return self._with(other, "sub", "fsub")
 
     def __mul__(self, other: "Vector | float") -> "Vector":
         return self._with(other, "mul", "fmul")
@@ -81,15 +91,136 @@ class Vector:
             total = total * self + coefficient
         return total
 
+    def larger(self, other: "Vector") -> "Vector":
+        """In each lane. A NaN of its own stays."""
+        return self._made(
+            self.builder.select(self.builder.fcmp_ordered("<", self.value, other.value), other.value, self.value)
+        )
+
+    def halves(self, other: "Vector") -> tuple["Vector", "Vector"]:
+        """The even lanes of both, and the odd ones."""
+        lanes = [ir.Constant(ir.VectorType(WORD, self._count), list(range(odd, 2 * self._count, 2))) for odd in (0, 1)]
+        even, odd = (self._made(self.builder.shuffle_vector(self.value, other.value, own)) for own in lanes)
+        return even, odd
+
     def lane(self, number: int) -> Any:
         return self.builder.extract_element(self.value, WORD(number))
 
-    def _at(self, data: Any, index: Any) -> Any:
+    def at(self, data: Any, index: Any) -> Any:
         return self.builder.bitcast(self.builder.gep(data, [index]), self.value.type.as_pointer())
 
     def store(self, data: Any, index: Any) -> None:
-        self.builder.store(self.value, self._at(data, index), align=4)
+        self.builder.store(self.value, self.at(data, index), align=4)
 
     def loaded(self, data: Any, index: Any) -> "Vector":
         """As many lanes of this kind, from memory."""
-        return self._made(self.builder.load(self._at(data, index), align=4, typ=self.value.type))
+        return self._made(self.builder.load(self.at(data, index), align=4, typ=self.value.type))
+
+
+def folded(vectors: Sequence[Vector], join: Callable[[Vector, Vector], Vector] = Vector.__add__) -> list[Any]:
+    """Each vector's lanes joined into one number. Folding several together shares the shuffles."""
+    count, lanes = len(vectors), vectors[0].value.type.count
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [join(*first.halves(second)) for first, second in pairs]
+    return [vectors[number // lanes].lane(number % lanes) for number in range(count)]
+
+
+class Register:
+    """A vector that a loop carries from one turn to the next."""
+
+    def __init__(self, start: Vector) -> None:
+        self._builder, self._slot = start.builder, cgutils.alloca_once(start.builder, start.value.type)
+        self.set(start)
+
+    def get(self) -> Vector:
+        return Vector(self._builder, self._builder.load(self._slot))
+
+    def set(self, vector: Vector) -> None:
+        self._builder.store(vector.value, self._slot)
+
+
+class Span:
+    """`count` floats from `start` on. With an `end`, the lanes from there on are neither read nor written."""
+
+    def __init__(self, builder: Any, start: Any, end: Any = None, count: int = LANES) -> None:
+        self._builder, self._start, self._count, self._mask = builder, start, count, None
+        if end is not None:
+            left = Vector.spread(builder, builder.trunc(builder.sub(end, start), WORD), count)
+            self._mask = builder.icmp_signed("<", (left & 0).counting().value, left.value)
+
+    def _masked(self, name: str, result: Any, *arguments: Any) -> Any:
+        shape = ir.FunctionType(result, [argument.type for argument in arguments])
+        function = cgutils.get_or_insert_function(
+            self._builder.module, shape, f"llvm.masked.{name}.v{self._count}f32.p0"
+        )
+        return self._builder.call(function, arguments)
+
+    def load(self, data: Any, beyond: float = 0.0) -> Vector:
+        rest = Vector.spread(self._builder, FLOAT(beyond), self._count)
+        if self._mask is None:
+            return rest.loaded(data, self._start)
+        return Vector(
+            self._builder,
+            self._masked("load", rest.value.type, rest.at(data, self._start), WORD(4), self._mask, rest.value),
+        )
+
+    def store(self, data: Any, vector: Vector) -> None:
+        if self._mask is None:
+            vector.store(data, self._start)
+        else:
+            self._masked("store", ir.VoidType(), vector.value, vector.at(data, self._start), WORD(4), self._mask)
+
+
+def each_span(builder: Any, size: Any, body: Callable[[Span], None], count: int = LANES) -> None:
+    """Write a loop over `size` floats."""
+    whole = builder.and_(size, INDEX(-count))
+    with cgutils.for_range_slice(builder, INDEX(0), whole, INDEX(count)) as (start, _):
+        body(Span(builder, start, None, count))
+    with builder.if_then(builder.icmp_signed("<", whole, size)):
+        body(Span(builder, whole, size, count))
+
+
+def smaller(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", first, second), first, second)
+
+
+class Matrix:
+    """A contiguous float32 array of one or two dimensions, as an intrinsic's argument."""
+
+    def __init__(self, builder: Any, array: Any) -> None:
+        self._builder, self.data, self.size = builder, array.data, array.nitems
+        shape = cgutils.unpack_tuple(builder, array.shape)
+        self.rows, self.width = shape[0], shape[-1]
+
+    def row(self, number: Any) -> Any:
+        return self._builder.gep(self.data, [self._builder.mul(number, self.width)])
+
+    def numbers(self, first: Any, count: int) -> list[Any]:
+        """So many row numbers. Past the end the last one repeats, so that an edge needs no code of its own."""
+        last = self._builder.sub(self.rows, INDEX(1))
+        return [smaller(self._builder, self._builder.add(first, INDEX(k)), last) for k in range(count)]
+
+
+def written(result: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of `write(builder, *arguments)`. An array comes as a `Matrix`, and a float as a float32."""
+
+    def decorate(write: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            def argument(kind: Any, value: Any) -> Any:
+                if isinstance(kind, types.Array):
+                    return Matrix(builder, context.make_array(kind)(context, builder, value))
+                return context.cast(
+                    builder, value, kind, types.float32 if isinstance(kind, types.Float) else types.int64
+                )
+
+            found = write(builder, *map(argument, signature.args[0], cgutils.unpack_tuple(builder, packed[0])))
+            return context.make_tuple(builder, result, found) if isinstance(found, tuple) else found
+
+        def typer(typing: Any, *arguments: Any) -> Any:
+            sound = all(not isinstance(own, types.Array) or own.layout == "C" for own in arguments)
+            return (result(types.StarArgTuple.from_types(arguments)), generate) if sound else None
+
+        return intrinsic(typer)
+
+    return decorate

@@ -1,16 +1,17 @@
 """Threefry-2x32 (Salmon et al. 2011), and normals and signs made from its words, a block at a time."""
 
 import math
+from functools import partial
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from frugalfed.kernels.simd import WORD, Vector
+from frugalfed.kernels.simd import INDEX, LANES, WORD, Matrix, Vector, written
 
 # Counters in a block. Each gives two words, and so four normals or 64 signs.
 BLOCK = 32
+# The words that become normals together: enough that the processor need not wait for one step's result.
+WORDS_AT_ONCE = 4 * LANES
 # The usual rounds, and for normals the fewest in which the generator's authors know of no statistical flaw.
 ROUNDS, NORMAL_ROUNDS = 20, 13
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -51,64 +52,34 @@ def _normal_pair(word: Vector) -> tuple[Vector, Vector]:
     return ((length * cosine).bits() ^ word << 15 & _SIGN).bits(), length * sine
 
 
-def _data(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return context.make_array(signature.args[-1])(context, builder, arguments[-1]).data
-
-
-def _index(builder: Any, number: Any, stride: int, offset: int) -> Any:
-    return builder.add(builder.mul(number, number.type(stride)), number.type(offset))
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def word_pair(typing: Any, key: Any, first: Any, second: Any) -> Any:
+@written(types.int64)
+def word_pair(builder: Any, key: Any, first: Any, second: Any) -> Any:
     """The two words for the counter (first, second), joined low word first."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        counter = (Vector.spread(builder, builder.trunc(part, WORD), 1) for part in arguments[1:])
-        words = _threefry(builder, arguments[0], next(counter), next(counter), ROUNDS)
-        low, high = (builder.zext(word.lane(0), ir.IntType(64)) for word in words)
-        return builder.or_(low, builder.shl(high, high.type(32)))
-
-    return types.int64(types.int64, types.int64, types.int64), generate
+    counter = (Vector.spread(builder, builder.trunc(part, WORD), 1) for part in (first, second))
+    words = _threefry(builder, key, next(counter), next(counter), ROUNDS)
+    low, high = (builder.zext(word.lane(0), INDEX) for word in words)
+    return builder.or_(low, builder.shl(high, INDEX(32)))
 
 
-def _word_blocks(rounds: int) -> Any:
-    def typer(typing: Any, key: Any, number: Any, start: Any, out: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            for half, words in enumerate(_block(builder, arguments[0], arguments[1], rounds)):
-                words.store(
-                    _data(context, builder, signature, arguments), _index(builder, arguments[2], 1, half * BLOCK)
-                )
-
-        return types.void(types.int64, types.int64, types.int64, out), generate
-
-    return intrinsic(typer)
+def _write_words(rounds: int, builder: Any, key: Any, number: Any, start: Any, out: Matrix) -> None:
+    """A block's first words and then its second, from out[start] on."""
+    for half, words in enumerate(_block(builder, key, number, rounds)):
+        words.store(out.data, builder.add(start, INDEX(half * BLOCK)))
 
 
-# (key, number, start, out): write a block's first words and then its second, from out[start] on.
-words_for_signs, words_for_normals = _word_blocks(ROUNDS), _word_blocks(NORMAL_ROUNDS)
+words_for_signs, words_for_normals = (written()(partial(_write_words, rounds)) for rounds in (ROUNDS, NORMAL_ROUNDS))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def words_to_normals(typing: Any, start: Any, out: Any) -> Any:
-    """Replace the BLOCK words from out[start] on with cosine parts, and write their sine parts 2 BLOCK further."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = _data(context, builder, signature, arguments)
-        words = Vector.spread(builder, WORD(0), BLOCK).loaded(data, arguments[0])
-        for half, normals in enumerate(_normal_pair(words)):
-            normals.store(data, _index(builder, arguments[0], 1, 2 * half * BLOCK))
-
-    return types.void(types.int64, out), generate
+@written()
+def words_to_normals(builder: Any, start: Any, out: Matrix) -> None:
+    """Replace the words from out[start] on with cosine parts, and write their sine parts 2 BLOCK further."""
+    words = Vector.spread(builder, WORD(0), WORDS_AT_ONCE).loaded(out.data, start)
+    for half, normals in enumerate(_normal_pair(words)):
+        normals.store(out.data, builder.add(start, INDEX(2 * half * BLOCK)))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def word_to_signs(typing: Any, place: Any, start: Any, out: Any) -> Any:
+@written()
+def word_to_signs(builder: Any, place: Any, start: Any, out: Matrix) -> None:
     """From out[start] on, write −1 for each set bit of the word at out[place], and +1 for each other."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = _data(context, builder, signature, arguments)
-        word = Vector.spread(builder, builder.bitcast(builder.load(builder.gep(data, [arguments[0]])), WORD), 32)
-        (word >> (word & 0).counting() << 31 | _ONE).store(data, arguments[1])
-
-    return types.void(types.int64, types.int64, out), generate
+    word = Vector.spread(builder, builder.bitcast(builder.load(builder.gep(out.data, [place])), WORD), 32)
+    (word >> (word & 0).counting() << 31 | _ONE).store(out.data, start)

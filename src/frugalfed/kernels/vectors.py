@@ -1,72 +1,99 @@
-"""Small vector loops."""
+"""Loops over one vector of floats, at the full width of the processor's registers."""
 
+import math
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.compiling import kernel
+from frugalfed.kernels.simd import (
+    FLOAT,
+    INDEX,
+    LANES,
+    WORD,
+    Matrix,
+    Register,
+    Span,
+    Vector,
+    each_span,
+    folded,
+    smaller,
+    written,
+)
 
-f32 = np.float32
 CACHE_LINE = 64
+# Adding this to a float rounds it to a whole number, which its last bits then hold.
+_ROUNDER = 1.5 * 2**23
 
 
-def _prefetch_typer(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        # For reading, into the second-level cache, as data.
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(2), word(1)])
-
-    return types.void(types.int64), generate
-
-
-_prefetch = intrinsic(_prefetch_typer)
-
-
-@inner
-def prefetch(addresses: Array, part: int, each: int) -> None:
+@written()
+def prefetch(builder: Any, addresses: Matrix, part: Any, each: Any) -> None:
     """Ask for one part of the addresses. A loop that asks for a few at a time is not held up by them."""
-    for i in range(part * each, min((part + 1) * each, addresses.size)):
-        _prefetch(addresses[i])
+    pointer, start = ir.IntType(8).as_pointer(), builder.mul(part, each)
+    shape = ir.FunctionType(ir.VoidType(), [pointer, WORD, WORD, WORD])
+    function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+    with cgutils.for_range_slice(
+        builder, start, smaller(builder, builder.add(start, each), addresses.size), INDEX(1)
+    ) as (i, _):
+        address = builder.inttoptr(builder.load(builder.gep(addresses.data, [i])), pointer)
+        # For reading, into the second-level cache, as data.
+        builder.call(function, [address, WORD(0), WORD(2), WORD(1)])
 
 
-@inner
-def dot(a: Array, b: Array) -> float:
-    total = f32(0)
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return total  # type: ignore[return-value]
+@written(types.float32)
+def dot(builder: Any, a: Matrix, b: Matrix) -> Any:
+    """Over the length of `a`."""
+    total = Register(Vector.spread(builder, FLOAT(0), 4 * LANES))
+    each_span(builder, a.size, lambda span: total.set(total.get() + span.load(a.data) * span.load(b.data)), 4 * LANES)
+    return folded([total.get()])[0]
 
 
-@inner
-def add_scaled(target: Array, scale: float, source: Array) -> None:
-    factor = f32(scale)
-    for i in range(target.size):
-        target[i] += factor * source[i]
+@written()
+def add_scaled(builder: Any, out: Matrix, base: Matrix, scale: Any, change: Matrix) -> None:
+    """out = base + scale × change, over the length of `base`."""
+    factor = Vector.spread(builder, scale, LANES)
+    each_span(
+        builder, base.size, lambda span: span.store(out.data, span.load(base.data) + factor * span.load(change.data))
+    )
 
 
-@inner
-def copy_into(target: Array, source: Array) -> None:
-    # Slice assignment checks for overlap and does not vectorise.
-    for i in range(target.size):
-        target[i] = source[i]
+@written()
+def copy_row(builder: Any, target: Matrix, row: Any, source: Matrix, source_row: Any) -> None:
+    """A vector counts as one row."""
+    each_span(builder, source.width, lambda span: span.store(target.row(row), span.load(source.row(source_row))))
 
 
-@inner
-def add_deviation(total: Array, weight: float, values: Array, base: Array) -> None:
-    for i in range(total.size):
-        total[i] += weight * (np.float64(values[i]) - np.float64(base[i]))
+def _exp(x: Vector) -> Vector:
+    """For x ≤ 0, to a float's precision. It stops at e⁻⁶⁰, since products with less would be slow subnormals."""
+    x = x.larger(Vector.spread(x.builder, FLOAT(-60), LANES))
+    rounded = x * (1 / math.log(2)) + _ROUNDER
+    whole = rounded - _ROUNDER
+    rest = x - whole * 0.693359375 - whole * (math.log(2) - 0.693359375)
+    return rest.polynomial(*(1 / math.factorial(k) for k in range(8))) * (rounded.bits() + 127 << 23).bits()
+
+
+@written(types.UniTuple(types.float32, 2))
+def exponentiate(builder: Any, matrix: Matrix, row: Any) -> tuple[Any, Any]:
+    """Replace a row by exp(row − its largest). Returns that largest, and the new row's sum."""
+    data, largest = matrix.row(row), Register(Vector.spread(builder, FLOAT(-math.inf), LANES))
+    each_span(builder, matrix.width, lambda span: largest.set(largest.get().larger(span.load(data, -math.inf))))
+    (top,), total = folded([largest.get()], Vector.larger), Register(Vector.spread(builder, FLOAT(0), LANES))
+
+    def body(span: Span) -> None:
+        span.store(data, shares := _exp(span.load(data, -math.inf) - Vector.spread(builder, top, LANES)))
+        total.set(total.get() + shares)
+
+    each_span(builder, matrix.width, body)
+    return top, folded([total.get()])[0]
 
 
 @kernel
 def aligned(size: int) -> Array:
     # Vector loads that straddle cache lines cost double.
-    room = np.empty(size + 16, f32)
+    room = np.empty(size + 16, np.float32)
     skip = (-np.int64(room.ctypes.data) % CACHE_LINE) // 4
     return room[skip : skip + size]

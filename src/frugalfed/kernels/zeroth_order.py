@@ -6,88 +6,95 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.batches import Draws, Rows, gather, room_ahead
-from frugalfed.kernels.compiling import inner, kernel
-from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer
+from frugalfed.kernels.batches import BEGIN, DIRECTION_KEY, END, KEY, Draws, Rows, gather, lines_ahead
+from frugalfed.kernels.compiling import kernel
+from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer, room_for
 from frugalfed.kernels.random import fill_direction, padded
-from frugalfed.kernels.vectors import add_scaled, aligned, copy_into, dot
+from frugalfed.kernels.sharing import CLAIMED, FINISHED, Share, count_up, stay_awake
+from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
 
 f32 = np.float32
 
 
 class Differencing(NamedTuple):
-    """The step, the fields of `Estimator`, and the key and round that name the stream of directions."""
+    """The step, the fields of `Estimator`, and the round that names the stream of directions."""
 
     step: float
     radius: float
     directions: int
     signs: bool
     central: bool
-    key: int
     round: int
-
-
-@inner
-def _shifted(out: Array, base: Array, scale: float, change: Array) -> None:
-    factor = f32(scale)
-    for i in range(base.size):
-        out[i] = base[i] + factor * change[i]
 
 
 @kernel
 def zeroth_order_loop(
-    start: Array, held: Rows, layout: Layout, draws: Draws, rule: Differencing
-) -> tuple[Array, float, int, Array]:
-    """Returns the fields of a `Walk`."""
-    features, labels, rows, weights = held
+    share: Share,
+    start: Array,
+    held: Rows,
+    cohort: Array,
+    layout: Layout,
+    draws: Draws,
+    rule: Differencing,
+    out: tuple[Array, ...],
+) -> None:
+    """Fills `out` with the fields of a `Walk`, a row for each client."""
+    features, labels, every_row, weights = held
     sizes, bias, beta, head, l2 = layout
-    key, round, batch_size, first, last = draws
-    step, radius, directions, signs, central, direction_key, direction_round = rule
-    n, count = start.size, min(batch_size, rows.size)
-    x = aligned(n)
-    copy_into(x, start)
-    v = aligned(padded(n))
-    update = np.zeros(n if directions > 1 else 0, f32)
-    picks, ahead = np.empty(count, np.int64), room_ahead(features, count, rows.size)
-    batch = aligned(count * sizes[0]).reshape(count, sizes[0])
-    base, change = np.empty((count, sizes[1]), f32), np.empty((count, sizes[1]), f32)
-    flat_base, flat_change = base.reshape(base.size), change.reshape(change.size)
-    store = np.empty(count * sizes[1:].sum(), f32)
-    outputs = block(store, sizes, count, sizes.size - 2)
-    split = (sizes[0] + bias) * sizes[1]
-    tail, x_tail, v_tail, v_all = np.empty(n - split, f32), x[split:], v[split:n], v[:n]
+    round, batch_size, first, last = draws
+    step, radius, directions, signs, central, direction_round = rule
+    models, losses, informative, differences = out
+    n, split = start.size, (sizes[0] + bias) * sizes[1]
+    x, v, update, tail = aligned(n), aligned(padded(n)), aligned(n * (directions > 1)), aligned(n - split)
 
-    first_loss, informative, differences = 0.0, 0, np.empty((last - first, directions))
-    for number in range(first, last):
-        gather(key, round, number, features, rows, picks, batch, ahead)
-        # The first layer is linear in its parameters, so every point of this step shares `base`.
-        layer(x, 0, bias, batch, base)
-        low = 0.0
-        for j in range(directions):
-            fill_direction(
-                direction_key, direction_round, number * directions + j, signs, v, ahead[: ahead.size * (j == 0)]
-            )
-            scale = radius / math.sqrt(dot(v_all, v_all))
-            layer(v, 0, bias, batch, change)
-            high = 0.0
-            for side in range(2 if central or j == 0 else 1):
-                shift = scale if side == 0 else (-scale if central else 0.0)
-                _shifted(store, flat_base, shift, flat_change)
-                _shifted(tail, x_tail, shift, v_tail)
-                later_layers(tail, 0, sizes, bias, beta, store, count)
-                loss = batch_loss(outputs, labels, rows, weights, picks, head, False)
-                high, low = (loss, low) if side == 0 else (high, loss)
-            informative += high != low
-            difference = (high - low) / 2 if central else high - low
-            if l2 != 0:
-                difference += l2 * (scale * dot(x, v_all) + (0.0 if central else radius * radius / 2))
-            if number == first and j == 0:
-                first_loss = (high + low + l2 * radius * radius) / 2 if central else low
-                first_loss += l2 / 2 * dot(x, x)
-            differences[number - first, j] = difference
-            amount = -step * n / (radius * radius) * difference * scale / directions
-            add_scaled(update if directions > 1 else x, amount, v_all)
-        if directions > 1:
-            add_scaled(x, 1.0, update)
-            update.fill(0)
-    return x, first_loss, informative, differences
+    while True:
+        client = count_up(share[0], CLAIMED)
+        if client >= len(cohort):
+            break
+        rows = every_row[cohort[client, BEGIN] : cohort[client, END]]
+        count = min(batch_size, rows.size)
+        picks, ahead = np.empty(count, np.int64), np.empty(lines_ahead(features, count, rows.size), np.int64)
+        batch = aligned(count * sizes[0]).reshape(count, sizes[0])
+        base = aligned(count * sizes[1]).reshape(count, sizes[1])
+        change = aligned(base.size).reshape(count, sizes[1])
+        store = aligned(room_for(sizes, count, sizes.size - 1))
+        outputs = block(store, sizes, count, sizes.size - 2)
+        x_tail, v_tail, v_all, none = x[split:], v[split:], v[:n], ahead[:0]
+        copy_row(x, 0, start, 0)
+        for number in range(first, last):
+            gather(cohort[client, KEY], round, number, features, rows, picks, batch, ahead)
+            # The first layer is linear in its parameters, so every point of this step shares `base`.
+            layer(x, 0, bias, batch, base)
+            low = 0.0
+            for j in range(directions):
+                fill_direction(
+                    cohort[client, DIRECTION_KEY],
+                    direction_round,
+                    number * directions + j,
+                    signs,
+                    v,
+                    none if j else ahead,
+                )
+                scale = radius / math.sqrt(n if signs else dot(v_all, v))
+                layer(v, 0, bias, batch, change)
+                high = 0.0
+                for side in range(2 if central or j == 0 else 1):
+                    shift = scale if side == 0 else (-scale if central else 0.0)
+                    add_scaled(store, base, shift, change)
+                    add_scaled(tail, x_tail, shift, v_tail)
+                    later_layers(tail, 0, sizes, bias, beta, store, count)
+                    loss = batch_loss(outputs, labels, rows, weights, picks, head, False)
+                    high, low = (loss, low) if side == 0 else (high, loss)
+                difference = (high - low) / 2 if central else high - low
+                informative[client] += high != low
+                if l2 != 0:
+                    difference += l2 * (scale * dot(x, v) + (0.0 if central else radius * radius / 2))
+                if number == first and j == 0:
+                    losses[client] = ((high + low + l2 * radius * radius) / 2 if central else low) + l2 / 2 * dot(x, x)
+                differences[client, number - first, j] = difference
+                # The sum of a step's moves starts from x, and its last one ends there.
+                amount = -step * n / (radius * radius) * difference * scale / directions
+                add_scaled(x if j == directions - 1 else update, update if j else x, amount, v)
+        copy_row(models, client, x, 0)
+        count_up(share[0], FINISHED)
+    stay_awake(share)

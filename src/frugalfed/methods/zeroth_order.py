@@ -52,6 +52,8 @@ class ZerothOrderMethod(LocalMethod):
 
     def noting_failures(self, state: State, replies: Replies, server: Server) -> State:
         """Keep the last point at which every client had a value, and note if one ever had none in a whole round."""
+        if not (server.problem.offers.black_box or server.problem.offers.lower_level):
+            return state
         if len(replies.each("loss")) < len(replies.clients):
             return state | {"has_holes": True}
         return state | {"sound": state["x"]} if server.problem.offers.black_box else state
@@ -105,4 +107,4 @@ def mean_square_distance(replies: Replies, point: Array) -> float:
 
 def loss_entry(loss: float) -> Payload:
     """A reply with NaN in it is dropped whole, so a loss that no call gave is left out."""
-    return {} if math.isnan(loss) else {"loss": loss}
+    return {} if not isinstance(loss, np.ndarray) and math.isnan(loss) else {"loss": loss}

@@ -6,7 +6,7 @@ import numpy as np
 
 from frugalfed.core.network import Head, Network
 from frugalfed.core.types import Array
-from frugalfed.kernels.matrices import product
+from frugalfed.kernels.matrices import products
 from frugalfed.kernels.random import generator
 
 Layers = list[tuple[Array, Array]]
@@ -47,8 +47,7 @@ class DenseNetwork(Network):
 
     def _affine(self, layer: tuple[Array, Array], inputs: Array, compiled: bool = False) -> Array:
         if compiled and inputs.dtype == layer[0].dtype == np.float32:
-            out = np.empty((len(inputs), len(layer[0])), np.float32)
-            product(np.ascontiguousarray(inputs), np.ascontiguousarray(layer[0]), out)
+            out = products(np.ascontiguousarray(inputs), np.ascontiguousarray(layer[0]))
         else:
             out = inputs @ layer[0].T
         if self.bias:

@@ -11,14 +11,10 @@ from frugalfed.core.network import Network
 from frugalfed.core.types import Array, Walk
 from frugalfed.data.sparse import SparseRows
 from frugalfed.kernels import random
-from frugalfed.kernels.batches import Draws, Rows
-from frugalfed.kernels.dense import Layout
-from frugalfed.kernels.descent import Descent, descent_loop
-from frugalfed.kernels.zeroth_order import Differencing, zeroth_order_loop
+from frugalfed.kernels.batches import Rows
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.problems.base import MEASURING, BaseClient, Visit
-
-NO_VALUES = np.empty(0, np.float32)
+from frugalfed.problems.cohort import Cohort
 
 
 class Learner(BaseClient):
@@ -34,9 +30,7 @@ class Learner(BaseClient):
         self.held, self.weight = Rows(self.held.features, self.held.labels, rows, weights.astype(np.float32)), weight
 
     def _picks(self, sample: int, size: int) -> Array:
-        picks = np.empty(min(size, len(self.held.rows)), np.int64)
-        random.fill_batch(self.visit.key, self.visit.round, sample, len(self.held.rows), picks)
-        return picks
+        return random.batch_picks(self.visit.key, self.visit.round, sample, len(self.held.rows), size)
 
     def draw(self, sample: int, size: int) -> tuple[Array, Array, Array]:
         """Features, labels and weights."""
@@ -45,7 +39,7 @@ class Learner(BaseClient):
         return features[rows[picks]], labels[rows[picks]], weights
 
     def _noise(self, sample: int) -> int:
-        return random.subkey(self.visit.key, self.visit.round, random.NOISE, sample)
+        return random.noise_key(self.visit.key, self.visit.round, sample)
 
     def spend(self, calls: int) -> None:
         if 0 <= self.allowance < self.usage.function_calls + calls:
@@ -83,25 +77,21 @@ class Learner(BaseClient):
         places[drawn] = np.arange(len(drawn))
         return Rows(features[rows[drawn]], labels[rows[drawn]], places, weights)
 
-    def _arguments(self, x: Array, steps: range) -> tuple[Array, Rows, Layout, Draws]:
+    def _alone(self, steps: range) -> Cohort:
         network: Any = self.network
-        if x.shape != (network.size,):
-            raise ValueError(f"the model has {network.size} parameters, but x has shape {x.shape}")
         held = self._drawn_rows(steps) if isinstance(self.held.features, SparseRows) else self.held
-        layout = Layout(network.sizes, network.bias, network.beta, network.head.code, network.l2)
-        draws = Draws(self.visit.key, self.visit.round, self.visit.batch_size, steps.start, steps.stop)
-        return np.ascontiguousarray(x, np.float32), held, layout, draws
+        (key, round), visit = self.directions, self.visit
+        members = np.array([[0, len(held.rows), visit.key, key]], np.int64)
+        return Cohort(network, held, members, visit.round, round, visit.batch_size, self.usage, self.allowance)
 
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
     ) -> Walk:
-        self.spend(len(steps) * (2 * directions if central else directions + 1))
-        rule = Differencing(float(step), float(radius), directions, signs, central, *self.directions)
-        return Walk(*zeroth_order_loop(*self._arguments(x, steps), rule))
+        found: Any = self._alone(steps).zeroth_order(x, steps, step, radius, directions, signs, central)
+        return Walk(found.x[0], found.loss.item(), found.informative.item(), found.differences[0])
 
     def descend(
         self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
     ) -> tuple[Array, float]:
-        self.usage.gradient_calls += len(steps)
-        shift = NO_VALUES if correction is None else np.ascontiguousarray(correction, np.float32).reshape(x.size)
-        return descent_loop(*self._arguments(x, steps), Descent(float(step), float(proximal), shift, one_batch))
+        models, losses = self._alone(steps).descend(x, steps, step, proximal, correction, one_batch)
+        return models[0], losses.item()

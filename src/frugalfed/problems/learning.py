@@ -1,7 +1,8 @@
 """Fit a model to rows that clients hold."""
 
+import copy
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -23,7 +24,8 @@ from frugalfed.models.builtin import Linear, Model
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem, Visit
-from frugalfed.problems.learner import NO_VALUES, Learner
+from frugalfed.problems.cohort import NO_VALUES
+from frugalfed.problems.learner import Learner
 
 # The loss curve uses this many training rows; the last figure uses them all.
 CURVE_ROWS = 4096
@@ -82,6 +84,12 @@ class Learning(Problem):
     def but(self, **changes: Any) -> "Learning":
         """The same problem with some arguments changed."""
         return type(self)(**self.settings() | changes)
+
+    def of_clients(self, clients: Sequence[int]) -> "Learning":
+        """With the same network, and only these clients' training rows."""
+        own = copy.copy(self)
+        own.spec = self.data.of_clients(clients)
+        return own
 
     def start(self, seed: int) -> State:
         return {"x": self.network.initial(seed)}

@@ -3,13 +3,13 @@
 import _thread
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from frugalfed.core import checks
 from frugalfed.core.errors import Stop
-from frugalfed.core.messages import Exchange, Reply
+from frugalfed.core.messages import Exchange, Reply, StackedReplies
 from frugalfed.core.notices import log
 from frugalfed.kernels.compiling import working_time
 
@@ -39,16 +39,22 @@ class Budget:
     def calls(self) -> int:
         return self.counts["function_calls"] + self._gradients * self.counts["gradient_calls"]
 
-    def charge(self, exchange: Exchange) -> list[Reply | None]:
+    def charge(self, exchange: Exchange) -> Sequence[Reply | None]:
         """Count one exchange, and hand its replies on."""
         counts = self.counts
         counts["exchanges"] += 1
         counts["bytes_down"] += exchange.bytes_down
         counts["bytes_up"] += exchange.bytes_up
-        for reply in filter(None, exchange.replies):
-            counts["function_calls"] += reply.usage.function_calls
-            counts["failed_calls"] += reply.usage.failed_calls
-            counts["gradient_calls"] += reply.usage.gradient_calls
+        replies = exchange.replies
+        spent = (
+            [(replies.usage, len(replies))]
+            if isinstance(replies, StackedReplies)
+            else [(own.usage, 1) for own in replies if own]
+        )
+        for usage, times in spent:
+            counts["function_calls"] += times * usage.function_calls
+            counts["failed_calls"] += times * usage.failed_calls
+            counts["gradient_calls"] += times * usage.gradient_calls
         return exchange.replies
 
     def allowance(self, clients: int) -> int:

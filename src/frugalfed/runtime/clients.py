@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from frugalfed.aggregation.base import OWN, Aggregator, Update
 from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.core.method import Replicating
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array, Payload, State
-from frugalfed.kernels.random import key_of
 from frugalfed.problems.base import BaseClient, Visit
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
+from frugalfed.runtime.cohorts import client_key
 from frugalfed.runtime.extras import BUFFERS, MODEL, NEWS, SELECTOR, STALE, TAKE_PART, prefixed, unprefixed
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.privacy import PrivateClient, noisy_mean
@@ -64,6 +66,7 @@ class Clients:
         self._stores, self._check = stores, check
         self._secrets: dict[int, Secret] = {}
         self._batch_size = int(getattr(self.method, "batch_size", 32))
+        self._last_catch_up: tuple[State, Payload, State | None] = {}, {}, None
         self._keys: dict[int, int] = {}
         self._states: dict[int, State] = {}
         self._working: dict[int, State] = {}
@@ -87,9 +90,9 @@ class Clients:
     def _client(self, index: int, request: Request) -> BaseClient:
         name = self.problem.names[index]
         if request.probe:
-            key = key_of(self.seed, name, "probe", request.probe)
+            key = client_key(self.seed, name, request.probe)
         elif (key := self._keys.get(index, 0)) == 0:
-            key = self._keys[index] = key_of(self.seed, name)
+            key = self._keys[index] = client_key(self.seed, name, 0)
         return self.problem.client(Visit(index, name, key, request.round, self._batch_size, self._check, self._calls))
 
     def secret(self, index: int) -> Secret:
@@ -141,8 +144,16 @@ class Clients:
         return self.problem.start(self.seed)
 
     def caught_up(self, state: State, news: Payload) -> State | None:
+        """Clients with the same copy and the same news share the work, and then share the new copy."""
         assert isinstance(self.method, Replicating)
-        return self.method.catch_up(state or self._first_copy, news, self.problem)
+        copy, heard = state or self._first_copy, {name: np.asarray(own).tobytes() for name, own in news.items()}
+        before, last_heard, found = self._last_catch_up
+        if not (
+            heard == last_heard and copy.keys() == before.keys() and all(copy[name] is before[name] for name in copy)
+        ):
+            found = self.method.catch_up(copy, news, self.problem)
+            self._last_catch_up = copy, heard, found
+        return found
 
     def _work(self, client: BaseClient, state: State, request: Request) -> tuple[State, Payload]:
         if request.kind == "loss":

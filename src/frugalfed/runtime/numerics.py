@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import scipy.linalg  # noqa: F401  The kernels' BLAS must be loaded before its threads can be limited.
+import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 from threadpoolctl import threadpool_limits
 
 from frugalfed.problems.base import Problem

@@ -3,16 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from frugalfed.aggregation.base import Aggregator, Stack
+from frugalfed.aggregation.mean import Mean
 from frugalfed.aggregation.private import NoisyMean
-from frugalfed.core.messages import Reply
+from frugalfed.core.messages import Reply, StackedReplies
 from frugalfed.core.types import Payload
+from frugalfed.kernels.means import weighted_mean
+from frugalfed.kernels.sharing import Crew
 
 NOT_FINITE, WRONG_SHAPE = "holds NaN or infinity", "has the wrong shape"
 
@@ -90,3 +93,28 @@ class ReplySet:
     def _note_set_aside(self, key: str, places: Sequence[int]) -> None:
         clients = [client for client, payload in zip(self.clients, self.payloads, strict=True) if key in payload]
         self._set_aside(clients, [clients[place] for place in places])
+
+
+class StackedSet:
+    """A cohort's replies under the plain mean, with no Python for each. They are usable if `finite`."""
+
+    def __init__(self, clients: Sequence[int], replies: StackedReplies, crew: Crew) -> None:
+        self.clients, self.weights, self._replies = list(clients), replies.weights, replies
+        shares = np.array(self.weights) / sum(self.weights)
+        self._means = {"x": weighted_mean(replies.payload["x"], shares, crew), "loss": self._mean("loss")}
+        # A number that is not finite in any reply shows in the mean.
+        self.finite = fault(self._means, {}) is None
+
+    @cached_property
+    def payloads(self) -> list[Payload]:
+        return [reply.payload for reply in self._replies]
+
+    def each(self, key: str) -> list[Any]:
+        rows = self._replies.payload.get(key)
+        return [] if rows is None else list(rows) if rows.ndim > 1 else rows.tolist()
+
+    def _mean(self, key: str) -> Any:
+        return Mean().combine(Stack(key, values, self.weights)) if (values := self.each(key)) else math.nan
+
+    def mean(self, key: str) -> Any:
+        return self._means[key] if key in self._means else self._mean(key)

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from frugalfed.aggregation.mean import Mean
 from frugalfed.aggregation.private import NoisyMean
 from frugalfed.core.errors import BelowQuorum, Diverged, Error, NoReplies, RunFailed, Stop
-from frugalfed.core.messages import Reply, Request
-from frugalfed.core.method import Replicating
+from frugalfed.core.messages import Reply, Request, StackedReplies
+from frugalfed.core.method import Replicating, Replies
 from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.kernels.random import generator
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.extras import NEWS, STALE, Extras, prefixed
 from frugalfed.runtime.privacy import noisy_mean
-from frugalfed.runtime.replies import NOT_FINITE, WRONG_SHAPE, ReplySet, fault, usual_shapes
+from frugalfed.runtime.replies import NOT_FINITE, WRONG_SHAPE, ReplySet, StackedSet, fault, usual_shapes
 
 if TYPE_CHECKING:
     from frugalfed.runtime.training import Training
@@ -104,17 +105,32 @@ class RoundServer:
         expect: Payload | None = None,
         everyone: bool = False,
         copy_of: State | None = None,
-    ) -> ReplySet:
+    ) -> Replies:
         indices = self._everyone if everyone else self._cohort
         if self.unheard:
             indices = [index for index in indices if index not in self.unheard]
-        gathering = _Gathering(self, kind, payload, expect or {}, indices, copy_of, self.cache)
-        noisy = isinstance(self._aggregator, NoisyMean)
-        came = self._aggregator.gather(gathering) if indices or not noisy else {}
-        usable = self._usable(expect | payload if noisy and expect else payload, expect or {}, came)
+        usable: Replies
+        if type(self._aggregator) is Mean and self._extras.empty and copy_of is None:
+            usable = self._plain(kind, payload, expect or {}, indices)
+        else:
+            gathering = _Gathering(self, kind, payload, expect or {}, indices, copy_of, self.cache)
+            noisy = isinstance(self._aggregator, NoisyMean)
+            came = self._aggregator.gather(gathering) if indices or not noisy else {}
+            usable = self._usable(expect | payload if noisy and expect else payload, expect or {}, came)
         if not math.isnan(loss := usable.mean("loss")):
             self.metrics["loss"] = float(loss)
         return usable
+
+    def _plain(self, kind: str, payload: Payload, expect: Payload, indices: Sequence[int]) -> Replies:
+        """Stacked replies are looked at one by one only if something is wrong with them."""
+        replies = self._replies(kind, payload, indices, None)
+        if (
+            isinstance(replies, StackedReplies)
+            and (stacked := StackedSet(indices, replies, self._training.backend.crew)).finite
+        ):
+            self._training.suspect = self._training.suspect if self._probe else None
+            return stacked
+        return self._usable(payload, expect, self._arrived(indices, replies))
 
     def send(
         self, kind: str, payload: Payload, indices: Sequence[int], copy_of: State | None, more: Payload
@@ -137,6 +153,11 @@ class RoundServer:
     def exchange(
         self, kind: str, payload: Payload, indices: Sequence[int], extras: dict[int, Payload] | None
     ) -> dict[int, Reply]:
+        return self._arrived(indices, self._replies(kind, payload, indices, extras))
+
+    def _replies(
+        self, kind: str, payload: Payload, indices: Sequence[int], extras: dict[int, Payload] | None
+    ) -> Sequence[Reply | None]:
         if not indices:
             raise NoReplies
         training = self._training
@@ -148,10 +169,12 @@ class RoundServer:
         else:
             requests = [Request(*head, extras[index], allowance, self._probe) for index in indices]
         try:
-            replies = training.budget.charge(training.backend.exchange(indices, requests))
+            return training.budget.charge(training.backend.exchange(indices, requests))
         except BelowQuorum as short:
             training.budget.charge(short.spent)
             raise
+
+    def _arrived(self, indices: Sequence[int], replies: Sequence[Reply | None]) -> dict[int, Reply]:
         came = {}
         for index, reply in zip(indices, replies, strict=True):
             if reply is None:
@@ -162,7 +185,7 @@ class RoundServer:
         for index, reply in came.items():
             if reply.error is not None:
                 raise client_failure(self.problem.names[index], self.round, reply.error)
-            if (reply.usage.failed_calls or training.failures) and not self._probe:
+            if (reply.usage.failed_calls or self._training.failures) and not self._probe:
                 self._count_failures(index, reply)
         return came
 

@@ -6,12 +6,13 @@ An array that is in a message twice is sent once.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
 
-from frugalfed.core.messages import Reply, Request, Usage
+from frugalfed.core.messages import Reply, Request, StackedReplies, Usage
 from frugalfed.core.types import Array, Payload
 
 VERSION = 1
@@ -58,6 +59,15 @@ def size(message: Request | Reply, answering: Request | None = None) -> int:
     for array in arrays:
         total += array.nbytes
     return total
+
+
+def total_size(replies: Sequence[Reply | None], answering: Request) -> int:
+    if isinstance(replies, StackedReplies):
+        # They differ in size only by how long their whole numbers are.
+        counts = [rows.tolist() for rows in replies.payload.values() if rows.dtype.kind != "f"]
+        longer = sum([len(_pack(own)) - len(_pack(own[:1] * len(own))) for own in counts])
+        return len(replies) * size(replies[0], answering) + longer
+    return sum([size(reply, answering) for reply in replies if reply is not None])
 
 
 def encode(message: Request | Reply, answering: Request | None = None) -> bytes:

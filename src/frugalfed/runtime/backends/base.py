@@ -11,6 +11,7 @@ from frugalfed.core.messages import Exchange, Reply, Request
 from frugalfed.core.method import Replicating
 from frugalfed.core.types import Metrics, State
 from frugalfed.data.partitions import group_rows
+from frugalfed.kernels.sharing import ALONE
 from frugalfed.problems.evaluation import figures, marks_of, score_sums
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.clients import Clients
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 class Backend(ABC):
     simulated = False
+    # The threads that the server may use for a large mean.
+    crew = ALONE
 
     def attach(self, training: "Training") -> None:
         self.training = training
@@ -97,7 +100,7 @@ class Simulation(Backend):
         self.clients = Clients(training.parts, self._feed, training.budget.check)
 
     @abstractmethod
-    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]: ...
+    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> Sequence[Reply | None]: ...
 
     def begin_round(self) -> None:
         if self._feed:
@@ -109,7 +112,7 @@ class Simulation(Backend):
             replies = self._serve(indices, requests)
         shared = requests[0] is requests[-1]
         down = wire.size(requests[0]) * len(requests) if shared else sum(map(wire.size, requests))
-        return Exchange(replies, down, sum([wire.size(reply, requests[0]) for reply in replies if reply is not None]))
+        return Exchange(replies, down, wire.total_size(replies, requests[0]))
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
         self.clients.settle(accepted, refused, unheard)

@@ -11,7 +11,9 @@ from frugalfed.core import checks
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.compiling import working_time
+from frugalfed.kernels.sharing import ALONE, Crew
 from frugalfed.runtime.backends.base import Simulation
+from frugalfed.runtime.cohorts import Cohorts
 
 
 @dataclass
@@ -21,10 +23,10 @@ class _Pace:
     seconds: list[float] = field(default_factory=lambda: [0.0, 0.0])
     exchanges: int = 0
 
-    def use_threads(self) -> bool:
+    def use_threads(self, surely_above: float) -> bool:
         self.exchanges += 1
         # Threads go first: a slow simulator must not be run one client at a time just to find out.
-        if self.exchanges <= 6 or self.seconds[1] > 0.02:
+        if self.exchanges <= 6 or self.seconds[1] > surely_above:
             return True
         faster = self.seconds[1] < self.seconds[0]
         # The other way is tried several times running, since a thread that has slept is slow to wake.
@@ -53,18 +55,29 @@ class LocalBackend(Simulation):
 
     @contextmanager
     def connected(self) -> Iterator[None]:
+        self._cohorts = Cohorts.of(self.training.parts)
         with DaemonPool(max(self.threads - 1, 1)) as self._pool:
+            self._all_threads = Crew(self._pool, self.threads - 1)
             yield
 
-    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
-        serve = self.clients.serve
+    def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> Sequence[Reply | None]:
         if self.threads == 1 or len(indices) == 1:
-            return list(map(serve, indices, requests))
+            return self._serve_with(False, indices, requests)
         pace = self._paces.get(requests[0].kind) or self._paces.setdefault(requests[0].kind, _Pace())
-        threaded, started = pace.use_threads(), working_time()
-        replies = self._serve_on_threads(indices, requests) if threaded else list(map(serve, indices, requests))
+        # A cohort's threads share its clients without the GIL, so they can only lose on the shortest rounds.
+        together = self._cohorts and self._cohorts.can_serve(requests)
+        threaded, started = pace.use_threads(2e-4 / len(indices) if together else 0.02), working_time()
+        replies = self._serve_with(threaded, indices, requests)
         pace.note(threaded, (working_time() - started) / len(indices))
-        return replies  # type: ignore[return-value]
+        return replies
+
+    def _serve_with(self, threads: bool, indices: Sequence[int], requests: Sequence[Request]) -> Sequence[Reply | None]:
+        self.crew, cohorts = self._all_threads if threads else ALONE, self._cohorts
+        if cohorts and cohorts.can_serve(requests) and (stacked := cohorts.serve(indices, requests[0], self.crew)):
+            return stacked
+        return (
+            self._serve_on_threads(indices, requests) if threads else list(map(self.clients.serve, indices, requests))
+        )
 
     def _serve_on_threads(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
         replies: list[Reply | None] = [None] * len(indices)

@@ -7,18 +7,23 @@ lacks, a lost one is simply made again, and checkpoints are those of a local run
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import Error, InputError, RunFailed, Stop
+from frugalfed.core.extras import optional
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.notices import log
 from frugalfed.core.paths import USER_MODULES
+from frugalfed.kernels.sharing import ALONE
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.backends.ray_session import restore_home, started_ray
 from frugalfed.runtime.clients import Clients, ClientState
+from frugalfed.runtime.cohorts import Cohorts
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.round import client_failure
@@ -29,11 +34,13 @@ Job = tuple[int, Request, ClientState]
 
 
 class Shard:
-    """An actor's side. Arrays in `parts` stay in Ray's object store, once for each machine."""
+    """An actor's side. Its parts are fetched once it can import from the `folders` of the user's files."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, stored: list[Any], folders: list[str]) -> None:
         restore_home()
-        self._clients = Clients(parts, feed_of(parts.problem, parts.seed))
+        sys.path += folders
+        parts: Parts = optional("ray", "ray", "The ray backend").get(stored[0])
+        self._clients, self._cohorts = Clients(parts, feed_of(parts.problem, parts.seed)), Cohorts.of(parts)
         self._attempt, self._held = -1, ExitStack()
         self._held.enter_context(repeatable(parts.problem))
 
@@ -41,10 +48,18 @@ class Shard:
         if attempt != self._attempt:
             self._attempt = attempt
             self._clients.settle(False)
-        done = []
-        for index, request, state in jobs:
+        done, indices, requests = [], [job[0] for job in jobs], [job[1] for job in jobs]
+        for request in {id(own): own for own in requests}.values():
             # Arrays from the object store are read-only, and kernels would be compiled again for them.
             request.payload, request.extras = _writable(request.payload), _writable(request.extras)
+        if (
+            jobs
+            and self._cohorts
+            and self._cohorts.can_serve(requests)
+            and (stacked := self._cohorts.serve(indices, requests[0], ALONE))
+        ):
+            return [(reply, ClientState({}, {})) for reply in stacked]
+        for index, request, state in jobs:
             self._clients.adopt(index, ClientState(*map(_writable, state)))
             with np.errstate(all="ignore"):
                 reply = self._clients.serve(index, request)
@@ -70,17 +85,18 @@ class RayBackend(Simulation):
             checks.whole("threads", actors, most=100_000)
         self._wanted, self._attempt = actors, 0
         self.actors: list[Any] = []
+        self._parts: list[Any] = []
 
     @contextmanager
     def connected(self) -> Iterator[None]:
         self._ray = ray = started_ray(self._wanted)
-        self._run = self._shipped()
-        processors = max(int(ray.cluster_resources().get("CPU", 1)), 1)
-        count = min(self._wanted or processors, len(self.clients.problem.names))
-        # More actors than processors share them, which suits simulators that mostly wait.
-        share = 1 if count <= processors else processors * 100 // count / 100
-        self._kind = ray.remote(num_cpus=share, scheduling_strategy="SPREAD")(Shard)
-        self.actors = [self._kind.remote(self._run) for _ in range(count)]
+        count = min(
+            self._wanted or max(int(ray.available_resources().get("CPU", 1)), 1), len(self.clients.problem.names)
+        )
+        self._ship(count)
+        # An actor that reserved a processor would wait for ever on a cluster that has none left.
+        self._kind = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Shard)
+        self.actors = [self._started(shard) for shard in range(count)]
         try:
             self._gathered({shard: [] for shard in range(count)})
             yield
@@ -88,14 +104,24 @@ class RayBackend(Simulation):
             for actor in self.actors:
                 with suppress(Exception):
                     ray.kill(actor)
-            self.actors, self._run = [], None
+            self.actors, self._parts = [], []
 
-    def _shipped(self) -> Any:
-        for name, module in list(sys.modules.items()):
-            if name.startswith(USER_MODULES):
-                self._ray.cloudpickle.register_pickle_by_value(module)
+    def _started(self, shard: int) -> Any:
+        # Ray would fetch a reference that is not in a list before the actor begins.
+        return self._kind.remote([self._parts[shard]], self._folders)
+
+    def _ship(self, count: int) -> None:
+        """Each actor gets its own clients' rows. A problem that cannot be divided is sent once for each machine."""
+        modules = [module for name, module in list(sys.modules.items()) if name.startswith(USER_MODULES)]
+        for module in modules:
+            self._ray.cloudpickle.register_pickle_by_value(module)
+        self._folders, parts = [str(Path(module.__file__ or "").parent) for module in modules], self.training.parts
         try:
-            return self._ray.put(self.training.parts)
+            if type(problem := parts.problem) is Learning and not problem.stream:
+                shares = (problem.of_clients(range(shard, len(problem.names), count)) for shard in range(count))
+                self._parts = [self._ray.put(parts._replace(problem=own)) for own in shares]
+            else:
+                self._parts = [self._ray.put(parts)] * count
         except (TypeError, AttributeError, self._ray.cloudpickle.pickle.PicklingError) as error:
             raise InputError(
                 f"The problem cannot be sent to Ray: {error.__cause__ or error}. Open files, locks and "
@@ -123,12 +149,12 @@ class RayBackend(Simulation):
                 try:
                     done[shard] = self._ray.get(promise)
                     break
-                except (errors.RayActorError, errors.OutOfMemoryError) as error:
+                except (errors.RayActorError, errors.OutOfMemoryError, errors.ObjectLostError) as error:
                     if tries == _MOST_TRIES or getattr(error, "actor_init_failed", False):
                         raise RunFailed(f"A Ray actor cannot do its work: {error}") from error
                     log.warning("A Ray actor was lost, and another takes its clients.")
                     self._ray.kill(self.actors[shard])
-                    self.actors[shard] = self._kind.remote(self._run)
+                    self.actors[shard] = self._started(shard)
                     promise = self.actors[shard].serve.remote(self._attempt, jobs[shard])
                 except errors.RayError as error:
                     raise RunFailed(f"Ray failed: {error}") from error

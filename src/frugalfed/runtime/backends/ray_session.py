@@ -4,8 +4,10 @@ import atexit
 import logging
 import os
 import shutil
+import signal
 import site
 import tempfile
+import threading
 from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
@@ -20,6 +22,7 @@ def started_ray(cpus: int | None) -> ModuleType:
     ray = optional("ray", "ray", "The ray backend")
     if ray.is_initialized():
         return ray
+    handler = signal.getsignal(signal.SIGTERM)
     if (address := os.environ.get("RAY_ADDRESS") or "local") != "local":
         try:
             ray.init(address=address, logging_level=logging.ERROR)
@@ -27,6 +30,9 @@ def started_ray(cpus: int | None) -> ModuleType:
             raise InputError(f"Cannot reach Ray at {address}, which RAY_ADDRESS names: {error}") from error
     else:
         _start_on_loopback(ray, cpus)
+    # Ray's own handler would exit without a last checkpoint.
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
     return ray
 
 
@@ -37,6 +43,8 @@ def _start_on_loopback(ray: ModuleType, cpus: int | None) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     # With clusters on, Ray swaps 127.0.0.1 for the machine's address. This process read the variable on import.
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+    # Under `uv run`, Ray would pack the current folder, data and all, and install it again for its workers.
+    ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     with patch.dict(
         os.environ,
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
