@@ -4,7 +4,7 @@ PYTHON ?= python3
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo test lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-rest
+.PHONY: demo test lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-text bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
@@ -38,6 +38,11 @@ bench-black-boxes: .venv-demo/.installed
 bench-privacy: .venv-demo/.installed
 	.venv-demo/bin/pip install -q -e ".[privacy]"
 	.venv-demo/bin/python benchmarks/privacy.py $(DATA)
+
+# DATA is the folder that holds text/. Needs mosquitto.
+bench-text: .venv-demo/.installed
+	.venv-demo/bin/pip install -q -e ".[mqtt,pretrained]"
+	.venv-demo/bin/python benchmarks/text.py $(DATA)
 
 bench-rest: .venv-demo/.installed
 	.venv-demo/bin/python benchmarks/selector_costs.py

@@ -8,7 +8,7 @@ import numpy as np
 from common import CASES
 from threadpoolctl import threadpool_limits
 
-from frugalfed.kernels.random import fill_normals, padded
+from frugalfed.kernels.random import fill_normals
 from frugalfed.kernels.vectors import aligned
 
 PIXELS, CLASSES, CORES = 784, 10, len(os.sched_getaffinity(0))
@@ -24,7 +24,7 @@ def least_seconds(work, repeats):
 
 
 threadpool_limits(1)
-square, normals = np.ones((1024, 1024), np.float32), aligned(padded(100_000))
+square, normals = np.ones((1024, 1024), np.float32), aligned(102_400)
 peak = 2 * 1024**3 / least_seconds(lambda: square @ square, 30)
 fill = numba.njit(lambda *arguments: fill_normals(*arguments))
 normal = least_seconds(lambda: fill(1, normals, np.empty(0, np.int64)), 3000) / normals.size

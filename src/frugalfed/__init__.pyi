@@ -39,6 +39,7 @@ from .methods.scalar import FedRZOScalar as FedRZOScalar
 from .methods.search.method import FedSearch as FedSearch
 from .methods.theory import theory_settings as theory_settings
 from .models.builtin import MLP as MLP, Linear as Linear, ReLUNetwork as ReLUNetwork
+from .models.pretrained import Pretrained as Pretrained
 from .models.pytorch import LeNet as LeNet, TorchModel as TorchModel
 from .problems.bilevel import Bilevel as Bilevel, Minimax as Minimax
 from .problems.black_box import BlackBox as BlackBox

@@ -364,7 +364,10 @@ class TestRefusals:
                 {"dose": ["x", "y"], "stamp": [1, 2], "ward": [1, 2], "age": [1, 2], "ill": ["no"] * 2},
                 "'dose' holds text",
             ),
-            ({"dose": [1, 2], "stamp": [1, 2], "ward": [1, 2], "age": [1, 2], "ill": ["a", "b"]}, "none of its labels"),
+            (
+                {name: [1, 2] * 20 for name in ("dose", "stamp", "ward", "age")} | {"ill": ["a", "b"] * 20},
+                "none of its labels",
+            ),
             (iter(["dose,ill", "1,no"]), "lack the column 'stamp'"),
             (lambda x, rng: 0.0, "trains a model on rows"),
         ],

@@ -3,10 +3,17 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from frugalfed.kernels.matrices import add_product, products
+from frugalfed.kernels.matrices import add_product, product
 from frugalfed.kernels.vectors import add_scaled, dot, exponentiate
 
 added = numba.njit(lambda *arguments: add_product(*arguments, np.empty(0, np.int64)))
+
+
+@numba.njit
+def products(rows, weights):
+    out = np.empty((len(rows), len(weights)), np.float32)
+    product(rows, weights, out)
+    return out
 
 
 def normal(*shape):

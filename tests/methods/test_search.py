@@ -71,9 +71,9 @@ def test_an_optimum_on_the_bounds_is_reached(method):
 UNSEEDED = np.random.default_rng(0)
 NOISES = {
     "added, from rng": (lambda x, rng: rng.normal(0, 5), 1e-4),
-    "in the slope, from rng": (lambda x, rng: rng.normal(0, 2, 3) @ x, 0.25),
-    "added, from elsewhere": (lambda x, rng: UNSEEDED.normal(0, 1), 0.25),
-    "only far from the start": (lambda x, rng: UNSEEDED.normal(0, 1) * (x[0] > 1), 0.25),
+    "in the slope, from rng": (lambda x, rng: rng.normal(0, 2, 3) @ x, 0.15),
+    "added, from elsewhere": (lambda x, rng: UNSEEDED.normal(0, 1), 0.15),
+    "only far from the start": (lambda x, rng: UNSEEDED.normal(0, 1) * (x[0] > 1), 0.15),
 }
 
 
@@ -81,8 +81,9 @@ NOISES = {
 def test_noise_is_noticed_and_no_lucky_draw_is_fitted(kind):
     noise, tolerance = NOISES[kind]
     UNSEEDED.bit_generator.state = np.random.default_rng(0).bit_generator.state
-    result = ff.minimize(bowls(noise), [0, 0, 0], BOX, max_calls=3000, threads=1)
-    assert result.x == pytest.approx(2, abs=tolerance)
+    answers = [ff.minimize(bowls(noise), [0, 0, 0], BOX, max_calls=3000, seed=seed, threads=1).x for seed in range(3)]
+    # With noise in the slope, the best point of one draw is 0.58 away in each parameter.
+    assert np.sqrt(np.mean(np.square(np.subtract(answers, 2)))) < tolerance
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,10 @@ class TestTorchModules:
         module[0].requires_grad_(False)
         result = ff.run(ff.Learning(blobs(), ff.TorchModel(module)), method, rounds=3, out=tmp_path)
         other = nn.Sequential(nn.Linear(4, 6).requires_grad_(False), nn.ReLU(), nn.Linear(6, 3))
-        for trained in (result.model.module(), ff.load(tmp_path, model=ff.TorchModel(other)).model.module()):
+        for trained in (
+            result.model.module(raw=False),
+            ff.load(tmp_path, model=ff.TorchModel(other)).model.module(raw=False),
+        ):
             assert torch.equal(trained[0].weight, module[0].weight)
             assert not torch.equal(trained[2].weight, module[2].weight)
 

@@ -45,7 +45,8 @@ def test_released_arguments_keep_their_names_places_and_defaults(name):
     then, now = RELEASED["calls"][name], arguments(resolved(name))
     positional = [argument for argument in then if not argument.startswith("*")]
     assert now[: len(positional)] == positional
-    assert [argument for argument in then if argument not in now] == []
+    # An argument that was required may have gained a default.
+    assert set(then) <= {*now, *(argument.partition("=")[0] for argument in now)}
     assert [argument for argument in now if argument not in then and "=" not in argument] == []
 
 

@@ -78,7 +78,7 @@ class TestEveryMethod:
         assert ff.run(problem_for(name, blobs()), METHODS[name], rounds=30).summary["accuracy"] > 0.85
 
     def test_threads_do_not_change_the_bits_but_seeds_do(self, name, digits, monkeypatch):
-        monkeypatch.setattr("frugalfed.runtime.backends.local._Pace.use_threads", lambda self: True)
+        monkeypatch.setattr("frugalfed.runtime.backends.local._Pace.use_threads", lambda self, surely_above: True)
         problem = problem_for(name, digits)
         one, two = (ff.run(problem, METHODS[name], 9, threads=threads) for threads in (1, 2))
         assert sha(one) == sha(two) != sha(ff.run(problem, METHODS[name], 9, seed=1))

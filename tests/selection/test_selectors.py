@@ -92,13 +92,13 @@ def test_exact_keeps_the_best_under_the_true_gradient():
     stream = ff.Stream(slots=6, period=1, order="file", selector=ff.ODE(exact=True, coordinate=False))
     problem = ff.Learning(ff.read_table(FEATURES, LABELS, clients=1, test=0), stream=stream)
     feed = Feed(problem, stream, 0)
-    feed.begin_round(0, MODEL)
+    feed.begin_round(0, {"x": MODEL})
     feed.settle(True)
     each = np.array([softmax_gradient(MODEL, problem.data.features[[i]], LABELS[[i]], 3) for i in range(80)])
     chosen = best(each @ each.mean(axis=0))
     assert feed.states[0]["handles"].tolist() == chosen
     gap = np.linalg.norm(each[chosen].mean(axis=0) - each.mean(axis=0))
-    assert feed.divergence(MODEL, 1)["gradient_divergence"] == pytest.approx(gap, rel=1e-4)
+    assert feed.divergence({"x": MODEL}, 1)["gradient_divergence"] == pytest.approx(gap, rel=1e-4)
 
 
 def test_a_reservoir_is_uniform():

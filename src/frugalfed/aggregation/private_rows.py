@@ -29,7 +29,7 @@ class PrivateRows:
     def __init__(self, learner: Learner, release: Release, rows: float, secret: Secret, *, gradients: bool) -> None:
         self._learner, self._release, self._secret, self._gradients = learner, release, secret, gradients
         self.name, self.share_directions = learner.name, learner.share_directions
-        self.project, self.clip = learner.project, learner.clip
+        self.project, self.clip, self.size_of = learner.project, learner.clip, learner.size_of
         self._expected = release.sampling_rate * rows
         # The L2 term is public, and is added after the noise.
         self._network = copy.copy(learner.network)

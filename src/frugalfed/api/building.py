@@ -50,7 +50,7 @@ AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean(), "robust": ff.Robust(
 AUTO = {"auto": "auto"}
 _LOWER_SOLVERS = {"local-sgd": ff.LocalSGD(), "fedac": ff.FedAc(), "lfd": ff.LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
-_TABLE_OPTIONS = ("label", "client", "time", "drop", "categorical", "task", "encoding", "min_count")
+_TABLE_OPTIONS = ("label", "client", "time", "drop", "categorical", "text", "task", "encoding", "min_count")
 DATA_OPTIONS = (*_TABLE_OPTIONS, "test", "data_dir", "clients", "partition")
 LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
 STREAM_OPTIONS = ("buffer", "period", "order", "selector")
@@ -108,15 +108,25 @@ def build_data(settings: Settings) -> ff.Dataset:
     return ff.read_table(source, **given | accepted("data", settings, ff.read_table, "source"))
 
 
+def _pretrained_settings(settings: Settings) -> Settings:
+    """Label words come as `model.words.LABEL=WORD`."""
+    given = section_of(settings, "model")
+    words = {name.removeprefix("words."): given.pop(name) for name in list(given) if name.startswith("words.")}
+    return known("model", given, ("tune", "prompt", "words", "max_tokens", "l2")) | ({"words": words} if words else {})
+
+
 def build_model(settings: Settings) -> Model:
     text = settings.get("model", "linear")
     kind, _, sizes = text.partition(":")
     widths = [int(width) if width.strip().isdecimal() else 0 for width in sizes.split(",")] if sizes else []
     model: Model
+    if kind == "hf":
+        return ff.Pretrained(sizes, **picked(settings, ["device"]) | _pretrained_settings(settings))
+    refuse(settings, ["device"], (), "it is for a pretrained model, --model hf:NAME.")
     if is_reference(text):
         model = load_torch_model(text)
     elif kind not in ("linear", "mlp", "relu", "lenet"):
-        kinds = ["linear", "mlp:64,32", "relu:4", "lenet", "file.py:name"]
+        kinds = ["linear", "mlp:64,32", "relu:4", "lenet", "hf:NAME", "file.py:name"]
         raise SettingError("model", f"cannot be {text!r}. {checks.suggestion(text, kinds)}")
     elif not all(widths) or len(widths) > {"mlp": len(widths), "relu": 1}.get(kind, 0):
         raise SettingError("model", f"cannot be {text!r}. Widths are whole numbers above 0, as in mlp:64,32 or relu:4.")
@@ -143,7 +153,7 @@ def build_problem(settings: Settings, data: Callable[[Settings], ff.Dataset] = b
     if not settings.get("source"):
         raise InputError(f"Name the data: {', '.join(NAMES)}, a file, a folder or file.py:name.")
     if is_reference(settings["source"]):
-        names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "objective")
+        names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "device", "objective")
         refuse(settings, names, LEARNING_SECTIONS, "the Python file makes the whole problem.")
         return load_problem(settings["source"])
     checks.one_of("objective", settings.get("objective", "plain"), OBJECTIVES)

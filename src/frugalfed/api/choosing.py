@@ -8,6 +8,7 @@ from frugalfed.core.notices import counted, log
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
 from frugalfed.problems.base import Problem
 from frugalfed.runtime.loop import Plan
@@ -25,6 +26,8 @@ def default_method(offers: Offers) -> Method:
 def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
     if problem.offers.lower_level:
         return FedRZOBilevel(), "the problem has a lower level"
+    if problem.logged:
+        return FedRZOScalar(local_steps=1), "only scalars can tune all of a pretrained model"
     if problem.offers.gradients:
         return FedAvg(), "the model has gradients"
     size = problem.space.scale.size
@@ -38,7 +41,7 @@ def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
 
 
 def chosen_method(method: Method | str | None, problem: Problem, max_calls: int | None = None) -> Method:
-    if isinstance(method, str) and method == "auto":
+    if (isinstance(method, str) and method == "auto") or (method is None and problem.logged):
         method, reason = _best(problem, max_calls)
         log.info("Chose %s, since %s.", type(method).__name__, reason)
     return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
@@ -51,4 +54,6 @@ def with_a_limit(plan: Plan, parts: Parts) -> Plan:
         return replace(
             plan, max_calls=_POINTS_A_PARAMETER * parts.problem.facts()["parameters"] * len(parts.problem.names)
         )
-    return replace(plan, rounds=ROUNDS)
+    # A pretrained model's head has hundreds of inputs, which random directions need many cheap rounds to cover.
+    head = getattr(getattr(parts.problem, "model", None), "tune", None) == "head"
+    return replace(plan, rounds=10 * ROUNDS if head and not parts.method.needs.gradients else ROUNDS)

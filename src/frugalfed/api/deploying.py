@@ -23,7 +23,7 @@ from frugalfed.io.lines import lines_of
 from frugalfed.problems.objectives import OBJECTIVES
 from frugalfed.storage.result import Result
 
-_LEARNING = (*READ_OPTIONS, *building.STREAM_OPTIONS, "model", "objective", "labels", "warm_up")
+_LEARNING = (*READ_OPTIONS, *building.STREAM_OPTIONS, "model", "device", "objective", "labels", "warm_up")
 _SERVING = (
     *("rounds", "clients", "deadline", "quorum", "round_interval", "seed"),
     *("max_calls", "max_seconds", "out", "eval_every", "diagnostics"),

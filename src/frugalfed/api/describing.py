@@ -18,7 +18,18 @@ from frugalfed.selection.default import selector_of
 BUILT_IN = {
     *("FedRZO", "FedRZOScalar", "FedRZOBilevel", "FedAvg", "FedProx", "FedMSPP", "Scaffnew"),
     *("LocalSGD", "FedAc", "LFD", "FedSearch", "Mean", "Masked", "Robust"),
-    *("Linear", "MLP", "ReLUNetwork", "LeNet", "Stream", "Learning", "TuneL2", "WorstClass", "RemoteLearning"),
+    *(
+        "Linear",
+        "MLP",
+        "ReLUNetwork",
+        "LeNet",
+        "Pretrained",
+        "Stream",
+        "Learning",
+        "TuneL2",
+        "WorstClass",
+        "RemoteLearning",
+    ),
     *("FIFO", "Reservoir", "HighLoss", "GradientNorm", "FedBalancer", "SLD", "FullData", "Balanced", "Fresh", "ODE"),
 }
 # Marks a part that exists only in the program that made it.

@@ -75,6 +75,7 @@ TRAINING = {
     "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
     "drop": Option("Data", "COL,COL", _names, "Columns to leave out."),
     "categorical": Option("Data", "COL,COL", _names, "Columns whose numbers are codes."),
+    "text": Option("Data", "COL", _names, "A column of free text, for --model hf:NAME to read."),
     "test": Option(
         "Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."
     ),
@@ -84,7 +85,10 @@ TRAINING = {
     "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
     "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
     "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
-    "model": Option("Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet or file.py:name.", True),
+    "model": Option(
+        "Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet, hf:NAME or file.py:name.", True
+    ),
+    "device": Option("Method", "NAME", _text, "Where a pretrained model runs: cpu (the default) or cuda."),
     "method": Option(
         "Method",
         "NAME",
@@ -172,15 +176,17 @@ JOINING = {
     **_BROKER,
     **{
         name: replace(SERVING[name], group="Data, where it differs from the server's")
-        for name in ("label", "client", "time", "drop", "encoding")
+        for name in ("label", "client", "time", "drop", "text", "encoding")
     },
     "test": replace(TRAINING["test"], group="Data, where it differs from the server's"),
     **{
         name: Option(
             "Parts that are not built in", "file.py:name", _text, f"This device's copy of the server's {name}."
         )
-        for name in ("method", "selector", "model", "aggregator")
+        for name in ("method", "selector", "aggregator")
     },
+    "model": Option("Parts that are not built in", "MODEL", _text, "This device's copy: file.py:name or hf:NAME."),
+    "device": replace(TRAINING["device"], group="Parts that are not built in"),
 }
 OPTIONS = JOINING | SERVING | TRAINING
 _COLUMN_LISTS = ("data.keep", "data.categorical", "data.drop")

@@ -20,7 +20,7 @@ def with_private_scaling(parts: Parts) -> Parts:
     problem, account = parts.problem, parts.privacy
     if not (account and account.release(SCALING) and isinstance(problem, Learning)):
         return parts
-    data = problem.data
+    data = problem.settings()["data"]
     numbers, _ = private_scaling.raw_columns(data.schema, data.features, data.labels)
     told = (
         own_histogram(account, [values[rows] for values in numbers], parts.secret.child("client", name))

@@ -11,9 +11,12 @@ from frugalfed.core.method import Method
 from frugalfed.fleet.device.lifecycle import Assembled
 from frugalfed.fleet.messages import RemoteSettings
 from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.pytorch import TorchModel
 
 OWN_PARTS = ("method", "selector", "model", "aggregator")
+# A server cannot choose which files a device loads, or on what it runs them.
+_OWNERS_CHOICE = ("name", "device")
 
 
 def _is_plain(value: Any) -> bool:
@@ -31,6 +34,8 @@ def portable(part: Any) -> dict[str, Any]:
             settings[name] = portable(value)
     if isinstance(part, TorchModel):
         del settings["reference"]
+    if isinstance(part, Pretrained):
+        settings = {name: value for name, value in settings.items() if name not in _OWNERS_CHOICE}
     return {"class": kind.__name__, "own": not is_built_in(kind), "settings": settings}
 
 
@@ -44,7 +49,14 @@ def assemble(remote: RemoteSettings, own: dict[str, Any]) -> Assembled:
         settings = {setting: made(setting, value) for setting, value in told["settings"].items()}
         if given is not None and type(given).__name__ != name:
             raise InputError(f"The server's {role} is {name}, and this device was given {type(given).__name__}.")
-        if not told["own"] and name in BUILT_IN:
+        if name == "Pretrained":
+            if given is None:
+                raise InputError(
+                    "The run uses a pretrained model, and a device loads only one that its owner names. Give it "
+                    "`model`, as hf:NAME on the command line."
+                )
+            settings = {setting: value for setting, value in settings.items() if setting not in _OWNERS_CHOICE}
+        elif not told["own"] and name in BUILT_IN:
             return getattr(ff, name)(**settings)
         if given is None:
             raise InputError(

@@ -53,11 +53,16 @@ class SavedRun(Outcome):
         schema = msgspec.convert(self.settings["schema"], Schema)
         network = rebuilt("model", self._given_model, self.settings).build(schema)
         parameters = self._arrays[self.settings["model_key"]]
-        if network.size != parameters.size:
+        if network.size != parameters.size and not network.logged:
             raise InputError(
                 f"The run's model had {parameters.size:,} trainable parameters, and this one has {network.size:,}."
             )
-        network.restore_frozen(self._arrays["frozen"])
+        if network.reader and self.settings.get("digest") not in (None, network.digest()):
+            raise InputError(
+                "The pretrained model's files are not those that the run was trained with. Give those as `model`."
+            )
+        # Release 0.1 kept constant buffers among the others.
+        network.restore_frozen(self._arrays["frozen"] | self._arrays["buffers"])
         return TrainedModel(network.with_buffers(self._arrays["buffers"]), parameters, schema)
 
     def predict(self, rows: Any, *, encoding: str | None = None) -> Array:

@@ -5,7 +5,13 @@ from types import ModuleType
 
 from frugalfed.core.errors import InputError
 
-_PACKAGES = {"torch": "torch", "ray": "ray~=2.61.0", "mqtt": "paho-mqtt", "privacy": "dp-accounting cryptography"}
+_PACKAGES = {
+    "torch": "torch",
+    "pretrained": "torch transformers",
+    "ray": "ray~=2.61.0",
+    "mqtt": "paho-mqtt",
+    "privacy": "dp-accounting cryptography",
+}
 
 
 def optional(module: str, extra: str, purpose: str) -> ModuleType:

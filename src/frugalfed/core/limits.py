@@ -8,7 +8,6 @@ from frugalfed.core.errors import InputError
 MAX_COLUMNS = 100_000
 MAX_CATEGORIES = 10_000
 MAX_CLASSES = 10_000
-MAX_PARAMETERS = 500_000_000
 MAX_UNPACKED_BYTES = 2 * 2**30
 
 

@@ -62,6 +62,9 @@ class Client(Differentiable, Protocol):
     def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
         """This client's direction of length `radius`: on the sphere, or made of signs."""
 
+    def size_of(self, x: Array) -> int:
+        """The number of parameters that x stands for."""
+
     def share_directions(self, key: int) -> None:
         """Draw this round's directions from a stream that is the same for every client and round."""
 
@@ -112,6 +115,8 @@ class SharedProblem(Protocol):
     bilevel_hints: BilevelHints
     # Whether `clip` can change a point.
     bounded: bool
+    # Whether "x" is not the parameters, but the log of scalars that leads to them.
+    logged: bool
     # Only a black box has one.
     space: Space
 

@@ -1,5 +1,6 @@
 """What the rest of the library needs from a model."""
 
+import hashlib
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -30,6 +31,17 @@ class Head(Protocol):
     def class_names(self, labels: list[str]) -> list[str]: ...
 
 
+class TextReader(Protocol):
+    """Turns texts into a network's last `width` inputs. Readers with the same `key` give the same inputs."""
+
+    width: int
+    key: str
+    # Of its files' contents.
+    digest: str
+
+    def __call__(self, texts: Array) -> Array: ...
+
+
 class Network(Protocol):
     """A model bound to the shape of its data. Its parameters are one flat float32 vector, `w`.
 
@@ -44,6 +56,9 @@ class Network(Protocol):
     buffers: State
     # Whether a row's training loss depends on nothing but that row and the parameters.
     rows_independent: bool = True
+    reader: TextReader | None = None
+    # Whether `w` is not the parameters, but the log of scalars that leads to them.
+    logged: bool = False
 
     def initial(self, seed: int) -> Array: ...
 
@@ -78,6 +93,17 @@ class Network(Protocol):
     def frozen(self) -> State:
         """Parameters outside `w`, which a saved model needs too."""
         return {}
+
+    def constants(self) -> State:
+        """Buffers that training never changes, which a saved model needs too."""
+        return {}
+
+    def digest(self) -> str:
+        """Of all that does not travel, for parties to check that they hold the same."""
+        found = hashlib.sha256(f"{self.size} {self.reader and self.reader.digest}".encode())
+        for array in (self.frozen() | self.constants()).values():
+            found.update(np.ascontiguousarray(array).data)
+        return found.hexdigest()
 
     def restore_frozen(self, frozen: State) -> None:
         return None

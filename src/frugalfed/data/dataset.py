@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.network import TextReader
 from frugalfed.core.notices import counted, some_of, warn
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
@@ -62,6 +64,8 @@ class Dataset(DataSpec):
         timed: Whether the rows had a time column.
         origin: The call that loads this data again, if one can.
         notes: What was understood, left out or assumed.
+        texts: The training rows' free text, until a model has read it.
+        test_texts: The test rows'.
     """
 
     features: Array
@@ -73,6 +77,8 @@ class Dataset(DataSpec):
     timed: bool = False
     origin: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
+    texts: Array = field(default_factory=lambda: np.empty(0))
+    test_texts: Array = field(default_factory=lambda: np.empty(0))
 
     def __repr__(self) -> str:
         return f"<Dataset: {self.describe().splitlines()[0]}>"
@@ -82,9 +88,10 @@ class Dataset(DataSpec):
         return sum(len(rows) for rows in self.rows)
 
     def describe(self) -> str:
+        inputs = f"{self.features.shape[1]:,} inputs" + " and a text" * bool(self.schema.text and len(self.texts))
         head = (
             f"{super().describe()}: {counted(len(self.names), 'client')}, {self.train_rows:,} training rows, "
-            f"{len(self.test_labels):,} test rows, {self.features.shape[1]:,} inputs."
+            f"{len(self.test_labels):,} test rows, {inputs}."
         )
         return "\n".join([head, *self.notes, *self._baseline()])
 
@@ -97,6 +104,22 @@ class Dataset(DataSpec):
         commonest = int(np.bincount(self.labels.astype(np.int64)).argmax())
         share = np.mean(self.test_labels == commonest)
         return [f"To beat: always answering {self.schema.classes[commonest]!r} has a test accuracy of {share:.1%}."]
+
+    @cached_property
+    def _read(self) -> dict[str, "Dataset"]:
+        return {}
+
+    def read_by(self, reader: TextReader) -> "Dataset":
+        """With the texts as inputs. They are read once, however many problems use them."""
+        if reader.key not in self._read:
+            features, test_features = (
+                with_text(self.features, self.texts, reader),
+                with_text(self.test_features, self.test_texts, reader),
+            )
+            self._read[reader.key] = replace(
+                self, features=features, test_features=test_features, texts=np.empty(0), test_texts=np.empty(0)
+            )
+        return self._read[reader.key]
 
     def of_clients(self, clients: Sequence[int]) -> "Dataset":
         """Only these clients' training rows. The others keep their places, with none."""
@@ -120,6 +143,7 @@ class Dataset(DataSpec):
             test_features=self.features[chosen],
             test_labels=self.labels[chosen],
             test_clients=owners(held),
+            test_texts=self.texts[chosen] if len(self.texts) else self.texts,
             origin=None,
         )
 
@@ -128,7 +152,13 @@ class Dataset(DataSpec):
         for array in (self.features, self.labels, self.test_features, self.test_labels, *self.rows):
             for start in range(0, len(array), 1024):
                 digest.update(np.ascontiguousarray(array[start : start + 1024]).data)
+        for text in (*self.texts, *self.test_texts) if self.schema.text else ():
+            digest.update(f"{len(text)} {text}".encode())
         return digest.hexdigest()
+
+
+def with_text(features: Array, texts: Array, reader: TextReader | None) -> Array:
+    return features if reader is None else np.hstack([features, reader(texts)])
 
 
 def check_test_share(test: float | None) -> None:

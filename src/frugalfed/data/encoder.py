@@ -1,5 +1,6 @@
 """Turn a table's cells into a model's inputs. Training rows, test rows, live rows and rows to predict all come here."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.sparse import SparseRows
 from frugalfed.io.cells import Cells, Notation
 from frugalfed.io.dates import WORKBOOK_DAY
-from frugalfed.io.table import Table
+from frugalfed.io.table import TEXT, Table
 
 # In standard deviations.
 _FAR = 20
@@ -62,7 +63,7 @@ class Encoder:
     def __init__(self, schema: Schema) -> None:
         self.schema, self.names, self._width = schema, [column.name for column in schema.columns], schema.width
         starts = np.cumsum([0, *(column.width for column in schema.columns)])[:-1]
-        numeric = np.array([isinstance(column, Number) for column in schema.columns])
+        numeric = np.array([isinstance(column, Number) for column in schema.columns], bool)
         self.numbers = [column for column in schema.columns if isinstance(column, Number)]
         # Where each number, and each flag for a missing one, goes among the inputs.
         self.places, self._flagged = starts[numeric], np.array([column.flagged for column in self.numbers], bool)
@@ -82,7 +83,7 @@ class Encoder:
         found, (trained, given) = table.lookup(self.names), (self.schema.array_width, table.format.array_width)
         if trained and given not in (None, trained):
             raise InputError(f"The model was trained on {trained} columns, but {table.source} has {given}.")
-        if not any(found) and table.names == [f"x{index}" for index in range(len(found))]:
+        if found and not any(found) and table.names == [f"x{index}" for index in range(len(found))]:
             return dict(zip(self.names, table.names, strict=True))
         absent = [
             column.name
@@ -107,6 +108,12 @@ class Encoder:
         numbers = [
             _as_in_training(own, cells, found[own.name]) if own.name in found else absent for own in self.numbers
         ]
+        for own, values in () if self.schema.encoded else zip(self.numbers, numbers, strict=True):
+            if (unfit := np.isnan(values) | ((abs(values) > 2**24) & (values != values.astype(np.float32)))).any():
+                raise InputError(
+                    f"{cells.table.place(int(unfit.argmax()))}: column {own.name!r} is missing or too large for "
+                    "float32, and with encode=False nothing mends that."
+                )
         hot = []
         for name in self._categories.keys() & found:
             keys, places = cells.categories(found[name])
@@ -140,6 +147,18 @@ class Encoder:
             csr_array((entries, (np.nonzero(inputs >= 0)[0], inputs[inputs >= 0])), (len(rows), self._width))
         )
 
+    def texts(self, table: Table) -> Array:
+        """Each row's text, with a line for each of the schema's text columns."""
+        if absent := [
+            name for name, own in zip(self.schema.text, table.lookup(self.schema.text), strict=True) if not own
+        ]:
+            raise InputError(f"{table.source} lacks the model's text column {some_of(absent)}.")
+        columns = (
+            np.array(words, TEXT)[places]
+            for words, places in (table.distinct(table.column("text", name)) for name in self.schema.text)
+        )
+        return reduce(lambda first, second: first + "\n" + second, columns, next(columns, np.zeros(len(table), TEXT)))
+
     def targets(self, cells: Cells, name: str) -> Array:
         """The label column `name` as places among the classes, with -1 for an unknown one; or as scaled numbers."""
         if self.schema.classes:
@@ -162,6 +181,7 @@ class Encoder:
         for column, values in zip(self.numbers, numbers, strict=True):
             if (
                 not self.schema.image
+                and self.schema.encoded
                 and len(notes) < 5
                 and (far := abs(values - column.mean) > _FAR * column.scale).any()
             ):
@@ -169,7 +189,10 @@ class Encoder:
                     f"{table.place(row := int(far.argmax()))}: {values[row]:g} in column {column.name!r} is far "
                     f"outside what training saw ({counted(int(far.sum()), 'such row')})."
                 )
-        if (empty := np.all([*map(np.isnan, numbers), *(places < 0 for places in hot)], axis=0)).any():
+        if (
+            not self.schema.text
+            and (empty := np.all([*map(np.isnan, numbers), *(places < 0 for places in hot)], axis=0)).any()
+        ):
             notes.append(
                 f"{table.place(int(empty.argmax()))} has none of the model's inputs, so its prediction means nothing "
                 f"({counted(int(empty.sum()), 'such row')})."

@@ -66,6 +66,11 @@ class LabelledTable:
         if site and self.client:
             table = _rows_of(site.name, table, self.client)
         self.options, self.table = options, (table := labelled_rows(table, label))
+        self.text = [table.column("text", name) for name in options.text]
+        if barred := [
+            name for name in self.text if name not in allowed or name == label or name in table.lookup(options.drop)
+        ]:
+            raise SettingError("text", f"names {barred[0]!r}, which is the label or may not be used.")
         dropped, keep, categorical = (
             {table.column(setting, name) for name in getattr(options, setting)}
             for setting in ("drop", "keep", "categorical")
@@ -81,14 +86,15 @@ class LabelledTable:
             self._check_filled(np.isnan(moments), "time", time)
             rows = [own[np.argsort(moments[own], kind="stable")] for own in rows]
         self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
-        unused = {label, self.client, time, table.format.client, table.format.label, *dropped}
+        unused = {label, self.client, time, table.format.client, table.format.label, *dropped, *self.text}
         names = [name for name in table.names if name in allowed and name not in unused]
         cells.read_ahead([name for name in names if name not in categorical])
         self.typed = {
             name: (None if name in categorical else cells.numbers_or_text(name)) or cells.categories(name)
             for name in names
         }
-        self.keep = set(names) if table.format.image else keep | categorical
+        whole_rows = table.format.image or not options.encode
+        self.keep = set(names) if whole_rows else keep | categorical
         self._told = set(filter(None, table.lookup(site.keep))) if site and not table.format.image else self.keep
         # Training rows that were left out, since the schema lacks their label.
         self.unknown_labels = 0
@@ -142,7 +148,10 @@ class LabelledTable:
             self.table.notes.append(f"Left out {self.unknown_labels:,} rows whose label is not one of the run's.")
         features, held_features = encoder.inputs(self.cells, used, aside)
         shared = self.options.test_share is not None
-        tested = (held_features, targets[aside], owners(self.held)) if shared else self._test_table(encoder)
+        texts = encoder.texts(self.table)
+        tested = (
+            (held_features, targets[aside], owners(self.held), texts[aside]) if shared else self._test_table(encoder)
+        )
         return Dataset(
             features=features,
             labels=targets[used],
@@ -151,13 +160,15 @@ class LabelledTable:
             test_features=tested[0],
             test_labels=tested[1],
             test_clients=tested[2],
+            texts=texts[used],
+            test_texts=tested[3],
             schema=schema,
             timed=bool(self.options.time),
             origin=origin,
             notes=notes + self.table.notes,
         )
 
-    def _test_table(self, encoder: Encoder) -> tuple[Array, Array, Array]:
+    def _test_table(self, encoder: Encoder) -> tuple[Array, Array, Array, Array]:
         table = read_source(self.options.test, self.options.wanted._replace(names=[self.labels.name, *encoder.names]))
         label = table.format.label or table.column("label", self.labels.name)
         table = labelled_rows(table, label)
@@ -169,7 +180,7 @@ class LabelledTable:
             words, places = table.distinct(column)
             clients = places_among(self.names, words)[places]
         self.table.notes.extend(table.notes)
-        return features, targets, clients
+        return features, targets, clients, encoder.texts(table)
 
 
 def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:

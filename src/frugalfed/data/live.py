@@ -8,8 +8,10 @@ import msgspec
 import numpy as np
 
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.network import TextReader
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
+from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder
 from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.labels import labelled_rows
@@ -105,7 +107,10 @@ def name_columns(row: Table, options: ReadOptions, site: Site) -> TableSummary:
 class RowEncoder:
     """Encodes one row at a time. `notation` is what the rows so far have shown of how the stream is written."""
 
-    def __init__(self, schema: Schema, options: ReadOptions, notation: Notation) -> None:
+    def __init__(
+        self, schema: Schema, options: ReadOptions, notation: Notation, reader: TextReader | None = None
+    ) -> None:
+        self._reader = reader
         self._encoder, self._options, self.notation = Encoder(schema), options, notation
         self._said: set[str] = set()
 
@@ -116,7 +121,7 @@ class RowEncoder:
         features, target = encoder.inputs(cells, np.arange(1))[0][0], float(encoder.targets(cells, name)[0])
         if encoder.schema.classes and target < 0:
             raise UnknownLabel(f"{str(row.columns[name][0])[:40]!r} is not one of the run's labels.")
-        if len(far := np.flatnonzero(abs(features[encoder.places]) > _FARTHEST)) or (
+        if len(far := np.flatnonzero((abs(features[encoder.places]) > _FARTHEST) & encoder.schema.encoded)) or (
             abs(target) > _FARTHEST and not encoder.schema.classes
         ):
             raise InputError(f"Column {encoder.numbers[far[0]].name if len(far) else name!r} is far outside its scale.")
@@ -124,4 +129,4 @@ class RowEncoder:
         for note in [note for note in row.notes if note not in self._said and len(self._said) < 20]:
             self._said.add(note)
             warn(note)
-        return features, target
+        return with_text(features[None], encoder.texts(cells.table), self._reader)[0], target

@@ -136,15 +136,19 @@ def merge(
     assert pool is not None
     keep, image = {plain_name(name) for name in (*options.keep, *options.categorical)}, summary.image
     fitted = {
-        own.name: pool.fit(place, rows, bool(image) or plain_name(own.name) in keep)
+        own.name: pool.fit(place, rows, bool(image) or not options.encode or plain_name(own.name) in keep)
         for place, own in enumerate(pool.columns)
     }
     left_out = {name: own for name, own in fitted.items() if isinstance(own, str)}
     columns, notes = [own for own in fitted.values() if not isinstance(own, str)], list[str]()
-    if not columns:
+    if not (columns or options.text):
         reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:10])
         raise InputError(f"{source} has no column to learn from.{reasons}")
-    if image:
+    if not options.encode:
+        if unfit := [*left_out, *(own.name for own in columns if not isinstance(own, Number) or own.flagged)]:
+            raise InputError(f"With encode=False, every cell must be a number, but the column {unfit[0]!r} has others.")
+        columns, notes = [Number(own.name) for own in columns], ["The numbers reach the model as they are."]
+    elif image:
         columns, notes = _as_pixels([column for column in columns if isinstance(column, Number)], image)
     if unscaled := [
         own.name
@@ -157,7 +161,14 @@ def merge(
     )
     notation = notations.pop()._asdict() if len(notations) == 1 else {}
     schema = Schema(
-        columns=columns, label=label, classes=classes, image=image, array_width=summary.array_width, **notation
+        columns=columns,
+        label=label,
+        classes=classes,
+        image=image,
+        array_width=summary.array_width,
+        encoded=options.encode,
+        text=options.text,
+        **notation,
     )
     return schema, _understood(schema, left_out | dict.fromkeys(sorted(options.drop), "dropped")) + notes
 
@@ -169,6 +180,8 @@ def _understood(schema: Schema, left_out: dict[str, str]) -> list[str]:
         groups.setdefault(f"Used as {kind}", []).append(column.name)
         if isinstance(column, Number) and column.flagged:
             groups.setdefault("With missing values, which are marked and set to the mean", []).append(column.name)
+    if schema.text:
+        groups["Used as text"] = list(schema.text)
     for name, reason in left_out.items():
         groups.setdefault(f"Left out as {reason}", []).append(name)
     return [f"{title}: {some_of(members, 100 if 'Left' in title else 20)}." for title, members in groups.items()]

@@ -30,16 +30,19 @@ class ReadOptions:
     sheet: str | None = None
     encoding: str | None = None
     min_count: int | None = None
+    text: Sequence[str] = ()
+    encode: bool = True
 
     def __post_init__(self) -> None:
         choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
         for setting, known in choices.items():
             if getattr(self, setting) is not None:
                 checks.one_of(setting, getattr(self, setting), known)
-        for setting in ("drop", "keep", "categorical"):
+        for setting in ("drop", "keep", "categorical", "text"):
             names = getattr(self, setting)
             listed = [] if names is None else [names] if np.isscalar(names) else names
             object.__setattr__(self, setting, [str(name) for name in listed])
+        checks.flag("encode", self.encode)
         if self.min_count is not None:
             checks.whole("min_count", self.min_count)
         if self.test is None:

@@ -53,7 +53,8 @@ def numbers_of(schema: Schema) -> list[Number]:
 
 def private_schema(schema: Schema, counts: Array, noise: float) -> Schema:
     """Of `schema` it takes only the columns' names and kinds, and the classes. `noise` is the counts' deviation."""
-    fitted = {own.name: _scaled(own, row, noise) for own, row in zip(numbers_of(schema), counts, strict=True)}
+    pairs = zip(numbers_of(schema), counts, strict=True)
+    fitted = {own.name: _scaled(own, row, noise) for own, row in pairs if schema.encoded or own is schema.label}
     if unscaled := [name for name, own in fitted.items() if own is None]:
         warn(
             f"Not scaled, since the privacy noise hides their size: {some_of(unscaled)}. Bring them near 1 beforehand."
@@ -96,7 +97,9 @@ def encoded_anew(data: Dataset, schema: Schema) -> Dataset:
             ]
         )
         hot = iter([places[:, None] == np.arange(BUCKETS) for places in buckets])
-        inputs = np.column_stack([next(scaled if isinstance(own, Number) else hot) for own in schema.columns])
+        inputs = np.column_stack(
+            [features[:, :0], *(next(scaled if isinstance(own, Number) else hot) for own in schema.columns)]
+        )
         return inputs.astype(np.float32), next(scaled, labels).astype(np.float32)
 
     (features, labels), (test_features, test_labels) = (

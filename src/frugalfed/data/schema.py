@@ -90,6 +90,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     separator: str | None = None
     # Where the rows were an array, whose columns have only their places: how many it had.
     array_width: int | None = None
+    # False where numbers reach the model as they were given.
+    encoded: bool = True
+    # Columns of free text, which only a pretrained model reads. They are not among `columns`.
+    text: Sequence[str] = ()
 
     @property
     def width(self) -> int:

@@ -34,6 +34,8 @@ def read_table(
     seed: int = 0,
     encoding: str | None = None,
     min_count: int | None = None,
+    text: str | Sequence[str] = (),
+    encode: bool = True,
 ) -> Dataset:
     """Read a file, a folder with a file a client, a frame or arrays. docs/data.md has the rules.
 
@@ -55,6 +57,8 @@ def read_table(
         seed: Fixes the split.
         encoding: A text file's encoding, such as `cp1251`. Left out, it is UTF-8, UTF-16 or Windows-1252.
         min_count: Fit the encoding as a fleet does, where a client tells nothing that fewer of its rows share.
+        text: Columns of free text, for a `Pretrained` model to read.
+        encode: With False, every column reaches the model as it is, as token ids must.
 
     Example:
         data = ff.read_table("patients.csv", label="ill", client="hospital")

@@ -66,6 +66,8 @@ class RunSpec(msgspec.Struct):
     black_box: ProblemSpec | None = msgspec.field(default=None, name="outline")
     # For `WorstClass`.
     rarity: list[float] | None = None
+    # Of the weights that do not travel.
+    digest: str | None = None
 
 
 class RemoteSettings(_Message, tag=5):

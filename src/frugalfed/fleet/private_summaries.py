@@ -11,6 +11,7 @@ from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.private_scaling import BINS, numbers_of
 from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.summaries import Column, ColumnSummaries, LabelSummary, TableSummary
+from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.io.cells import Numbers
 from frugalfed.io.names import commonest_spellings, plain_name
 from frugalfed.runtime.privacy import own_histogram, pooled_schema
@@ -44,14 +45,19 @@ def _number(column: Column) -> Number:
     return Number(column.name, date=column.kind == "dates", unit=column.unit)
 
 
-def private_merge(told: Sequence[TableSummary], labels: Sequence[str], account: Account, secret: Secret) -> Schema:
-    first = told[0]
+def private_merge(told: Sequence[TableSummary], learning: RemoteLearning, account: Account, secret: Secret) -> Schema:
+    first, labels = told[0], learning.labels
     names = commonest_spellings(dict.fromkeys(labels or [name for own in told for name in own.label.classes or ()], 1))
     if first.label.classes is not None and len(names) < 2:
         raise InputError("The devices have told fewer than two classes. Declare them all with `labels`.")
     columns = [Category(own.name, []) if own.kind == "text" else _number(own) for own in first.inputs.columns]
     schema = Schema(
-        columns=columns, label=_number(first.label.column), classes=list(names.values()) or None, image=first.image
+        columns=columns,
+        label=_number(first.label.column),
+        classes=list(names.values()) or None,
+        image=first.image,
+        encoded=learning.encode,
+        text=learning.text,
     )
     wanted = [plain_name(own.name) for own in numbers_of(schema)]
     rows = ([own.histogram.get(name, ()) for name in wanted] for own in told)

@@ -39,6 +39,8 @@ class RemoteLearning(ReadOptions):
         sheet: As in `read_table`.
         encoding: As in `read_table`.
         min_count: Raises the devices' own. It cannot lower them.
+        text: As in `read_table`.
+        encode: As in `read_table`.
         model: As in `Learning`.
         stream: As in `Learning`.
         labels: The classes, which are otherwise those that the first devices have seen.

@@ -1,6 +1,6 @@
 """Tables that are already in memory: arrays, frames, and dictionaries of columns or of rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -83,12 +83,21 @@ def from_rows(rows: Sequence[Mapping[Any, Any]], source: str) -> Table:
     return from_columns({name: np.fromiter((row.get(name) for row in rows), object) for name in names}, source)
 
 
+def _spread(arrays: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A matrix, such as a tokenizer's `input_ids`, becomes the columns `input_ids[0]`, `input_ids[1]`, ..."""
+    for name, values in arrays.items():
+        if (shape := np.shape(values) if hasattr(values, "shape") else ()) and len(shape) == 2 and shape[1] > 1:
+            yield from ((f"{name}[{place}]", cells) for place, cells in enumerate(np.asanyarray(values).T))
+        else:
+            yield name, values
+
+
 def from_named_arrays(arrays: Mapping[str, Any], source: str) -> Table:
     """A matrix of features with its labels and clients, or else one array a column."""
     keys = {str(key).casefold(): key for key in arrays}
     matrix = next((keys[name] for name in _FEATURES if name in keys and np.ndim(arrays[keys[name]]) > 1), None)
     if matrix is None:
-        return from_columns(arrays, source)
+        return from_columns(dict(_spread(arrays)), source)
     table = from_matrix(np.asanyarray(arrays[matrix]), source)
     roles = {next((keys[name] for name in names if name in keys), None): role for role, names in _ROLES.items()}
     for key, values in arrays.items():

@@ -11,7 +11,7 @@ import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, spliced
-from frugalfed.kernels.matrices import product
+from frugalfed.kernels.matrices import add_product, product
 from frugalfed.kernels.vectors import add_scaled, exponentiate
 
 f32 = np.float32
@@ -81,6 +81,28 @@ def later_layers(
         following = block(store, sizes, count, index)
         start = layer(parameters, start, bias, current, following)
         current = following
+
+
+@inner
+def through_activation(changes: Array, activations: Array, beta: float) -> None:
+    """Multiply by the activation's slope, which its outputs tell."""
+    flat, outputs = changes.reshape(changes.size), activations.reshape(activations.size)
+    if beta == 0:
+        for i in range(flat.size):
+            flat[i] = flat[i] if outputs[i] > 0 else f32(0)
+    else:
+        for i in range(flat.size):
+            flat[i] *= -math.expm1(-beta * outputs[i])
+
+
+@inner
+def carry_back(slopes: Array, weights: Array, beta: float, inputs: Array, spare: Array, none: Array) -> None:
+    """Write into `spare` the slopes before the activation that gave `inputs`."""
+    for i in range(inputs.size):
+        spare[i] = 0
+    earlier = spare[: inputs.size].reshape(inputs.shape)
+    add_product(earlier, slopes, False, weights, none)
+    through_activation(earlier, inputs, beta)
 
 
 @inner

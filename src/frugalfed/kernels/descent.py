@@ -1,6 +1,5 @@
 """The fused SGD local loop. Its definition is `methods.local.gradient_steps`."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from frugalfed.core.types import Array
 from frugalfed.kernels.batches import BEGIN, END, KEY, Draws, Rows, gather, lines_ahead
 from frugalfed.kernels.compiling import inner, kernel
-from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer, room_for
+from frugalfed.kernels.dense import Layout, batch_loss, block, carry_back, later_layers, layer, room_for
 from frugalfed.kernels.matrices import add_product
 from frugalfed.kernels.sharing import CLAIMED, FINISHED, Share, count_up, stay_awake
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
@@ -26,17 +25,6 @@ class Descent(NamedTuple):
 
 
 @inner
-def _carry_back(slopes: Array, weights: Array, beta: float, inputs: Array, spare: Array, none: Array) -> None:
-    """Write into `spare` the slopes before the activation that gave `inputs`."""
-    flat = inputs.reshape(inputs.size)
-    for i in range(flat.size):
-        spare[i] = 0
-    add_product(spare[: flat.size].reshape(inputs.shape), slopes, False, weights, none)
-    for i in range(flat.size):
-        spare[i] = (spare[i] if flat[i] > 0 else f32(0)) if beta == 0 else -spare[i] * math.expm1(-beta * flat[i])
-
-
-@inner
 def _step(
     x: Array, start: Array, layout: Layout, rule: Descent, batch: Array, store: Array, spare: Array, ahead: Array
 ) -> None:
@@ -50,7 +38,7 @@ def _step(
         weights, biases = own[: units * width].reshape(units, width), own[units * width :]
         slopes, inputs = block(store, sizes, count, index), block(store, sizes, count, index - 1) if index else batch
         if index:
-            _carry_back(slopes, weights, beta, inputs, spare, ahead[:0])
+            carry_back(slopes, weights, beta, inputs, spare, ahead[:0])
         if l2 != 0 or proximal != 0:
             for i in range(own.size):
                 own[i] -= rate * (decay * own[i] + pull * (own[i] - origin[i]))

@@ -6,11 +6,10 @@ A minibatch is too small to repay BLAS's packing of its inputs.
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numba.core import cgutils
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.compiling import inner
 from frugalfed.kernels.simd import FLOAT, INDEX, LANES, Matrix, Register, Span, Vector, each_span, folded, written
 from frugalfed.kernels.vectors import prefetch
 
@@ -66,13 +65,6 @@ def product(rows: Array, weights: Array, out: Array) -> None:
             _tall_dots(rows, row, weights, unit, out)
         if count % _TALL == 1:
             _row_dots(rows, count - 1, weights, unit, out)
-
-
-@kernel
-def products(rows: Array, weights: Array) -> Array:
-    out = np.empty((rows.shape[0], weights.shape[0]), np.float32)
-    product(rows, weights, out)
-    return out
 
 
 @inner

@@ -22,6 +22,7 @@ from frugalfed.kernels.threefry import (
 from frugalfed.kernels.vectors import prefetch
 
 DIRECTION, BATCH, NOISE, PRIORITY = 1, 2, 3, 4
+SIGNS_AT_ONCE = 64 * BLOCK
 
 f32, _LOW_WORD = np.float32, 0xFFFFFFFF
 
@@ -63,13 +64,19 @@ def fill_normals(key: int, out: Array, ahead: Array) -> None:
 
 
 @inner
+def fill_sign_block(key: int, number: int, start: int, out: Array) -> None:
+    """From out[start] on, as far as it has room."""
+    words_for_signs(key, number, start, out)
+    # Last first, so that no word is overwritten before it is read.
+    for counter in range(min(BLOCK, (out.size - start) // 64) - 1, -1, -1):
+        word_to_signs(start + BLOCK + counter, start + 64 * counter + 32, out)
+        word_to_signs(start + counter, start + 64 * counter, out)
+
+
+@inner
 def fill_signs(key: int, out: Array) -> None:
-    for start in range(0, out.size, 64 * BLOCK):
-        words_for_signs(key, start // (64 * BLOCK), start, out)
-        # Last first, so that no word is overwritten before it is read.
-        for counter in range(min(BLOCK, (out.size - start) // 64) - 1, -1, -1):
-            word_to_signs(start + BLOCK + counter, start + 64 * counter + 32, out)
-            word_to_signs(start + counter, start + 64 * counter, out)
+    for start in range(0, out.size, SIGNS_AT_ONCE):
+        fill_sign_block(key, start // SIGNS_AT_ONCE, start, out)
 
 
 @inner

@@ -218,7 +218,10 @@ def written(result: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
             return context.make_tuple(builder, result, found) if isinstance(found, tuple) else found
 
         def typer(typing: Any, *arguments: Any) -> Any:
-            sound = all(not isinstance(own, types.Array) or own.layout == "C" for own in arguments)
+            sound = all(
+                not isinstance(own, types.Array) or (own.layout == "C" and own.dtype != types.float64)
+                for own in arguments
+            )
             return (result(types.StarArgTuple.from_types(arguments)), generate) if sound else None
 
         return intrinsic(typer)

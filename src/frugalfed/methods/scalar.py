@@ -77,7 +77,7 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         steps = range(first, first + work["steps"])
         _, loss, informative, differences = zeroth_order_steps(client, x, steps, work["step"], 0.0, estimator)
         # A step is −γ (n/η²) mean(d v), and v is η/√n times its signs.
-        scalars = -work["step"] * math.sqrt(x.size) / (self.radius * self.directions) * differences
+        scalars = -work["step"] * math.sqrt(client.size_of(x)) / (self.radius * self.directions) * differences
         return state, {"scalars": scalars.astype(np.float32).ravel(), "informative": informative} | loss_entry(loss)
 
     def news(self, state: State, client: int | None) -> Payload:
@@ -99,6 +99,8 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
 
     def _applied(self, x: Array, key: int, version: int, scalars: Array, problem: SharedProblem) -> Array:
         """Under bounds, the model is clipped after each step's directions."""
+        if problem.logged:
+            return np.append(x, scalars)
         at_once = self.directions if problem.bounded else max(scalars.size, 1)
         for done in range(0, scalars.size, at_once):
             x = problem.clip(replay(x, key, version + done, scalars[done : done + at_once]))

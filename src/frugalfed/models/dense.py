@@ -1,13 +1,14 @@
-"""A dense network in plain NumPy: the definition that the fused loops are tested against."""
+"""A dense network in plain NumPy: the definition that the fused loops are tested against. ODE's values are compiled."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from frugalfed.core.network import Head, Network
 from frugalfed.core.types import Array
-from frugalfed.kernels.matrices import products
 from frugalfed.kernels.random import generator
+from frugalfed.kernels.values import values_and_sum
 
 Layers = list[tuple[Array, Array]]
 
@@ -45,20 +46,17 @@ class DenseNetwork(Network):
             w[-units:] = (-1.0) ** np.arange(units) / np.sqrt(2 * units)
         return w
 
-    def _affine(self, layer: tuple[Array, Array], inputs: Array, compiled: bool = False) -> Array:
-        if compiled and inputs.dtype == layer[0].dtype == np.float32:
-            out = products(np.ascontiguousarray(inputs), np.ascontiguousarray(layer[0]))
-        else:
-            out = inputs @ layer[0].T
+    def _affine(self, layer: tuple[Array, Array], inputs: Array) -> Array:
+        out = inputs @ layer[0].T
         if self.bias:
             out += layer[1]
         return out
 
-    def _forward(self, layers: Layers, features: Array, compiled: bool = False) -> tuple[list[Array], Array]:
-        """Each layer's inputs, and the outputs. The `compiled` product is quicker on a chunk of a few rows."""
+    def _forward(self, layers: Layers, features: Array) -> tuple[list[Array], Array]:
+        """Each layer's inputs, and the outputs."""
         inputs = [features]
         for layer in layers[:-1]:
-            z = self._affine(layer, inputs[-1], compiled)
+            z = self._affine(layer, inputs[-1])
             inputs.append(np.logaddexp(0, self.beta * z) / self.beta if self.beta else np.maximum(z, 0))
         return inputs, self._affine(layers[-1], inputs[-1])
 
@@ -73,9 +71,9 @@ class DenseNetwork(Network):
         return every
 
     def _summed(self, w: Array, inputs: list[Array], slopes: list[Array]) -> Array:
-        """The sum of the rows' gradients, for as many of the last layers as there are slopes."""
-        total = np.empty_like(w) if len(slopes) == len(inputs) else np.zeros_like(w)
-        for (weights, biases), given, slope in zip(self.layers(total)[::-1], inputs[::-1], slopes[::-1], strict=False):
+        """The sum of the rows' gradients."""
+        total = np.empty_like(w)
+        for (weights, biases), given, slope in zip(self.layers(total), inputs, slopes, strict=True):
             np.matmul(slope.T, given, out=weights)
             if self.bias:
                 slope.sum(axis=0, out=biases)
@@ -97,32 +95,33 @@ class DenseNetwork(Network):
         gradient = self._summed(w, inputs, self._backward(layers, inputs, slopes))
         return self.mean_loss(w, outputs, labels, weights), gradient + self.l2 * w if self.l2 else gradient
 
+    @property
+    def layout(self) -> tuple[Array, bool, float, int, float]:
+        """The fields of the kernels' `Layout`. Numba is slow to recognise a named tuple."""
+        return self.sizes, self.bias, self.beta, self.head.code, self.l2
+
     def _values(
-        self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool
-    ) -> tuple[Array, list[Array], Array]:
-        layers, changes = self.layers(w), self.layers(direction)
-        inputs, outputs = self._forward(layers, features, compiled=True)
-        # Forward mode: carry the outputs' rate of change along `direction` through the layers.
-        first = len(layers) - 1 if last_layer else 0
-        tangent = self._affine(changes[first], inputs[first], compiled=True)
-        for index in range(first + 1, len(layers)):
-            tangent *= self._activation_slope(inputs[index])
-            tangent = tangent @ layers[index][0].T + self._affine(changes[index], inputs[index])
-        slopes = self.head.slopes(outputs, labels)
-        values = (slopes * tangent).sum(axis=1)
+        self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool, total: Array
+    ) -> Array:
+        arrays = [np.ascontiguousarray(own, np.float32) for own in (w, direction, features, labels)]
+        if [own.shape for own in arrays] != [(self.size,), (self.size,), (len(labels), self.sizes[0]), (len(labels),)]:
+            raise ValueError(
+                f"the model has {self.size} parameters and {self.sizes[0]} inputs, and these arrays do not fit"
+            )
+        kernel: Any = values_and_sum
+        values = kernel(*arrays, self.layout, last_layer * (len(self._shapes) - 1), total)
         if self.l2:
             part = self.last_layer if last_layer else slice(None)
             values += self.l2 * (w[part] @ direction[part])
-        return values, inputs, slopes
+        return values
 
     def values(self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False) -> Array:
-        return self._values(w, direction, features, labels, last_layer)[0]
+        return self._values(w, direction, features, labels, last_layer, np.empty(0, np.float32))
 
     def values_and_sum(
         self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
     ) -> tuple[Array, Array]:
-        values, inputs, slopes = self._values(w, direction, features, labels, last_layer)
-        total = self._summed(w, inputs, [slopes] if last_layer else self._backward(self.layers(w), inputs, slopes))
+        values = self._values(w, direction, features, labels, last_layer, total := np.zeros(self.size, np.float32))
         if self.l2:
             part = self.last_layer if last_layer else slice(None)
             total[part] += len(labels) * self.l2 * w[part]

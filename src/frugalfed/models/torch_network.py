@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from frugalfed.core.network import Network
 from frugalfed.core.types import Array, State
 from frugalfed.data.schema import Schema
 from frugalfed.models.heads import usual_head
+from frugalfed.models.torch_calling import calling_of, trial_rows
+from frugalfed.models.torch_raw import TakingRawRows
+from frugalfed.models.torch_replica import Replica, flat
 
 __all__ = ["TorchNetwork", "nn", "seeded"]
 
@@ -30,47 +33,33 @@ def _noise(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def seeded(make: Callable[[], Any], seed: int) -> Any:
     """Call `make` under a seed, leaving PyTorch's own generator as it was."""
     with _noise(seed):
         return make()
 
 
-def _flat(module: nn.Module) -> Array:
-    return torch.cat([part.detach().reshape(-1) for part in module.parameters() if part.requires_grad]).numpy()
+def _with(module: nn.Module, parameters: dict[str, torch.Tensor]) -> Callable[..., Any]:
+    return lambda *arguments, **named: torch.func.functional_call(module, parameters, arguments, named)
 
 
-class _Replica:
-    """One thread's copy of the module, whose trainable parameters are views of one vector."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module = copy.deepcopy(module)
-        self.named = {name: part for name, part in self.module.named_parameters() if part.requires_grad}
-        self.w = _flat(self.module)
-        for part, view in zip(self.named.values(), self.views(self.w), strict=True):
-            part.data = view
-        self._norms = [part for part in self.module.modules() if isinstance(part, nn.BatchNorm1d)]
-        # A part that the user left in eval mode within a training module, such as a frozen backbone, stays so.
-        self._trained = [part for part in self.module.modules() if part.training or not module.training]
-
-    def views(self, vector: Array) -> list[torch.Tensor]:
-        pieces = torch.from_numpy(vector).split([part.numel() for part in self.named.values()])
-        return [piece.view(part.shape) for piece, part in zip(pieces, self.named.values(), strict=True)]
-
-    def load(self, w: Array, buffers: State, training: bool, rows: int) -> None:
-        self.w[:] = w
-        for name, value in buffers.items():
-            self.module.get_buffer(name).copy_(torch.from_numpy(value))
-        for part in self._trained:
-            part.training = training and not (
-                rows == 1 and part in self._norms
-            )  # One row has no spread to normalise by.
-
-    def buffers(self) -> State:
-        return {name: value.detach().numpy().copy() for name, value in self.module.named_buffers()}
+def _stored(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.dtype != torch.bfloat16 and not tensor.is_complex()
 
 
 class TorchNetwork(Network):
+    """It owns one copy of the module's frozen weights and constant buffers, which all threads share."""
+
     def __init__(
         self,
         module: nn.Module,
@@ -78,6 +67,7 @@ class TorchNetwork(Network):
         shape: tuple[int, ...] | None,
         l2: float,
         make: Callable[[], nn.Module] | None = None,
+        width: int | None = None,
     ) -> None:
         try:
             self._module = copy.deepcopy(module).cpu().float()
@@ -86,22 +76,58 @@ class TorchNetwork(Network):
                 f"Each thread needs its own copy of the module, and it cannot be copied: {error} "
                 "For weight_norm, use the one in torch.nn.utils.parametrizations."
             ) from error
-        self._make, self.l2 = make, float(l2)
-        self.head = usual_head(schema.classes)
-        self._shape = self._input_shape([shape] if shape else [schema.image, (schema.width,)], schema.width)
-        sizes = {name: part.numel() for name, part in self._module.named_parameters() if part.requires_grad}
-        if not sizes:
-            raise InputError("The module has no trainable parameters.")
-        self.size = sum(sizes.values())
-        owner = list(sizes)[-1].rpartition(".")[0]
-        self.last_layer = slice(
-            self.size - sum(size for name, size in sizes.items() if name.rpartition(".")[0] == owner), self.size
-        )
+        self._make, self.l2, self.head = make, float(l2), usual_head(schema.classes)
+        modes = {part: part.training for part in self._module.modules()}
+        with _noise(0):
+            self.calling = calling_of(self._module.eval(), schema, width or schema.width, shape)
+            rows = trial_rows(schema, width or schema.width)
+            self.size, self.last_layer = self._layout(rows)
+        for part, mode in modes.items():
+            part.training = mode
         self._threads = threading.local()
         self._has_forward_mode = self._has_vmap = True
+        self._try_out(rows)
+
+    def _layout(self, rows: torch.Tensor) -> tuple[int, slice]:
+        """The number of trainable parameters, and the places of the layer that is used last."""
+        trained = {name: part for name, part in self._module.named_parameters() if part.requires_grad}
+        if not trained:
+            raise InputError("The module has no trainable parameters.")
+        if complex_ones := [name for name, part in trained.items() if part.is_complex()]:
+            raise InputError(f"The parameter {complex_ones[0]!r} is complex. Keep its two parts as real parameters.")
+        owners, used, hooks = [name.rpartition(".")[0] for name in trained], [], []
+        for name, part in self._module.named_modules():
+            if name in owners and not isinstance(part, torch.jit.ScriptModule):
+                hooks.append(part.register_forward_pre_hook(lambda *_, name=name: used.append(name)))
+        self.calling(self._module, rows.clone())
+        for hook in hooks:
+            hook.remove()
+        starts, last = np.cumsum([0, *(part.numel() for part in trained.values())]).tolist(), (used or owners)[-1]
+        return starts[-1], slice(starts[owners.index(last)], starts[owners.index(last) + owners.count(last)])
+
+    def _try_out(self, rows: torch.Tensor) -> None:
+        """Find whether the module draws noise, and which layers change their buffers in training."""
+        self._shared: list[torch.Tensor] = [part for part in self._module.parameters() if not part.requires_grad]
+        trial, self._draws_noise = Replica(self._module, self._shared), {}
+        for training in (False, True):
+            trial.load(trial.w, {}, training)
+            with _noise(0), torch.no_grad():
+                before = torch.get_rng_state()
+                self.calling(trial.module, rows.clone())
+                self._draws_noise[training] = not torch.equal(before, torch.get_rng_state())
+        first, after = dict(self._module.named_buffers()), dict(trial.module.named_buffers())
+        dense = {name: own.detach().numpy().copy() for name, own in first.items() if _stored(own)}
+        changing = {
+            name.rpartition(".")[0]
+            for name, own in dense.items()
+            if not np.array_equal(own, after[name].numpy(), equal_nan=True)
+        }
         # Only finite numbers can be averaged; a mask of infinities is a constant.
-        self.buffers = {name: value for name, value in self._replica().buffers().items() if np.isfinite(value).all()}
-        self._draws_noise = {training: self._draws(training) for training in (False, True)}
+        self.buffers = {
+            name: own for name, own in dense.items() if name.rpartition(".")[0] in changing and np.isfinite(own).all()
+        }
+        self._constant = [name for name in dense if name not in self.buffers]
+        self._shared += [own for name, own in first.items() if name not in self.buffers]
         normed = any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self._module.modules())
         self.rows_independent = not (normed or any(self._draws_noise.values()))
 
@@ -117,101 +143,70 @@ class TorchNetwork(Network):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _threads=threading.local())
 
-    def _input_shape(self, candidates: list[Any], width: int) -> tuple[int, ...]:
-        complaint = ""
-        for shape in filter(None, candidates):
-            try:
-                with _noise(0), torch.no_grad():
-                    training = {part: part.training for part in self._module.modules()}
-                    try:
-                        out = self._module.eval()(torch.zeros(2, width).view(2, *shape))
-                    finally:
-                        for part, mode in training.items():
-                            part.training = mode
-            except (RuntimeError, ValueError, IndexError, TypeError) as error:
-                complaint = f"cannot take a batch of shape {(2, *shape)}: {error}"
-                continue
-            if isinstance(out, torch.Tensor) and out.shape[0] == 2 and out.numel() == 2 * self.head.outputs:
-                return tuple(shape)
-            given = f"shape {tuple(out.shape)}" if isinstance(out, torch.Tensor) else f"a {type(out).__name__}"
-            complaint = f"gives {given} for a batch of 2, where a tensor of shape (2, {self.head.outputs}) is needed"
-        raise InputError(f"The module {complaint}.")
-
-    def _draws(self, training: bool) -> bool:
-        replica = self._loaded(_flat(self._module), training, 2)
-        with _noise(0), torch.no_grad():
-            before = torch.get_rng_state()
-            replica.module(torch.zeros(2, *self._shape))
-            return not torch.equal(before, torch.get_rng_state())
-
-    def _replica(self) -> _Replica:
+    def _replica(self) -> Replica:
         if not hasattr(self._threads, "replica"):
             if threading.current_thread().name.startswith("frugalfed"):
                 torch.set_num_threads(1)  # OpenMP keeps this count for each thread apart.
-            self._threads.replica = _Replica(self._module)
+            self._threads.replica = Replica(self._module, self._shared)
         return self._threads.replica
 
-    def _loaded(self, w: Array, training: bool, rows: int) -> _Replica:
+    def _loaded(self, w: Array, training: bool) -> Replica:
         replica = self._replica()
-        replica.load(w, self.buffers, training, rows)
+        replica.load(w, self.buffers, training)
         return replica
 
     def _forward(self, module: Callable[..., Any], features: Array, training: bool = False, noise: int = 0) -> Any:
         with _noise(noise) if self._draws_noise[training] else nullcontext():
             # A copy, since a module may write into its input.
-            return module(torch.tensor(features).view(len(features), *self._shape)).reshape(len(features), -1)
+            return self.calling(module, torch.tensor(features))
 
-    def _backward(self, replica: _Replica, outputs: torch.Tensor, slopes: Array, last_layer: bool = False) -> Array:
+    def _backward(self, replica: Replica, outputs: torch.Tensor, slopes: Array, last_layer: bool = False) -> Array:
         total = np.zeros(self.size, np.float32)
-        first = self.last_layer.start if last_layer else 0
+        wanted = range(self.size)[self.last_layer if last_layer else slice(None)]
         pairs = [
             (part, view)
             for part, view in zip(replica.named.values(), replica.views(total), strict=True)
-            if view.storage_offset() >= first
+            if view.storage_offset() in wanted
         ]
         found = torch.autograd.grad(outputs, [part for part, _ in pairs], torch.from_numpy(slopes), allow_unused=True)
         for (_, view), gradient in zip(pairs, found, strict=True):
             if gradient is not None:
-                view.copy_(gradient)
+                view.copy_(gradient.to_dense())
         return total
 
-    def _track(self, replica: _Replica) -> None:
-        if self.buffers:
-            self.buffers = {name: value for name, value in replica.buffers().items() if name in self.buffers}
-
     def initial(self, seed: int) -> Array:
-        return _flat(seeded(self._make, seed) if self._make else self._module)
+        return flat(seeded(self._make, seed) if self._make else self._module)
 
     def outputs(self, w: Array, features: Array) -> Array:
         with torch.no_grad():
-            return self._forward(self._loaded(w, False, len(features)).module, features).numpy().copy()
+            return self._forward(self._loaded(w, False).module, features).numpy().copy()
 
     def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
-        replica = self._loaded(w, True, len(features))
+        replica = self._loaded(w, True)
         with torch.no_grad():
             outputs = self._forward(replica.module, features, True, noise).numpy()
         if track:
-            self._track(replica)
+            self.buffers = replica.buffers(self.buffers)
         return self.mean_loss(w, outputs, labels, weights)
 
     def gradient(self, w: Array, features: Array, labels: Array, weights: Array, noise: int) -> tuple[float, Array]:
-        replica = self._loaded(w, True, len(features))
+        replica = self._loaded(w, True)
         with torch.enable_grad():
             outputs = self._forward(replica.module, features, True, noise)
         plain = outputs.detach().numpy()
         slopes = self.head.slopes(plain, labels) * (weights / len(labels))[:, None].astype(np.float32)
         gradient = self._backward(replica, outputs, slopes)
-        self._track(replica)
+        self.buffers = replica.buffers(self.buffers)
         return self.mean_loss(w, plain, labels, weights), gradient + self.l2 * w if self.l2 else gradient
 
     def _outputs_and_change(self, w: Array, direction: Array, features: Array) -> tuple[Array, Array]:
         if self._has_forward_mode:
-            replica = self._loaded(w, False, len(features))
+            replica = self._loaded(w, False)
             try:
                 with _GLOBAL_STATE, torch.no_grad(), forward_ad.dual_level():
                     parts = zip(replica.named.items(), replica.views(direction.astype(np.float32)), strict=True)
                     duals = {name: forward_ad.make_dual(part.detach(), along) for (name, part), along in parts}
-                    both = self._forward(lambda x: torch.func.functional_call(replica.module, duals, x), features)
+                    both = self._forward(_with(replica.module, duals), features)
                     outputs, change = forward_ad.unpack_dual(both)
                     return outputs.numpy(), np.zeros(outputs.shape, np.float32) if change is None else change.numpy()
             except (NotImplementedError, RuntimeError):
@@ -223,12 +218,12 @@ class TorchNetwork(Network):
 
     def values(self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False) -> Array:
         if last_layer:
-            direction = np.concatenate([np.zeros(self.last_layer.start, np.float32), direction[self.last_layer]])
+            direction = np.pad(direction[self.last_layer], (self.last_layer.start, self.size - self.last_layer.stop))
         outputs, change = self._outputs_and_change(w, direction, features)
         return (self.head.slopes(outputs, labels) * change).sum(axis=1) + self.l2 * (w @ direction)
 
     def _sum(self, w: Array, features: Array, labels: Array, last_layer: bool) -> Array:
-        replica = self._loaded(w, False, len(features))
+        replica = self._loaded(w, False)
         with torch.enable_grad():
             outputs = self._forward(replica.module, features)
         total = self._backward(replica, outputs, self.head.slopes(outputs.detach().numpy(), labels), last_layer)
@@ -245,11 +240,11 @@ class TorchNetwork(Network):
 
     def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array:
         if self._has_vmap and not self.l2:
-            module = self._loaded(w, False, len(features)).module
+            module = self._loaded(w, False).module
             parameters = {name: part.detach() for name, part in self._replica().named.items()}
 
             def along(parameters: dict[str, torch.Tensor], row: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
-                return torch.func.functional_call(module, parameters, row.view(1, *self._shape)).reshape(-1) @ slopes
+                return self.calling(_with(module, parameters), row[None]).reshape(-1) @ slopes
 
             slopes = torch.from_numpy(self.head.slopes(self.outputs(w, features), labels))
             try:
@@ -269,21 +264,21 @@ class TorchNetwork(Network):
     def frozen(self) -> State:
         return {name: part.detach().numpy() for name, part in self._module.named_parameters() if not part.requires_grad}
 
+    def constants(self) -> State:
+        return {name: own.detach().numpy() for name, own in self._module.named_buffers() if name in self._constant}
+
     def restore_frozen(self, frozen: State) -> None:
-        for name, value in frozen.items():
-            self._module.get_parameter(name).data = torch.tensor(value)
+        for name, own in (*self._module.named_parameters(), *self._module.named_buffers()):
+            if name in frozen and name not in self.buffers:
+                own.data = torch.tensor(frozen[name])
         self._threads = threading.local()
 
-    def trained_module(self, w: Array) -> nn.Module:
-        replica = _Replica(self._module)
-        replica.load(w, self.buffers, False, 0)
-        return replica.module
+    def trained_module(self, w: Array, raw: Schema | None) -> nn.Module:
+        replica = Replica(self._module, [])
+        replica.load(w, self.buffers, False)
+        for hook in replica.hooks:
+            hook.remove()
+        return replica.module if raw is None else TakingRawRows(replica.module, self.calling, raw).eval()
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+    def running(self) -> AbstractContextManager[Any]:
+        return one_thread()

@@ -10,6 +10,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.network import Network
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
+from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder, notation_of
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
@@ -44,12 +45,15 @@ class TrainedModel:
             yield part, self.network.outputs(self.parameters, features[part if rows is None else rows[part]])
 
     def table(self, rows: Any, encoding: str | None = None) -> Table:
-        wanted = ReadOptions(encoding=encoding).wanted._replace(names=[column.name for column in self.schema.columns])
+        wanted = ReadOptions(encoding=encoding).wanted._replace(
+            names=[*(column.name for column in self.schema.columns), *self.schema.text]
+        )
         return read_source(rows, wanted, gaps=True)
 
     def outputs(self, table: Table) -> Array:
         encoder, cells = Encoder(self.schema), Cells(table, training=notation_of(self.schema))
         (features,) = encoder.inputs(cells, np.arange(len(table)))
+        features = with_text(features, encoder.texts(table), self.network.reader)
         for note in table.notes + encoder.unseen_categories(cells) + encoder.odd_rows(cells):
             warn(note)
         none = np.empty((0, self.network.head.outputs), np.float32)
@@ -73,8 +77,15 @@ class TrainedModel:
             raise InputError("This model predicts a number, so it has no class probabilities.")
         return self.network.head.probabilities(self.outputs(self.table(rows, encoding)).astype(np.float64))
 
-    def module(self) -> Any:
-        """A copy of the PyTorch module with the trained weights. It takes encoded inputs."""
+    def module(self, raw: bool | None = None) -> Any:
+        """A copy of the PyTorch module with the trained weights.
+
+        Args:
+            raw: With True, it takes rows in your own units, as `predict` does. With False it is the module alone, and
+                takes standardised inputs. Left out, it is that too, with a warning.
+        """
         if not hasattr(self.network, "trained_module"):
             raise InputError("Only a PyTorch model has a module. Use `parameters`, or `predict`.")
-        return self.network.trained_module(self.parameters)
+        if raw is None and self.schema.encoded:
+            warn("This module takes standardised inputs. Ask for module(raw=True) to give it rows in your own units.")
+        return self.network.trained_module(self.parameters, self.schema if raw else None)

@@ -89,6 +89,9 @@ class BaseClient(ABC):
         drawn = random.direction(*self.directions, number, signs, like.size, float(radius))
         return drawn.astype(like.dtype, copy=False)
 
+    def size_of(self, x: Array) -> int:
+        return x.size
+
     def share_directions(self, key: int) -> None:
         self.directions = key, 0
 
@@ -109,7 +112,7 @@ class Problem(ABC):
     offers: Offers
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
-    bounded = False
+    bounded = logged = False
     space: Space
     # The part of a method's state that holds a model's parameters.
     model_key = "x"

@@ -44,10 +44,11 @@ class Cohort:
         network, count = self.network, len(self.members)
         if x.shape != (network.size,):
             raise ValueError(f"the model has {network.size} parameters, but x has shape {x.shape}")
-        layout = network.sizes, network.bias, network.beta, network.head.code, network.l2
         draws, start = (self.round, self.batch_size, steps.start, steps.stop), np.ascontiguousarray(x, np.float32)
         models, losses = np.empty((count, x.size), np.float32), np.zeros(count)
-        self.crew.run(loop, count, start, tuple(self.held), self.members, layout, draws, rule, (models, losses, *more))
+        self.crew.run(
+            loop, count, start, tuple(self.held), self.members, network.layout, draws, rule, (models, losses, *more)
+        )
         return models, losses
 
     def zeroth_order(

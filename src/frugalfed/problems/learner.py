@@ -1,5 +1,6 @@
 """A client of a learning problem: oracles over the weighted rows that it holds."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from frugalfed.kernels.batches import Rows
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.problems.base import MEASURING, BaseClient, Visit
 from frugalfed.problems.cohort import Cohort
+
+_LEAST_NUDGE = 1e-5
 
 
 class Learner(BaseClient):
@@ -95,3 +98,34 @@ class Learner(BaseClient):
     ) -> tuple[Array, float]:
         models, losses = self._alone(steps).descend(x, steps, step, proximal, correction, one_batch)
         return models[0], losses.item()
+
+
+class LoggedLearner(Learner):
+    """For a network whose `w` is a log of scalars. Local steps are scalars too, which it tries without keeping."""
+
+    def size_of(self, x: Array) -> int:
+        return self.network.size
+
+    def fused(self) -> FusedLoops:
+        return self
+
+    def zeroth_order(
+        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
+    ) -> Walk:
+        network: Any = self.network
+        self.spend(len(steps) * (directions + 1))
+        # Spread over millions of weights, the radius would be lost in float32's rounding. Differences are scaled back.
+        nominal = radius / math.sqrt(network.size)
+        nudge, first_loss = max(nominal, _LEAST_NUDGE), math.nan
+        scalars, differences = np.zeros((len(steps), directions), np.float32), np.empty((len(steps), directions))
+        for row, sample in enumerate(steps):
+            features, labels, weights = self.draw(sample, self.visit.batch_size)
+            losses = []
+            for j in range(-1, directions):
+                scalars[row] = nudge * (np.arange(directions) == j)
+                self.visit.check()
+                losses.append(network.mean_loss(x, network.outputs(x, features, scalars.ravel()), labels, weights))
+            differences[row] = (np.array(losses[1:]) - losses[0]) * nominal / nudge
+            scalars[row] = -step / (nominal * directions) * differences[row]
+            first_loss = first_loss if row else losses[0]
+        return Walk(x, first_loss, int(np.count_nonzero(differences)), differences)

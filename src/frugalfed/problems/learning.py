@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 
 from frugalfed.core import checks
-from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.errors import SettingError
 from frugalfed.core.hints import StepHints
-from frugalfed.core.limits import MAX_PARAMETERS
+from frugalfed.core.limits import check_memory
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.dataset import Dataset, DataSpec, owners
@@ -25,7 +25,7 @@ from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem, Visit
 from frugalfed.problems.cohort import NO_VALUES
-from frugalfed.problems.learner import Learner
+from frugalfed.problems.learner import Learner, LoggedLearner
 
 # The loss curve uses this many training rows; the last figure uses them all.
 CURVE_ROWS = 4096
@@ -64,11 +64,15 @@ class Learning(Problem):
         # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
         self.step_hints = StepHints(trial_rounds=3, starts_scarce=stream is not None, settles_exactly=False)
         self.network = self.model.build(data.schema)
-        if self.network.size > MAX_PARAMETERS:
-            raise InputError(
-                f"The model has {self.network.size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use a smaller "
-                "one."
-            )
+        self._unread, reader, self.logged = data, self.network.reader, self.network.logged
+        if data.schema.text and reader is None:
+            raise SettingError("model", "must read the text column. Use ff.Pretrained, or --model hf:NAME.")
+        if self.logged and stream:
+            raise SettingError("stream", "cannot go with tune='all', which has only its latest weights at hand.")
+        self.width = data.schema.width + (reader.width if reader else 0)
+        if reader and isinstance(data, Dataset):
+            self.spec = data.read_by(reader)
+        check_memory(4 * self.network.size, f"The model's {self.network.size:,} parameters", "Use a smaller one.")
         if stream is not None:
             stream.check(data)
 
@@ -79,7 +83,7 @@ class Learning(Problem):
 
     def settings(self) -> dict[str, Any]:
         """The arguments that make this problem again."""
-        return {"data": self.spec, "model": self.model, "stream": self.stream, "weighting": self.weighting}
+        return {"data": self._unread, "model": self.model, "stream": self.stream, "weighting": self.weighting}
 
     def but(self, **changes: Any) -> "Learning":
         """The same problem with some arguments changed."""
@@ -88,19 +92,19 @@ class Learning(Problem):
     def of_clients(self, clients: Sequence[int]) -> "Learning":
         """With the same network, and only these clients' training rows."""
         own = copy.copy(self)
-        own.spec = self.data.of_clients(clients)
+        own.spec = own._unread = self.data.of_clients(clients)
         return own
 
     def start(self, seed: int) -> State:
         return {"x": self.network.initial(seed)}
 
     def client(self, visit: Visit) -> Learner:
-        return Learner(self.network, visit, *self.rows_of(visit.index))
+        return (LoggedLearner if self.logged else Learner)(self.network, visit, *self.rows_of(visit.index))
 
     def rows_of(self, client: int) -> tuple[Rows, float]:
         """A client's training rows and its weight. On a live stream it has none until its buffer supplies them."""
         if not isinstance(data := self.spec, Dataset):
-            return Rows(np.empty((0, data.schema.width), np.float32), NO_VALUES, np.empty(0, np.int64), NO_VALUES), 0.0
+            return Rows(np.empty((0, self.width), np.float32), NO_VALUES, np.empty(0, np.int64), NO_VALUES), 0.0
         return Rows(data.features, data.labels, data.rows[client], NO_VALUES), self.client_weight(
             len(data.rows[client])
         )
@@ -113,11 +117,14 @@ class Learning(Problem):
             "clients": len(self.names),
             "train_rows": self.spec.train_rows,
             "test_rows": 0,
-            "features": self.spec.schema.width,
+            "features": self.width,
             "parameters": self.network.size,
         }
 
     def fingerprint(self) -> str:
+        if self.network.reader:
+            # A text's inputs differ in their last bits from one processor to the next.
+            return hashlib.sha256(f"{self._unread.fingerprint()} {self.network.digest()}".encode()).hexdigest()
         frozen = b"".join(array.tobytes() for array in self.network.frozen().values())
         return hashlib.sha256(f"{self.spec.fingerprint()} {self.network.size}".encode() + frozen).hexdigest()
 
@@ -162,12 +169,14 @@ class Learning(Problem):
         return {"loss": self.spec.train_rows}
 
     def evaluation_interval(self, rounds: int) -> int:
-        """About 16 evaluations each time the rounds double, whatever their total."""
-        return 1 << max(rounds.bit_length() - 5, 0)
+        """About 16 evaluations each time the rounds double, whatever their total; one for a whole language model."""
+        return 1 << max(rounds.bit_length() - (1 if self.logged else 5), 0)
 
     def for_tuning(self) -> "Learning":
         return self.but(data=self.settings()["data"].validation())
 
     def description(self) -> dict[str, Any]:
         schema, understood = msgspec.to_builtins(self.spec.schema), self.spec.describe().splitlines()
-        return {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema}
+        return {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema} | (
+            {"digest": self.network.digest()} if self.network.reader else {}
+        )

@@ -12,6 +12,7 @@ from frugalfed.core.needs import Offers, check_fit
 from frugalfed.core.secrets import Secret
 from frugalfed.core.selector import Selector
 from frugalfed.data.streams import Stream
+from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules, Problem
 from frugalfed.selection.default import selector_of
 
@@ -60,6 +61,8 @@ def check_releases(parts: Parts) -> None:
     problem, needs, name = parts.problem, parts.aggregator.needs, type(parts.aggregator).__name__
     if needs.least_cohort > 1 and parts.method.needs.every_reply:
         raise InputError(f"{name} cannot go with {type(parts.method).__name__}, which needs each client's own values.")
+    if problem.logged and (parts.privacy or not isinstance(parts.method, FedRZOScalar)):
+        raise InputError("tune='all' is trained by fedrzo-scalar alone, and without differential privacy.")
     if not (needs.only_sums or parts.privacy):
         return
     guard = "Privacy" if parts.privacy else name

@@ -27,6 +27,8 @@ from frugalfed.selection.default import selector_of
 # The share of a budget that the automatic step's first search may use.
 _SEARCH_SHARE = 1 / 3
 _MOST_WARNINGS = 20
+# For all of a pretrained model, where a search would take longer than the run. It is MeZO's.
+_WHOLE_MODEL_STEP = 1e-6
 
 
 @dataclass
@@ -70,6 +72,8 @@ class Training:
         self.given_step, self.run = getattr(method, "step_size", 0.0), secrets.token_hex(4)
         if parts.privacy and self.given_step == "auto":
             self.given_step = step_for(parts.privacy, method, problem.facts()["parameters"])
+        if problem.logged and self.given_step == "auto":
+            self.given_step = _WHOLE_MODEL_STEP
         self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
         self.cache: dict[str, Any] = {}
         self.warnings: dict[str, str] = {}
@@ -223,7 +227,9 @@ class Training:
 
     def _watch(self, following: State, server: RoundServer) -> None:
         state = self.state
-        if not isinstance(following, dict) or np.shape(following.get("x", ())) != state.method["x"].shape:
+        if not isinstance(following, dict) or not (
+            self.problem.logged or np.shape(following.get("x", ())) == state.method["x"].shape
+        ):
             raise SettingError("method", "must return a state from round() whose 'x' has the model's shape.")
         if fault({"x": following["x"]}, {}):
             raise Diverged("the model is no longer finite")

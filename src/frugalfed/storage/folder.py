@@ -214,7 +214,8 @@ class RunFolder:
     def save_result(self, result: Result) -> None:
         arrays: State = {"x": result.x} if result.y is None else {"x": result.x, "y": result.y}
         if result.model is not None:
-            arrays |= {"buffers": result.model.network.buffers, "frozen": result.model.network.frozen()}
+            network = result.model.network
+            arrays |= {"buffers": network.buffers, "frozen": network.frozen() | network.constants()}
         with self._writing():
             write_atomically(self.path / MODEL, pack(arrays | ({"log": result.log} if result.log else {})))
             if result.evaluations:

@@ -165,6 +165,14 @@ class Device:
     def _make_worker(self, settings: RemoteSettings) -> Worker:
         source, (method, _, aggregator) = self._source, self._assemble(settings)
         problem, live = source.problem(settings), None
+        if (
+            isinstance(problem, Learning)
+            and settings.run_spec
+            and settings.run_spec.digest not in (None, problem.network.digest())
+        ):
+            raise InputError(
+                "This device's model has other frozen weights or another size than the server's. Use the same one."
+            )
         if isinstance(source, LiveSource) and isinstance(problem, Learning):
             live = LiveStore(problem, source.encoder, settings.seed)
         assert method is not None

@@ -2,13 +2,16 @@
 
 import math
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.network import Network
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.live import RowEncoder, UnknownLabel
+from frugalfed.data.schema import Schema
 from frugalfed.io.table import Table
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
@@ -23,6 +26,15 @@ from frugalfed.selection.feed import stored_sums
 WINDOW = 200
 
 
+class _Built(NamedTuple):
+    """The run's own network, so that the buffer makes no second one."""
+
+    network: Network
+
+    def build(self, schema: Schema) -> Network:
+        return self.network
+
+
 class LiveStore(Stores):
     """It stands in for the simulator's `Feed`. Arrivals cannot be had again, so nothing here is ever rolled back."""
 
@@ -33,9 +45,9 @@ class LiveStore(Stores):
         self._buffer = Buffer(
             selector_of(stream),
             slots=stream.slots,
-            features=data.schema.width,
+            features=problem.width,
             classes=data.classes,
-            model=problem.model,
+            model=_Built(problem.network),
             chunk=stream.chunk,
             name=data.names[0],
             seed=seed,

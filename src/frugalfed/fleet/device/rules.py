@@ -45,6 +45,6 @@ class SiteRules:
     def check_schema(self, schema: Schema) -> None:
         """The schema comes from the server, and may name columns that this device never offered."""
         dropped, allowed = set(map(plain_name, ReadOptions(**self.reading).drop)), self.site.columns
-        for name in (column.name for column in schema.columns):
+        for name in (*(column.name for column in schema.columns), *schema.text):
             if plain_name(name) in dropped or not (allowed is None or plain_name(name) in map(plain_name, allowed)):
                 raise InputError(f"The run's model uses the column {name!r}, which this device does not allow.")

@@ -219,8 +219,9 @@ class LiveSource(RowSource):
 
     def problem(self, settings: RemoteSettings) -> Learning:
         schema = self._schema(settings)
-        self.encoder = RowEncoder(schema, self.options, notation_of(schema))
-        return self._learning.problem(DataSpec(names=[self._rules.name], schema=schema))
+        problem = self._learning.problem(DataSpec(names=[self._rules.name], schema=schema))
+        self.encoder = RowEncoder(schema, self.options, notation_of(schema), problem.network.reader)
+        return problem
 
     def held(self) -> Iterator[Table | None]:
         early, malformed, self._early, self._malformed = self._early, self._malformed, [], 0

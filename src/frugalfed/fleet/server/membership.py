@@ -109,13 +109,14 @@ class Admission:
         assert self.learning
         told = {name: own for name, own in summaries.items() if isinstance(own, TableSummary)}
         if self.privacy:
-            schema, notes = private_merge(list(told.values()), self.learning.labels, self.privacy, secret), list[str]()
+            schema, notes = private_merge(list(told.values()), self.learning, self.privacy, secret), list[str]()
         else:
             schema, notes = merge(
                 told.values(), self.learning.read_options(), "The devices' data", self.learning.labels
             )
         notes.insert(bool(schema.classes), f"Devices: {some_of(list(told))}.")
         run_spec, problem = RunSpec(schema), self.learning.problem(DataSpec(names=list(told), schema=schema))
+        run_spec.digest = problem.network.digest()
         if isinstance(problem, WorstClass):
             counts = [compatibility.class_counts(own, schema.classes or []) for own in told.values()]
             run_spec.rarity = problem.rarity_of(np.array(counts)).tolist()

@@ -95,7 +95,11 @@ class Simulation(Backend):
         cohort = training.cohort_size(clients := len(problem.names))
         copies = cohort * (3 if method.needs.every_client else 1) + clients * isinstance(method, Replicating)
         mend = "Use a smaller model, fewer clients or a lower participation."
-        check_memory(problem.facts()["parameters"] * 4 * (copies + 16), f"A round of {cohort:,} clients", mend)
+        check_memory(
+            problem.facts()["parameters"] * 4 * (1 if problem.logged else copies + 16),
+            f"A round of {cohort:,} clients",
+            mend,
+        )
         self._feed = feed_of(problem, training.seed)
         self.clients = Clients(training.parts, self._feed, training.budget.check)
 

@@ -1,0 +1,143 @@
+"""A module that is trained by scalars alone, with one copy of its weights and no other array of that size."""
+
+import gc
+import itertools
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.network import Head, Network, TextReader
+from frugalfed.core.types import Array
+from frugalfed.kernels.random import key_of
+from frugalfed.kernels.replay import add_directions
+from frugalfed.models.language import digest_of
+from frugalfed.models.torch_network import one_thread
+
+_NOTHING = np.empty(0, np.float32)
+
+
+def _add(tensor: torch.Tensor, start: int, key: int, first: int, amounts: Array) -> torch.Tensor:
+    """In place. `start` is the tensor's place among all the parameters."""
+    if tensor.is_cpu:
+        add_directions(tensor.numpy().reshape(-1), start, key, first, amounts)
+        return tensor
+    return tensor.add_(_add(torch.zeros(tensor.shape), start, key, first, amounts).to(tensor.device))
+
+
+def _starts(module: nn.Module) -> list[tuple[nn.Parameter, int]]:
+    parts = list(module.parameters())
+    return list(zip(parts, itertools.accumulate((part.numel() for part in parts), initial=0), strict=False))
+
+
+class _Shifted(nn.Module):
+    def __init__(self, shift: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.forward = shift
+
+
+class LoggedNetwork(Network):
+    """Its `w` is a key and then every scalar so far. The weights follow it as it grows, or else are loaded anew.
+
+    A trial step never touches them: each layer gets a moved copy as it is used, so nothing has to be undone.
+    """
+
+    logged, l2, last_layer = True, 0.0, slice(0)
+
+    def __init__(self, make: Callable[[], nn.Module], head: Head, reader: TextReader) -> None:
+        self._make, self.head, self.reader, self.buffers = make, head, reader, {}
+        self._lock, self._trial = threading.RLock(), _NOTHING
+        self._module: nn.Module | None = None
+        module = self._load()
+        self.size, self._digest = sum(part.numel() for part, _ in self._parts), digest_of(module) + reader.digest
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_module": None, "_parts": [], "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def _load(self) -> nn.Module:
+        self._module, self._parts, self._applied = None, list[tuple[nn.Parameter, int]](), _NOTHING
+        # Earlier weights are in a cycle of references, and would stay beside the new ones.
+        gc.collect()
+        module = self._make()
+        self._parts = _starts(module)
+        starts = {id(part): start for part, start in self._parts}
+        for layer in list(module.modules()):
+            for name, part in list(layer.named_parameters(recurse=False)):
+                part.data = part.data.contiguous()
+                if type(layer) is nn.Embedding:
+                    layer.register_forward_hook(partial(self._moved_rows, starts[id(part)]))
+                else:
+                    parametrize.register_parametrization(
+                        layer, name, _Shifted(partial(self._moved, starts[id(part)])), unsafe=True
+                    )
+        self._module = module
+        return module
+
+    def _add_trial(self, tensor: torch.Tensor, start: int) -> torch.Tensor:
+        return _add(tensor, start, int(self._applied[0]), len(self._applied) - 1, self._trial)
+
+    def _moved(self, start: int, weights: torch.Tensor) -> torch.Tensor:
+        return self._add_trial(weights.clone(), start) if self._trial.any() else weights
+
+    def _moved_rows(
+        self, start: int, table: nn.Embedding, inputs: tuple[torch.Tensor], found: torch.Tensor
+    ) -> torch.Tensor:
+        """Only the rows that were looked up, since the table may be a third of the model."""
+        if not self._trial.any():
+            return found
+        ids, places = inputs[0].unique(return_inverse=True)
+        rows = table.weight[ids].cpu()
+        for row, number in zip(rows, ids.tolist(), strict=True):
+            self._add_trial(row, start + number * table.embedding_dim)
+        return rows.to(found.device)[places]
+
+    def _following(self, w: Array) -> nn.Module:
+        module = self._module
+        if module is None or not np.array_equal(self._applied, w[: len(self._applied)]):
+            del module
+            module = self._load()
+        if (done := max(len(self._applied), 1)) < len(w):
+            for part, start in self._parts:
+                _add(part.data, start, int(w[0]), done - 1, w[done:])
+        self._applied = w
+        return module
+
+    def initial(self, seed: int) -> Array:
+        return np.array([key_of(seed, "directions") % 2**24], np.float32)
+
+    def outputs(self, w: Array, features: Array, trial: Array = _NOTHING) -> Array:
+        """With a `trial`, as if those scalars followed `w`."""
+        with self._lock, torch.no_grad():
+            if threading.current_thread().name.startswith("frugalfed"):
+                torch.set_num_threads(1)  # OpenMP keeps this count for each thread apart.
+            module, self._trial = self._following(w), trial
+            try:
+                return module(torch.tensor(features, device=self._parts[0][0].device)).cpu().numpy()
+            finally:
+                self._trial = _NOTHING
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise InputError("tune='all' is trained by fedrzo-scalar alone.")
+
+    loss = gradient = values = values_and_sum = gradient_norms = _refuse
+
+    def digest(self) -> str:
+        return self._digest
+
+    def trained_module(self, w: Array, raw: object) -> nn.Module:
+        for part, start in _starts(module := self._make()):
+            _add(part.data, start, int(w[0]), 0, w[1:])
+        return module
+
+    def running(self) -> AbstractContextManager[Any]:
+        return one_thread()

@@ -1,0 +1,130 @@
+"""The networks of `Pretrained`. A head and an adapter train on states that the frozen model gives once."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from frugalfed.core.errors import SettingError
+from frugalfed.core.network import Network
+from frugalfed.core.types import Array
+from frugalfed.data.labels import places_among
+from frugalfed.data.schema import Schema
+from frugalfed.models.dense import DenseNetwork
+from frugalfed.models.heads import usual_head
+from frugalfed.models.language import Body, Tokens, WordHead, digest_of, load
+from frugalfed.models.logged_network import LoggedNetwork
+from frugalfed.models.pretrained import Pretrained
+from frugalfed.models.torch_network import TorchNetwork, seeded
+
+# States are standardised as these texts' are. Users' own would have to be told, and paid for under privacy.
+_OPENINGS = (
+    "I think that", "Why is it that", "Yesterday we heard that", "Sadly,", "It is wonderful that", "Please check if",
+    "According to the report,", "No,",
+)  # fmt: skip
+_CLAIMS = (
+    "the train arrived an hour late", "my order was never sent", "this song is a joy", "prices rose by three percent",
+    "the patient has a mild fever", "nobody enjoyed the meal", "the new software works well", "children play outside",
+)  # fmt: skip
+
+
+class States:
+    """A `TextReader` that gives the frozen model's standardised states."""
+
+    def __init__(self, settings: Pretrained, tokens: Tokens, words: list[int]) -> None:
+        self._tokens, self._device = tokens, settings.device
+        self._body: Body | None
+        self._body, self.words = load(settings, tokens, words, 2048)
+        self.width, self.digest = self._body.width, tokens.digest + digest_of(self._body, self.words)
+        self.key = f"{tokens.key} {self.digest}"
+        plain = self._raw(np.array([f"{opening} {claim}." for opening, claim in itertools.product(_OPENINGS, _CLAIMS)]))
+        # A number that hardly varies among these must not be blown up.
+        self.mean, self.scale = plain.mean(axis=0), np.sqrt(plain.var(axis=0) + plain.var(axis=0).mean() / 10 + 1e-12)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster's actors get rows that have been read, and need no model."""
+        return vars(self) | {"_body": None}
+
+    def _raw(self, texts: Array) -> Array:
+        assert self._body is not None
+        with torch.no_grad():
+            return self._body(torch.from_numpy(self._tokens(texts)).to(self._device)).cpu().numpy()
+
+    def __call__(self, texts: Array) -> Array:
+        return (self._raw(texts) - self.mean) / self.scale
+
+
+def _zeros(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    for part in layer.parameters():
+        nn.init.zeros_(part)
+    return layer
+
+
+class _Adapted(nn.Module):
+    """A bottleneck adapter on the state, which starts by changing nothing; and a linear part for other columns."""
+
+    def __init__(self, reader: States, others: int, outputs: int) -> None:
+        super().__init__()
+        rank, self._others = min(outputs, 16), others
+        self.down, self.up = _zeros(reader.width, rank), nn.Linear(rank, reader.width, bias=False)
+        # Under a language model's own head, a linear adapter with a fixed way up learns best from scalars.
+        self.bend = nn.Identity() if reader.words else nn.Tanh()
+        self.up.requires_grad_(reader.words is None)
+        self.head = reader.words or nn.Linear(reader.width, outputs)
+        self.columns = _zeros(others, outputs) if others else None
+        self._scaling = (torch.from_numpy(reader.mean), torch.from_numpy(reader.scale)) if reader.words else (0, 1)
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        others, states = rows.tensor_split([self._others], dim=1)
+        outputs = self.head(self._scaling[0] + self._scaling[1] * (states + self.up(self.bend(self.down(states)))))
+        return outputs + self.columns(others) if self.columns else outputs
+
+
+class _Whole(nn.Module):
+    def __init__(self, body: Body, words: WordHead | None, others: int, outputs: int) -> None:
+        super().__init__()
+        self.body, self.head, self._others = body, words or _zeros(body.width, outputs), others
+        self.columns = _zeros(others, outputs) if others else None
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        others, tokens = rows.tensor_split([self._others], dim=1)
+        outputs = self.head(self.body(tokens))
+        return outputs + self.columns(others) if self.columns else outputs
+
+
+def _word_ids(settings: Pretrained, schema: Schema, tokens: Tokens) -> list[int]:
+    """In the order of the classes."""
+    if not (words := dict(settings.words)):  # type: ignore[arg-type]
+        return []
+    places, classes = places_among(schema.classes or [], list(words)).tolist(), schema.classes or []
+    if sorted(places) != list(range(len(classes))) or len(set(words.values())) < len(words):
+        raise SettingError("words", f"must give a different word for each of the classes, which are {classes[:20]}.")
+    return [tokens.word(word) for _, word in sorted(zip(places, words.values(), strict=True))]
+
+
+def build(settings: Pretrained, schema: Schema) -> Network:
+    tokens, head = Tokens(settings), usual_head(schema.classes)
+    words = _word_ids(settings, schema, tokens)
+    network: Network
+    if settings.tune == "all":
+
+        def whole() -> nn.Module:
+            return (
+                _Whole(*load(settings, tokens, words, 512), schema.width, head.outputs)
+                .requires_grad_(False)
+                .to(settings.device)
+            )
+
+        return LoggedNetwork(whole, head, tokens)
+    reader = States(settings, tokens, words)
+    width = schema.width + reader.width
+    if settings.tune == "head":
+        network = DenseNetwork([width, head.outputs], head, l2=settings.l2)
+    else:
+        module = seeded(lambda: _Adapted(reader, schema.width, head.outputs), 0).eval()
+        network = TorchNetwork(module, schema, (width,), settings.l2, width=width)
+    network.reader = reader
+    return network
