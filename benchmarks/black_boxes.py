@@ -19,8 +19,8 @@ import scipy.optimize
 from threadpoolctl import threadpool_limits
 
 import frugalfed as ff
-from frugalfed.report.curves import Band
-from frugalfed.report.plots import Panel, draw
+from frugalfed.reports.curves import Band
+from frugalfed.reports.plots import Panel, draw
 
 GAPS, CALLS = np.logspace(2, -6, 41), 200
 # Each site's share of the function, and a tilt of its own. The shares average 1 and the tilts 0.

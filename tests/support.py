@@ -102,3 +102,4 @@ upper = {name: lambda x, y, rng, a=a: np.sum((y - 2 * a) ** 2) + rng.normal() fo
 lower = {name: lambda x, y, rng, a=a: y - a * x + rng.normal(0, 0.1, 2) for name, a in slopes.items()}
 bilevel = ff.Bilevel(upper, lower, np.zeros(2), np.zeros(2), {"north": ff.Box(high=1.5)}, ff.Box(-5, np.inf))
 """
+HEART = "--label num --positive 1,2,3,4 --client hospital --missing chol=0"

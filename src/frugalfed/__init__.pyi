@@ -9,6 +9,7 @@ from .api.comparison import Comparison as Comparison
 from .api.conformance import check_method as check_method, check_selector as check_selector
 from .api.joining import join as join
 from .api.minimizing import minimize as minimize
+from .api.reporting import report as report
 from .api.running import run as run
 from .api.saved import SavedRun as SavedRun, load as load, resume as resume
 from .api.serving import serve as serve
@@ -30,6 +31,10 @@ from .data.streams import Stream as Stream
 from .data.tables import read_table as read_table
 from .fleet.broker import Broker as Broker
 from .fleet.remote import RemoteLearning as RemoteLearning
+from .integrations.estimators import (
+    FederatedClassifier as FederatedClassifier,
+    FederatedRegressor as FederatedRegressor,
+)
 from .methods.bilevel import FedRZOBilevel as FedRZOBilevel
 from .methods.fedavg import FedAvg as FedAvg, FedMSPP as FedMSPP, FedProx as FedProx
 from .methods.fedrzo import FedRZO as FedRZO

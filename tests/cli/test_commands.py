@@ -44,7 +44,7 @@ def test_the_demo_reaches_ninety_percent():
         ("digits --partition labels:11", "K from 1 to 10"),
         ("digits --partition dirichlet:0", "ALPHA above 0"),
         ("digits --model mlp:0", "Widths are whole numbers above 0"),
-        ("digits --model mlp:99999,99999", "the limit is 500,000,000"),
+        ("digits --model mlp:999999,999999", "would take about 3,725.6 GiB"),
         ("digits --model mlp:20000,20000 --clients 1000", "would take about"),
         ("digits --model lenet", "at least 16×16"),
         ("digits --test 1", "--test must be a share"),

@@ -50,7 +50,10 @@ AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean(), "robust": ff.Robust(
 AUTO = {"auto": "auto"}
 _LOWER_SOLVERS = {"local-sgd": ff.LocalSGD(), "fedac": ff.FedAc(), "lfd": ff.LFD()}
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
-_TABLE_OPTIONS = ("label", "client", "time", "drop", "categorical", "text", "task", "encoding", "min_count")
+_TABLE_OPTIONS = (
+    *("label", "client", "time", "drop", "categorical", "text", "task"),
+    *("encoding", "min_count", "positive", "missing", "test_client"),
+)
 DATA_OPTIONS = (*_TABLE_OPTIONS, "test", "data_dir", "clients", "partition")
 LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
 STREAM_OPTIONS = ("buffer", "period", "order", "selector")
@@ -201,7 +204,7 @@ def shared_arguments(settings: Settings) -> Settings:
         )
     else:
         refuse(settings, ("delta", "privacy_unit"), (), "there is no privacy without --epsilon.")
-    return parts | picked(settings, ("call_timeout", "parallel_calls"))
+    return parts | picked(settings, ("call_timeout", "parallel_calls", "start_from"))
 
 
 def run_arguments(settings: Settings) -> Settings:

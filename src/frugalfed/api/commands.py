@@ -1,8 +1,12 @@
 """What `train` and `compare` do with their options."""
 
+from typing import Any
+
 from frugalfed.api import building, options
+from frugalfed.api.baselines import ALONE, POOLED
 from frugalfed.api.comparing import Entry, compare
 from frugalfed.api.comparison import Comparison
+from frugalfed.api.contenders import Contender
 from frugalfed.api.describing import fields_of
 from frugalfed.api.options import Settings
 from frugalfed.api.running import run
@@ -23,9 +27,22 @@ def train(settings: Settings) -> Result:
     return run(problem, building.build_method(settings, building.plain_method(settings, problem)), **arguments)
 
 
+def _model_lists(given: Settings, named: dict[str, Settings]) -> dict[str, list[Any]]:
+    """Take a list of L2 weights out of the settings, to be tuned."""
+    if not isinstance(listed := given["set"].get("model.l2"), list | str):
+        return {}
+    for settings in named.values():
+        settings["set"] = {name: value for name, value in settings["set"].items() if name != "model.l2"}
+    return {"l2": listed if isinstance(listed, list) else [options.number_or_text(own) for own in listed.split(",")]}
+
+
 def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparison:
     checks.whole("seeds", seeds)
     named, grid = options.combinations(given, _TUNED)
+    grid |= _model_lists(given, named)
+    baselines = {name: own["method"] for name, own in named.items() if own.get("method") in (ALONE, POOLED)}
+    first_method = next((own.get("method") for name, own in named.items() if name not in baselines), "fedavg")
+    named |= {name: named[name] | {"method": first_method} for name in baselines}
     loaded: dict[object, Dataset] = {}
 
     def data(settings: Settings) -> Dataset:
@@ -48,7 +65,7 @@ def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparis
             for key, value in settings["set"].items()
             if not (key.startswith("method.") and key.split(".")[1] in foreign)
         }
-        entries[name] = problems[name], building.build_method(own, methods[name])
+        entries[name] = Contender(problems[name], building.build_method(own, methods[name]), baselines.get(name))
     arguments = building.run_arguments(next(iter(named.values())))
     first = arguments.pop("seed", 0)
     return compare(

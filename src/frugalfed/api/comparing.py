@@ -1,10 +1,8 @@
 """`ff.compare`: several methods or selectors on paired seeds, each at its best settings."""
 
-import dataclasses
 import itertools
 import math
 import os
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,22 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.api.choosing import chosen_method
-from frugalfed.api.comparison import Comparison
-from frugalfed.api.describing import fields_of
-from frugalfed.api.running import parts_of, prepare, run
+from frugalfed.api.baselines import ALONE, TUNED
+from frugalfed.api.comparison import Comparison, run_name
+from frugalfed.api.contenders import Contender, contenders_of
 from frugalfed.core import checks
-from frugalfed.core.errors import InputError, RunWarning, SettingError
+from frugalfed.core.errors import RunWarning, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import log, warn
 from frugalfed.core.selector import Selector
+from frugalfed.core.types import Metrics
 from frugalfed.problems.base import Problem
-from frugalfed.problems.learning import Learning
-from frugalfed.runtime.loop import Plan
+from frugalfed.reports.formats import higher_is_better
+from frugalfed.reports.sites import better_alone
 from frugalfed.storage.folder import RunFolder
-from frugalfed.storage.result import Result
+from frugalfed.storage.result import Outcome, Result
 
-Entry = Method | Selector | tuple[Problem | Selector, Method]
+Entry = Method | Selector | str | tuple[Problem | Selector, Method] | Contender
+# A site tunes the shared model for this share of the rounds.
+_TUNING_SHARE = 0.1
 
 
 def compare(
@@ -47,9 +47,11 @@ def compare(
 
     Args:
         problem: What every entry solves, unless it names its own.
-        entries: By name: a method; a selector; or a pair of a selector or a problem, and a method.
+        entries: By name: a method; a selector; a pair of a selector or a problem, and a method; or the baseline
+            "alone" or "pooled", which runs under the first entry's method.
         seeds: How many, or a list of them.
-        grid: By setting, the values to choose from, on validation rows that are cut from the training rows.
+        grid: By a method's or a model's setting, the values to choose from, on validation rows that are cut from the
+            training rows.
         tuning_seeds: How many of the seeds to choose on. Left out, it is all.
         tune_on: The figure to choose by. Left out, it is the first there is of accuracy, rmse and loss.
         target: The accuracy to count rounds to. Left out, it is the lowest that any entry ends with.
@@ -73,103 +75,95 @@ def compare(
         checks.share("target", target)
     if tuning_seeds is not None:
         checks.whole("tuning_seeds", tuning_seeds)
-    pairs = {str(name): _pair(problem, entry, method) for name, entry in entries.items()}
-    grids = {name: _candidates(own, grid or {}) for name, (_, own) in pairs.items()}
+    contenders = contenders_of(problem, entries, method)
+    grids = {name: _candidates(own, grid or {}) for name, own in contenders.items()}
     for setting in grid or {}:
         if not any(setting in candidates[0] for candidates in grids.values()):
-            raise SettingError("grid", f"names {setting!r}, which none of the methods has.")
+            raise SettingError("grid", f"names {setting!r}, which none of the methods or models has.")
     # Everything that can be refused is refused before the first long run.
-    for name, (own_problem, own_method) in pairs.items():
+    for name, contender in contenders.items():
         for candidate in grids[name]:
-            prepare(
-                parts_of(own_problem, with_settings(own_method, candidate), options.get("aggregator"), seeds[0]),
-                Plan(rounds=0),
-            )
+            contender.changed(candidate).check(seeds[0], options)
     if privacy := options.get("privacy"):
         tuning = len(seeds[:tuning_seeds]) * sum(len(own) for own in grids.values() if len(own) > 1)
         warn(
-            f"Each of these {len(pairs) * len(seeds) + tuning} runs, those that only tune a setting included, spends "
-            f"the whole ε of {privacy.epsilon:g} on the same rows. Compare on data that needs no protection."
+            f"Each of these {len(contenders) * len(seeds) + tuning} runs, those that only tune a setting included, "
+            f"spends the whole ε of {privacy.epsilon:g} on the same rows. Compare on data that needs no protection."
         )
     if out is not None:
         RunFolder(out).check_free()
-
-    results, chosen = {}, {}
-    for number, (name, (own_problem, own_method)) in enumerate(pairs.items(), 1):
-        log.info("Running %s (%d of %d)", name, number, len(pairs))
-        chosen[name] = _tuned(own_problem, own_method, grids[name], seeds[:tuning_seeds], options, tune_on)
-        stem = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name).strip('-')[:60]}"
-        best = with_settings(own_method, chosen[name])
-        folders = {seed: out and Path(out, f"{stem}-seed{seed}") for seed in seeds}
-        results[name] = [_run(own_problem, best, seed, options, folders[seed], name) for seed in seeds]
-    return Comparison(results, chosen, target)
-
-
-def with_settings(method: Any, settings: Mapping[str, Any]) -> Any:
-    return dataclasses.replace(method, **settings) if settings else method
-
-
-def _pair(problem: Problem, entry: Any, method: Method | None) -> tuple[Problem, Method]:
-    if isinstance(entry, tuple) and len(entry) == 2:
-        first, method = entry
-    elif Selector in type(entry).__mro__:
-        first = entry
-    else:
-        first, method = problem, entry
-    if Selector in type(first).__mro__:
-        if not isinstance(problem, Learning) or problem.stream is None:
-            raise InputError("Comparing selectors needs a learning problem with a stream.")
-        first = problem.but(stream=dataclasses.replace(problem.stream, selector=first))
-    return first, chosen_method(method, first)
+    results: dict[str, list[Any]] = {}
+    chosen, scores = {}, {}
+    for number, (name, contender) in enumerate(contenders.items(), 1):
+        log.info("Running %s (%d of %d)", name, number, len(contenders))
+        chosen[name], scores[name] = _tuned(contender, grids[name], seeds[:tuning_seeds], options, tune_on)
+        contenders[name] = best = contender.changed(chosen[name])
+        results[name] = [
+            best.run(seed, options, out and Path(out, run_name(number, name, seed)), name) for seed in seeds
+        ]
+    federated = next((name for name, own in contenders.items() if own.baseline is None), None)
+    alone = next((name for name, own in contenders.items() if own.baseline == ALONE), None)
+    if federated and alone and better_alone(*([own.summary for own in results[name]] for name in (federated, alone))):
+        log.info("Tuning the shared model at each site")
+        tuner, number = contenders[federated]._replace(baseline=ALONE), len(results) + 1
+        results[TUNED], chosen[TUNED], scores[TUNED] = [], {}, []
+        for seed, shared in zip(seeds, results[federated], strict=True):
+            folder = out and Path(out, run_name(number, TUNED, seed))
+            results[TUNED].append(_tuned_at_each_site(tuner, shared, options, folder, seed))
+    comparison = Comparison(results, chosen, target, scores)
+    if out is not None:
+        comparison.save(Path(out))
+    return comparison
 
 
-def _candidates(method: Method, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+def _tuned_at_each_site(tuner: Contender, shared: Result, options: dict[str, Any], out: Any, seed: int) -> Outcome:
+    step = (
+        {"step_size": shared.summary["step_size"]} if tuner.has("step_size") and shared.summary.get("step_size") else {}
+    )
+    limits = {"rounds": math.ceil(_TUNING_SHARE * shared.summary["rounds"]), "start_from": shared}
+    return tuner.changed(step).run(seed, options | limits, out, TUNED)
+
+
+def _candidates(contender: Contender, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     for setting, values in grid.items():
         if isinstance(values, str) or not np.iterable(values) or not len(values):
             raise SettingError("grid", f"must give a list of values for {setting!r}, not {values!r}.")
-    own = fields_of(method)
-    names = [name for name in grid if name in own]
+    names = [name for name in grid if contender.has(name)]
     return [dict(zip(names, values, strict=True)) for values in itertools.product(*(grid[name] for name in names))]
 
 
-def _run(
-    problem: Problem, method: Method, seed: int, options: dict[str, Any], out: Any = None, name: str | None = None
-) -> Result:
-    result = run(problem, method, seed=seed, out=out, name=name, **options)
-    if result.summary["status"] == "interrupted":
-        raise KeyboardInterrupt
-    return result
-
-
 def _tuned(
-    problem: Problem,
-    method: Method,
+    contender: Contender,
     candidates: list[dict[str, Any]],
     seeds: Sequence[int],
     options: dict[str, Any],
     metric: str | None,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], list[Metrics]]:
+    """The best candidate, and each one's score on validation rows."""
     if len(candidates) == 1:
-        return candidates[0]
-    problem = problem.for_tuning()
+        return candidates[0], []
+    contender, scores = contender._replace(problem=contender.problem.for_tuning()), list[Metrics]()
     with warnings.catch_warnings():
         # A candidate that diverges is only a bad candidate.
         warnings.simplefilter("ignore", RunWarning)
-        costs = [
-            np.mean([_cost(_run(problem, with_settings(method, candidate), seed, options), metric) for seed in seeds])
-            for candidate in candidates
-        ]
-    return candidates[int(np.argmin(costs))]
+        for candidate in candidates:
+            own = [_score(contender.changed(candidate).run(seed, options), metric) for seed in seeds]
+            scores.append(
+                {"settings": candidate, "metric": own[0][0], "score": float(np.mean([pair[1] for pair in own]))}
+            )
+    costs = [own["score"] * (-1 if higher_is_better(own["metric"]) else 1) for own in scores]
+    return candidates[int(np.argmin(np.nan_to_num(costs, nan=np.inf)))], scores
 
 
-def _cost(result: Result, chosen: str | None) -> float:
-    """Lower is better. It is a mean over the last tenth of the run, since one evaluation is noisy."""
-    if result.summary["status"] == "diverged":
-        return math.inf
-    late = [record for record in result.history if record["round"] >= 0.9 * result.summary["rounds"]]
+def _score(result: Outcome, chosen: str | None) -> tuple[str, float]:
+    """A mean over the last tenth of the run, since one evaluation is noisy. It is NaN after a divergence."""
+    late = [record for record in result.history if record["round"] >= 0.9 * result.summary["rounds"]] or [
+        result.summary
+    ]
+    diverged = result.summary["status"] == "diverged"
     for metric in [chosen] if chosen else ["accuracy", "rmse", "loss"]:
         if values := [record[metric] for record in late if metric in record]:
-            return float(np.mean(values)) * (-1 if metric.endswith("accuracy") else 1)
-    if chosen:
+            return metric, math.nan if diverged else float(np.mean(values))
+    if chosen and not diverged:
         raise SettingError("tune_on", f"cannot be {chosen!r}. {checks.suggestion(chosen, late[-1])}")
-    return math.inf
+    return chosen or "loss", math.nan

@@ -1,15 +1,26 @@
 """What `compare` hands back."""
 
+import html
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from frugalfed.core.types import Metrics
-from frugalfed.report import formats
-from frugalfed.report.curves import first_reaching
-from frugalfed.storage.result import Result
+from frugalfed.reports import display, formats, sites
+from frugalfed.reports.curves import first_reaching
+from frugalfed.storage.folder import COMPARISON, FORMAT, RunFolder, to_json
+from frugalfed.storage.result import Outcome, Record
 
-_SHOWN = ("accuracy", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
+_SHOWN = ("accuracy", "auc", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
+
+
+def run_name(number: int, name: str, seed: int | None = None) -> str:
+    """A folder's name, which is safe whatever the entry or the site is called."""
+    stem = f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name).strip('-.')[:60]}"
+    return stem if seed is None else f"{stem}-seed{seed}"
 
 
 class Comparison:
@@ -19,22 +30,31 @@ class Comparison:
     with `_std`.
 
     Args:
-        results: By entry, a `Result` for each seed.
+        results: By entry, a `Result` for each seed. Where each site has its own model, those are in its `sites`.
         chosen: By entry, the values taken from the grid.
         target: The accuracy that rounds are counted to.
+        scores: By entry, every point of the grid: its `settings`, the `metric`, and its `score` on validation rows.
     """
 
     def __init__(
-        self, results: dict[str, list[Result]], chosen: dict[str, dict[str, Any]], target: float | None
+        self,
+        results: dict[str, list[Any]],
+        chosen: dict[str, dict[str, Any]],
+        target: float | None,
+        scores: dict[str, list[Metrics]] | None = None,
     ) -> None:
-        self.results, self.chosen = results, chosen
-        sound = [name for name in results if self.values(name, "accuracy") and not self._diverged(name)]
+        self.results, self.chosen, self.scores = results, chosen, scores or {}
+        sound = [
+            name
+            for name in results
+            if self.values(name, "accuracy") and all(self.histories(name)) and not self._diverged(name)
+        ]
         self.target = target or min((float(np.mean(self.values(name, "accuracy"))) for name in sound), default=None)
         self.rows = [self._row(name) for name in results]
 
     def values(self, name: str, key: str) -> list[float]:
         """One figure of the summary, for each seed."""
-        return [result.summary[key] for result in self.results[name] if key in result.summary]
+        return [result.summary[key] for result in self.results[name] if result.summary.get(key) is not None]
 
     def histories(self, name: str) -> list[list[Metrics]]:
         return [result.history for result in self.results[name]]
@@ -48,6 +68,10 @@ class Comparison:
             "seeds": len(self.results[name]),
             "diverged": self._diverged(name),
             "settings": self.chosen[name],
+        }
+        row |= {
+            "by_client": sites.means([own.summary for own in self.results[name]]),
+            "grid": self.scores.get(name, []),
         }
         for key in formats.SCORES | formats.COSTS:
             if values := self.values(name, key):
@@ -72,8 +96,55 @@ class Comparison:
                 ]
         if self.target is not None:
             columns[f"Rounds to {self.target:.1%}"] = [
-                "never" if row["rounds_to_target"] is None else row["rounds_to_target"] for row in self.rows
+                "never" * all(self.histories(row["name"]))
+                if row["rounds_to_target"] is None
+                else row["rounds_to_target"]
+                for row in self.rows
             ]
         if any(row["diverged"] for row in self.rows):
             columns["Diverged"] = [f"{row['diverged']} of {row['seeds']}" for row in self.rows]
-        return formats.markdown_table(list(columns), list(zip(*columns.values(), strict=True)))
+        parts = [formats.markdown_table(list(columns), list(zip(*columns.values(), strict=True)))]
+        if verdict := sites.verdict(self.results):
+            parts += [formats.markdown_table(*sites.table(self.results)), "\n".join(verdict)]
+        return "\n\n".join(parts)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+    def plot(self, metric: str | None = None) -> Any:
+        """The learning curves, as a Matplotlib figure.
+
+        Args:
+            metric: A key of the histories. Left out, it is the test figure and the loss.
+        """
+        return display.curves({name: self.histories(name) for name in self.results}, metric)
+
+    def save(self, folder: Path) -> None:
+        """Beside the runs' own folders."""
+        entries = []
+        for number, (name, results) in enumerate(self.results.items(), 1):
+            runs: list[Metrics] = [{"folder": run_name(number, name, own.settings["seed"])} for own in results]
+            for run, own in zip(runs, results, strict=True):
+                if isinstance(own, Record):
+                    run |= {"settings": own.settings, "summary": own.summary, "sites": list(own.sites)}
+            entries.append({"name": name, "chosen": self.chosen[name], "scores": self.scores[name], "runs": runs})
+        RunFolder(folder).write(COMPARISON, to_json({"format": FORMAT, "target": self.target, "entries": entries}))
+
+    @classmethod
+    def read(cls, folder: Path, opened: Callable[[Path], Outcome]) -> "Comparison":
+        def outcome(run: Metrics) -> Outcome:
+            if "sites" not in run:
+                return opened(folder / run["folder"])
+            own = {
+                name: opened(folder / run["folder"] / run_name(number, name))
+                for number, name in enumerate(run["sites"], 1)
+            }
+            return Record(run["settings"], run["summary"], [], sites=own)
+
+        saved = RunFolder(folder).description(COMPARISON)
+        entries = {entry["name"]: entry for entry in saved["entries"]}
+        results = {name: list(map(outcome, entry["runs"])) for name, entry in entries.items()}
+        chosen, scores = ({name: entry[key] for name, entry in entries.items()} for key in ("chosen", "scores"))
+        return cls(results, chosen, saved["target"], scores)

@@ -33,7 +33,7 @@ def _text(value: Any) -> str:
     return str(value)
 
 
-def _number_or_text(value: Any) -> float | str:
+def number_or_text(value: Any) -> float | str:
     try:
         return _number(value)
     except ValueError:
@@ -68,6 +68,10 @@ class Option:
     def is_switch(self) -> bool:
         return self.parse is _switch
 
+    @property
+    def is_list(self) -> bool:
+        return self.parse is _names
+
 
 TRAINING = {
     "label": Option("Data", "COL", _text, "The column to predict."),
@@ -77,8 +81,13 @@ TRAINING = {
     "categorical": Option("Data", "COL,COL", _names, "Columns whose numbers are codes."),
     "text": Option("Data", "COL", _names, "A column of free text, for --model hf:NAME to read."),
     "test": Option(
-        "Data", "FILE|FRACTION", _number_or_text, "Test rows, or the share that each client sets aside (0.2)."
+        "Data", "FILE|FRACTION", number_or_text, "Test rows, or the share that each client sets aside (0.2)."
     ),
+    "test_client": Option(
+        "Data", "NAME", _text, "A client that takes no part in training; its rows are the test rows."
+    ),
+    "positive": Option("Data", "LABEL,LABEL", _names, "The label to detect, or several that count as one."),
+    "missing": Option("Data", "COL=VALUE", _names, "A code that stands for a missing value. May be repeated."),
     "task": Option("Data", "TASK", _text, "classify or regress; guessed from the label if left out."),
     "encoding": Option("Data", "NAME", _text, "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
     "min_count": Option("Data", "N", _whole, "A client tells nothing that fewer rows share (1; on a device, 5)."),
@@ -94,7 +103,7 @@ TRAINING = {
         "NAME",
         _text,
         "fedrzo (the default), auto, search, fedrzo-scalar, fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or "
-        "file.py:name.",
+        "file.py:name. compare also takes alone and pooled.",
         True,
     ),
     "aggregator": Option(
@@ -106,7 +115,7 @@ TRAINING = {
         "Method", "N", _whole, "A client's steps in a round (10; 5 for fedrzo-scalar and -bilevel).", True
     ),
     "batch_size": Option("Method", "N", _whole, "Rows in a step (32).", True),
-    "step_size": Option("Method", "VALUE|auto", _number_or_text, "The step size (auto).", True),
+    "step_size": Option("Method", "VALUE|auto", number_or_text, "The step size (auto).", True),
     "radius": Option("Method", "VALUE", _number, "FedRZO's smoothing radius (0.01).", True),
     "directions": Option("Method", "N", _whole, "FedRZO's directions in a step (1; 10 for fedrzo-scalar).", True),
     "participation": Option("Method", "SHARE", _number, "The share of clients in a round (1).", True),
@@ -126,6 +135,9 @@ TRAINING = {
     "privacy_unit": Option("Privacy", "UNIT", _text, "What it protects: a client (the default) or a row."),
     "seed": Option("Run", "N", _whole, "Fixes the split and every draw (0)."),
     "out": Option("Run", "DIR", _text, "A new folder to keep the run in."),
+    "start_from": Option(
+        "Run", "RUN", _text, "Begin with an earlier run's model, even if it had fewer classes or columns."
+    ),
     "json": Option("Run", "", _switch, "Print the result as one JSON object."),
     "threads": Option("Run", "N", _whole, "Threads to use, or Ray actors (all cores)."),
     "backend": Option("Run", "NAME", _text, "Where clients run: local (the default) or ray."),
@@ -151,14 +163,14 @@ SERVING = {
     "clients": Option("Fleet", "N", _whole, "Devices to wait for before the first round; more may join later."),
     "deadline": Option("Fleet", "SECONDS", _number, "How long to wait for replies (60)."),
     "quorum": Option(
-        "Fleet", "N|SHARE|all", _number_or_text, "The devices that a round needs (all for a black box, or else 0.5)."
+        "Fleet", "N|SHARE|all", number_or_text, "The devices that a round needs (all for a black box, or else 0.5)."
     ),
     "round_interval": Option("Fleet", "SECONDS", _number, "Run until stopped, with the devices that have new rows."),
     "labels": Option("Fleet", "A,B", _names, "The classes, if the first devices may not have seen them all."),
     "warm_up": Option("Fleet", "ROWS", _whole, "A live device's first rows, which set the scaling (100)."),
     **{name: option for name, option in TRAINING.items() if name not in _SIMULATION_ONLY},
     "client": Option("Data", "COL", _text, "Each device uses only the rows with its name in this column."),
-    "test": Option("Data", "FRACTION", _number_or_text, "The share that a device with a file sets aside (0.2)."),
+    "test": Option("Data", "FRACTION", number_or_text, "The share that a device with a file sets aside (0.2)."),
     "out": Option("Run", "DIR", _text, "A folder to keep the run in. If the run is there, it goes on."),
 }
 _OWN_RULES = "What may leave this device"
@@ -176,7 +188,7 @@ JOINING = {
     **_BROKER,
     **{
         name: replace(SERVING[name], group="Data, where it differs from the server's")
-        for name in ("label", "client", "time", "drop", "text", "encoding")
+        for name in ("label", "client", "time", "drop", "text", "missing", "encoding")
     },
     "test": replace(TRAINING["test"], group="Data, where it differs from the server's"),
     **{
@@ -249,6 +261,8 @@ def gather(flags: Mapping[str, Any]) -> Settings:
                 f"cannot set {name!r}: it must start with a section and a dot. {checks.suggestion(section, SECTIONS)}",
             )
     extra |= {name: _names(extra[name]) for name in _COLUMN_LISTS if isinstance(extra.get(name), str)}
+    # A list's flag may be repeated.
+    flags = {name: ",".join(own) if isinstance(own, list) and name != "set" else own for name, own in flags.items()}
     given = config | {
         name: value for name, value in flags.items() if value is not None and value is not False and name != "config"
     }

@@ -17,6 +17,7 @@ from frugalfed.api.choosing import chosen_method, with_a_limit
 from frugalfed.api.describing import describe
 from frugalfed.api.privatising import account_for, with_private_scaling
 from frugalfed.api.references import digests
+from frugalfed.api.starting import Earlier, carried_over
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method, must_be_method
@@ -56,6 +57,7 @@ def run(
     call_timeout: float | None = None,
     parallel_calls: int = 1,
     privacy: Privacy | None = None,
+    start_from: Earlier | None = None,
 ) -> Result:
     """Solve a problem with simulated clients.
 
@@ -79,6 +81,8 @@ def run(
         call_timeout: The seconds after which a black box's call counts as failed.
         parallel_calls: How many calls `FedSearch` may make at once at one client.
         privacy: A `Privacy`, for differential privacy over all that the run releases.
+        start_from: An earlier run or its folder, whose model or answer is the first. There may now be more classes
+            or columns.
 
     Example:
         result = ff.run(ff.Learning(ff.load_dataset("digits")), ff.FedAvg(), rounds=50)
@@ -90,11 +94,10 @@ def run(
     training = prepare(parts, plan, backend, threads)
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)
-    with (
-        folder.creating(description_of(training.parts, plan, name, problem), parts.secret if privacy else None)
-        if folder
-        else nullcontext()
-    ):
+    start = None if start_from is None else carried_over(start_from, training)
+    loop.settings = (description_of if folder else settings_of)(training.parts, plan, name, problem)
+    with folder.creating(loop.settings, parts.secret if privacy else None) if folder else nullcontext():
+        loop.begin_with(start)
         return loop.run(progress)
 
 
@@ -144,7 +147,7 @@ def fingerprint_of(parts: Parts) -> str:
     )
 
 
-def description_of(parts: Parts, plan: Plan, name: str | None, given: Problem | None = None) -> dict[str, Any]:
+def settings_of(parts: Parts, plan: Plan, name: str | None, given: Problem | None = None) -> dict[str, Any]:
     """`given` is the problem as the user made it, if the run has encoded its rows anew."""
     description = {
         "name": name,
@@ -152,10 +155,14 @@ def description_of(parts: Parts, plan: Plan, name: str | None, given: Problem | 
         **{role: describe(getattr(parts, role)) for role in ("method", "aggregator", "seed", "calls")},
         "privacy": msgspec.to_builtins(parts.privacy),
         "plan": asdict(plan),
-        "versions": versions(),
-        "fingerprint": fingerprint_of(parts),
         **{key: describe(value) if key == "model" else value for key, value in parts.problem.description().items()},
     }
     if parts.privacy and "understood" in description:
         description["understood"] = []
-    return description | {"files": digests(description)}
+    return description
+
+
+def description_of(parts: Parts, plan: Plan, name: str | None, given: Problem | None = None) -> dict[str, Any]:
+    """The settings, and what tells whether a run can go on."""
+    settings = settings_of(parts, plan, name, given)
+    return settings | {"versions": versions(), "fingerprint": fingerprint_of(parts), "files": digests(settings)}

@@ -3,12 +3,14 @@
 import os
 from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from frugalfed.aggregation.accounting import Account
 from frugalfed.aggregation.base import Aggregator
+from frugalfed.api.comparison import Comparison
 from frugalfed.api.describing import check_same, rebuilt
 from frugalfed.api.references import digests
 from frugalfed.api.running import fingerprint_of, parts_of, prepare, versions
@@ -22,8 +24,8 @@ from frugalfed.models.builtin import Model
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.base import CallRules
 from frugalfed.runtime.loop import Callback, Loop, Plan
-from frugalfed.storage.folder import RunFolder
-from frugalfed.storage.result import Outcome, Result
+from frugalfed.storage.folder import COMPARISON, RunFolder
+from frugalfed.storage.result import Outcome, Result, export
 
 
 class SavedRun(Outcome):
@@ -73,9 +75,13 @@ class SavedRun(Outcome):
         """As `predict` with its `rows` and `encoding`, but a probability for each of `model.classes`."""
         return self.model.probabilities(rows, encoding=encoding)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to `path` as ONNX, with its encoding inside."""
+        export(self.model, path)
 
-def load(path: str | os.PathLike[str], *, model: Model | None = None) -> SavedRun:
-    """Open a run that has ended, to read its results or to predict.
+
+def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Any:
+    """Open a run that has ended, as a `SavedRun`, or the folder of a comparison, as a `Comparison`.
 
     Args:
         path: The run's folder.
@@ -84,7 +90,13 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> SavedRu
     Example:
         ff.load("runs/a").predict("new.csv")
     """
+    if Path(path, COMPARISON).exists():
+        return Comparison.read(Path(path), lambda folder: SavedRun(RunFolder(folder), model))
     return SavedRun(RunFolder(path), model)
+
+
+def load_model(path: str | os.PathLike[str]) -> TrainedModel:
+    return SavedRun(RunFolder(path), None).model
 
 
 def resume(
@@ -154,5 +166,6 @@ def resume(
 
         loop = Loop(training, plan, folder, callback)
         loop.resume()
-        folder.save_description(description | {"plan": asdict(plan)})
+        loop.settings = description | {"plan": asdict(plan)}
+        folder.save_description(loop.settings)
         return loop.run(progress)

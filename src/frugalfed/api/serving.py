@@ -120,6 +120,8 @@ def _private(
     """The account is planned before any device has come, since each must be able to refuse it."""
     if not (learning := admission.learning) or learning.objective != "plain":
         raise InputError("Privacy is for fitting a model to rows, and cannot go with a black box or a lower level.")
+    if learning.test_client is not None:
+        raise SettingError("test_client", "cannot go with privacy in a fleet, whose account counts on every device.")
     chosen = (
         FedAvg()
         if isinstance(method, str) and method == "auto"

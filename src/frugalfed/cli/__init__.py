@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import frugalfed
-from frugalfed.cli import compare, demo, join, predict, report, reproduce, resume, serve, train
+from frugalfed.cli import compare, demo, export, join, predict, report, reproduce, resume, serve, train
 from frugalfed.cli.output import speaking
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     resume.resume,
     predict.predict,
     report.report,
+    export.export,
     reproduce.reproduce,
     serve.serve,
     join.join,

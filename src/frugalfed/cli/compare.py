@@ -16,7 +16,8 @@ def compare(
 ) -> None:
     """Train over comma lists of methods, selectors and settings, on paired seeds.
 
-    Each row takes its best from lists of --step-size and --radius, on validation rows.
+    Each row takes its best from lists of --step-size, --radius and --set model.l2, on validation rows.
+    To see whether federating was worth it, use --method fedavg,alone,pooled.
     """
     given = options.gather(flags)
     from frugalfed.api import commands

@@ -31,7 +31,9 @@ def _with_options(command: Command, options: dict[str, Option], source: str) -> 
             flag, help=option.help, metavar=option.value or None, rich_help_panel=option.group, show_default=False
         )
         parameters.append(
-            _parameter(name, bool, info, False) if option.is_switch else _parameter(name, str | None, info)
+            _parameter(name, bool, info, False)
+            if option.is_switch
+            else _parameter(name, (list[str] if option.is_list else str) | None, info)
         )
     parameters += [
         _parameter(

@@ -4,7 +4,7 @@ import typer
 
 from frugalfed.api import options
 from frugalfed.cli.flags import with_options
-from frugalfed.cli.output import FAILED, print_json, say, shown, working
+from frugalfed.cli.output import FAILED, print_json, say, working
 
 
 @with_options(options.JOINING, "A file of rows, file.py:name for a black box, or - for rows on standard input.")
@@ -25,6 +25,8 @@ def join(**flags: Any) -> None:
         raise KeyboardInterrupt
     say(f"The run has {summary['status']}." + (f" Saved in {settings['out']}." if result and "out" in settings else ""))
     if result and result.model is None and not settings.get("json"):
-        print(f"x: {shown(result)}")
+        from frugalfed.reports.display import answer
+
+        print(f"x: {answer(result)}")
     if summary["status"] != "finished":
         raise typer.Exit(FAILED)

@@ -3,7 +3,6 @@
 import functools
 import json
 import logging
-import math
 import re
 import shlex
 import sys
@@ -16,7 +15,7 @@ import typer
 
 from frugalfed.api.options import OPTIONS
 from frugalfed.core.errors import Error, RunFailed, RunWarning, SettingError
-from frugalfed.core.notices import counted, harmless, log
+from frugalfed.core.notices import log
 
 if TYPE_CHECKING:
     from frugalfed.storage.result import Result
@@ -40,7 +39,7 @@ class _Notices(logging.Handler):
         say(record.getMessage())
 
 
-def _in_flags(error: Error) -> str:
+def _in_flags(error: object) -> str:
     """An error's message, with settings under their options' names."""
     text = str(error)
     if isinstance(error, SettingError):
@@ -59,7 +58,7 @@ def speaking(command: Callable[..., None]) -> Callable[..., None]:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", RunWarning)
-                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+                warnings.showwarning = lambda message, *_, **__: say(f"Warning: {_in_flags(message)}")
                 command(**arguments)
         except BrokenPipeError:
             raise
@@ -89,38 +88,12 @@ def print_json(value: Any) -> None:
     print(json.dumps(json.loads(to_json(value))))
 
 
-def shown(result: "Result") -> str:
-    if result.parameters:
-        return " ".join(f"{harmless(name)}={value:.6g}" for name, value in result.parameters.items())
-    return " ".join(f"{value:.6g}" for value in result.x[:20]) + " ..." * (result.x.size > 20)
-
-
 def finish(result: "Result", as_json: bool, folder: object = None) -> None:
-    from frugalfed.report.formats import COSTS, SCORES, figure
-
     summary = result.summary
     if as_json:
         print_json(summary)
     else:
-        method = summary["method"] + (f" with {summary['selector']}" if "selector" in summary else "")
-        print(
-            f"{method}, {counted(summary['clients'], 'client')}: {summary['status']} after "
-            f"{counted(summary['rounds'], 'round')}, in {summary['seconds']:.1f} s"
-        )
-        for key, title in (SCORES | COSTS).items():
-            if (
-                (value := summary.get(key, math.nan)) == value
-                and (value or key in SCORES)
-                and key not in ("exchanges", "train_seconds")
-            ):
-                print(f"  {title:22}{figure(key, summary[key])}")
-        if "epsilon" in summary:
-            spent = f"epsilon {summary['epsilon']:.3g}, delta {summary['delta']:g}"
-            print(f"  {'Privacy':22}{spent}, by {summary['privacy_unit']}")
-        if result.model is None:
-            print(f"  {'x':22}{shown(result)}")
-            for name, cost in list(result.costs.items())[:20]:
-                print(f"  {'Cost at ' + harmless(name):21} {cost:.6g}")
+        print(result)
     if summary["status"] == "interrupted":
         say(
             f"Interrupted. Go on with `frugalfed resume {shlex.quote(str(folder))}`."

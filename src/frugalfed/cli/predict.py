@@ -15,12 +15,12 @@ def predict(
 ) -> None:
     """Print a prediction for each row, as CSV."""
     from frugalfed.api.predicting import write_predictions
-    from frugalfed.api.saved import load
+    from frugalfed.api.saved import load_model
 
     out = sys.stdout
     if isinstance(out, io.TextIOWrapper):
         out.reconfigure(encoding="utf-8")
     with working():
         write_predictions(
-            load(run).model, file, out, [name.strip() for name in carry.split(",") if name.strip()], encoding
+            load_model(run), file, out, [name.strip() for name in carry.split(",") if name.strip()], encoding
         )

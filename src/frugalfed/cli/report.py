@@ -11,6 +11,6 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page on a run or a comparison."""
-    from frugalfed.report.page import write_page
+    from frugalfed.api import reporting
 
-    print(write_page(runs, out))
+    print(reporting.report(runs, out))

@@ -9,7 +9,8 @@ _PACKAGES = {
     "torch": "torch",
     "pretrained": "torch transformers",
     "ray": "ray~=2.61.0",
-    "mqtt": "paho-mqtt",
+    "mqtt": "paho-mqtt cryptography",
+    "onnx": "onnx",
     "privacy": "dp-accounting cryptography",
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
-from frugalfed.data.labels import places_among
+from frugalfed.data.labels import class_places
 from frugalfed.data.schema import Number, Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.io.names import plain_name
@@ -59,7 +59,7 @@ def misfit(summary: TableSummary, schema: Schema) -> str | None:
     if schema.classes is None and summary.label.moments is None:
         return "its labels are text, and the model predicts a number"
     told = summary.label.classes != {} and not summary.live
-    if schema.classes and told and not class_counts(summary, schema.classes).any():
+    if schema.classes and told and not class_counts(summary, schema).any():
         return f"none of its labels is among the run's: {some_of(schema.classes)}"
     wanted = {
         plain_name(own.name): _kind("dates" if own.date else "numbers", own.unit) if isinstance(own, Number) else None
@@ -68,6 +68,7 @@ def misfit(summary: TableSummary, schema: Schema) -> str | None:
     return _differing(wanted, summary)
 
 
-def class_counts(summary: TableSummary, classes: list[str]) -> Array:
+def class_counts(summary: TableSummary, schema: Schema) -> Array:
     counts = summary.label.classes or {}
-    return np.bincount(places_among(classes, list(counts)) + 1, list(counts.values()), len(classes) + 1)[1:]
+    places = class_places(schema, list(counts))
+    return np.bincount(places + 1, list(counts.values()), len(schema.classes or ()) + 1)[1:]

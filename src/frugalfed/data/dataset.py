@@ -26,6 +26,7 @@ class DataSpec:
 
     names: list[str]
     schema: Schema
+    doubts: list[str] = field(default_factory=list)
 
     @property
     def classes(self) -> int:
@@ -60,7 +61,9 @@ class Dataset(DataSpec):
         rows: For each client, its training rows' numbers: in time order if `timed`, or else in file order.
         test_features: As `features`, for the test rows.
         test_labels: As `labels`, with -1 for a class that training never saw.
-        test_clients: Each test row's client as a position in `names`, or -1.
+        test_clients: Each test row's client as a position in `names` and then `test_names`, or -1.
+        test_names: The clients that have only test rows.
+        doubts: Warnings about the clients' columns.
         timed: Whether the rows had a time column.
         origin: The call that loads this data again, if one can.
         notes: What was understood, left out or assumed.
@@ -74,6 +77,7 @@ class Dataset(DataSpec):
     test_features: Array
     test_labels: Array
     test_clients: Array
+    test_names: list[str] = field(default_factory=list)
     timed: bool = False
     origin: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
@@ -133,6 +137,26 @@ class Dataset(DataSpec):
         rows = np.split(np.arange(len(kept)), np.cumsum(counts)[:-1])
         return replace(self, features=features, labels=self.labels[kept], rows=rows, **tests)
 
+    def pooled(self, name: str) -> "Dataset":
+        """All the training rows at one client. The test rows keep theirs."""
+        places = np.where(self.test_clients < 0, -1, self.test_clients + 1)
+        rows, tested = [np.concatenate(self.rows)], self.names + self.test_names
+        return replace(self, names=[name], rows=rows, test_names=tested, test_clients=places, origin=None)
+
+    def alone(self, client: int, tested: Array) -> "Dataset":
+        """One client's training rows, with these test rows as its own."""
+        return replace(
+            self,
+            names=[self.names[client]],
+            rows=[self.rows[client]],
+            test_features=self.test_features[tested],
+            test_labels=self.test_labels[tested],
+            test_clients=np.zeros(len(tested), np.int64),
+            test_texts=self.test_texts[tested] if len(self.test_texts) else self.test_texts,
+            test_names=[],
+            origin=None,
+        )
+
     def validation(self, share: float = DEFAULT_TEST_SHARE) -> "Dataset":
         """A copy for tuning, in which each client's held-out training rows replace the test rows."""
         kept, held = set_aside(self.names, self.rows, share, "validation")
@@ -143,6 +167,7 @@ class Dataset(DataSpec):
             test_features=self.features[chosen],
             test_labels=self.labels[chosen],
             test_clients=owners(held),
+            test_names=[],
             test_texts=self.texts[chosen] if len(self.texts) else self.texts,
             origin=None,
         )

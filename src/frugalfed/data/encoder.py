@@ -9,7 +9,7 @@ from frugalfed.core import limits
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
-from frugalfed.data.labels import places_among
+from frugalfed.data.labels import class_places
 from frugalfed.data.private_scaling import bucket
 from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.sparse import SparseRows
@@ -163,7 +163,7 @@ class Encoder:
         """The label column `name` as places among the classes, with -1 for an unknown one; or as scaled numbers."""
         if self.schema.classes:
             words, places = cells.table.distinct(name)
-            return places_among(self.schema.classes, words)[places].astype(np.float32)
+            return class_places(self.schema, words)[places].astype(np.float32)
         if np.isnan(values := _as_in_training(self.schema.label, cells, name)).any():
             raise InputError(f"{cells.table.place(int(np.isnan(values).argmax()))} has no number for its label.")
         return _standardised(values, self.schema.label.mean, self.schema.label.scale)

@@ -1,16 +1,19 @@
 """A table to learn from: its label, its clients' rows, their summaries, and the data set under a schema."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset, owners, set_aside, without_empty
 from frugalfed.data.encoder import Encoder, notation_of
 from frugalfed.data.labels import Labels, labelled_rows, named_groups, places_among
+from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
 from frugalfed.data.schema import Schema
@@ -65,7 +68,13 @@ class LabelledTable:
             raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
         if site and self.client:
             table = _rows_of(site.name, table, self.client)
-        self.options, self.table = options, (table := labelled_rows(table, label))
+        table = labelled_rows(without_codes(table, options.missing, strict=True), label)
+        self._tested: Table | None = None
+        if options.test_client is not None and not site:
+            table, self._tested = _held_out(options.test_client, table, self.client)
+        elif site and options.test_client == site.name:
+            self._tested = table
+        self.options, self.table = options, table
         self.text = [table.column("text", name) for name in options.text]
         if barred := [
             name for name in self.text if name not in allowed or name == label or name in table.lookup(options.drop)
@@ -147,11 +156,11 @@ class LabelledTable:
         if self.unknown_labels:
             self.table.notes.append(f"Left out {self.unknown_labels:,} rows whose label is not one of the run's.")
         features, held_features = encoder.inputs(self.cells, used, aside)
-        shared = self.options.test_share is not None
-        texts = encoder.texts(self.table)
-        tested = (
-            (held_features, targets[aside], owners(self.held), texts[aside]) if shared else self._test_table(encoder)
-        )
+        texts, test_names = encoder.texts(self.table), list[str]()
+        if self._tested is None and self.options.test_share is not None:
+            tested = held_features, targets[aside], owners(self.held), texts[aside]
+        else:
+            *tested, test_names = self._test_table(encoder)  # type: ignore[assignment]
         return Dataset(
             features=features,
             labels=targets[used],
@@ -162,14 +171,17 @@ class LabelledTable:
             test_clients=tested[2],
             texts=texts[used],
             test_texts=tested[3],
+            test_names=test_names,
             schema=schema,
             timed=bool(self.options.time),
             origin=origin,
             notes=notes + self.table.notes,
         )
 
-    def _test_table(self, encoder: Encoder) -> tuple[Array, Array, Array, Array]:
-        table = read_source(self.options.test, self.options.wanted._replace(names=[self.labels.name, *encoder.names]))
+    def _test_table(self, encoder: Encoder) -> tuple[Array, Array, Array, Array, list[str]]:
+        wanted, strangers = self.options.wanted._replace(names=[self.labels.name, *encoder.names]), []
+        table = self._tested or without_codes(read_source(self.options.test, wanted), self.options.missing)
+        table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
         table = labelled_rows(table, label)
         cells, clients = Cells(table, training=notation_of(encoder.schema)), np.full(len(table), -1)
@@ -177,10 +189,11 @@ class LabelledTable:
         if encoder.schema.classes and (unseen := int((targets < 0).sum())):
             table.notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")
         if column := self.client and table.lookup([self.client])[0]:
-            words, places = table.distinct(column)
-            clients = places_among(self.names, words)[places]
+            names, places = named_groups(table, column)
+            strangers = [name for name, place in zip(names, places_among(self.names, names), strict=True) if place < 0]
+            clients = np.append(places_among(self.names + strangers, names), -1)[places]
         self.table.notes.extend(table.notes)
-        return features, targets, clients, encoder.texts(table)
+        return features, targets, clients, encoder.texts(table), strangers
 
 
 def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
@@ -190,6 +203,18 @@ def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
         return table, table.column(role, given)
     table = table if given is None else with_column(table, role, given)
     return table, getattr(table.format, role)
+
+
+def _held_out(name: str, table: Table, column: str | None) -> tuple[Table, Table]:
+    """The other clients' rows, and this one's."""
+    if column is None:
+        raise SettingError("test_client", "needs `client`, the column that says whose each row is.")
+    names, owner = named_groups(table, column)
+    if (place := places_among(names, [name])[0]) < 0:
+        raise SettingError("test_client", f"cannot be {name!r}. {checks.suggestion(name, names)}")
+    if len(names) == 1:
+        raise SettingError("test_client", f"is {name!r}, the only client, which leaves nothing to train on.")
+    return table.only(owner != place), table.only(owner == place)
 
 
 def _rows_of(name: str, table: Table, column: str) -> Table:

@@ -1,14 +1,16 @@
 """A table's label and client columns, which are names and not measurements."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from frugalfed.core import limits
-from frugalfed.core.errors import InputError
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
-from frugalfed.data.schema import Moments
+from frugalfed.data.schema import Moments, Schema
 from frugalfed.data.summaries import Column, LabelSummary, rests_on_few
 from frugalfed.io.cells import BadCells, Cells
 from frugalfed.io.names import commonest_spellings, is_missing, name_key, spelling, trimmed
@@ -35,6 +37,34 @@ def places_among(names: list[str], words: list[str]) -> Array:
     """Each word's place among the names, or -1."""
     known = {name_key(name): place for place, name in enumerate(names)}
     return np.array([known.get(name_key(word), -1) for word in words], np.int64)
+
+
+def as_labels(values: Any) -> list[str]:
+    """Labels that were given in Python, as a table spells them."""
+    return [
+        str(own).lower() if isinstance(own, bool | np.bool_) else str(own) for own in (() if values is None else values)
+    ]
+
+
+def class_places(schema: Schema, words: list[str]) -> Array:
+    """Each label's place among the schema's classes, or -1."""
+    if schema.positive:
+        return (places_among(list(schema.positive), words) >= 0).astype(np.int64)
+    return places_among(schema.classes or [], words)
+
+
+def two_classes(labels: list[str], positive: Sequence[str]) -> list[str]:
+    """The names of the negative and the positive class."""
+    named = places_among(list(positive), labels) >= 0
+    if not named.any() or named.all():
+        wrong = "every label" if named.any() else f"{some_of(positive)}, which no training row has"
+        raise SettingError("positive", f"names {wrong}. The labels are {some_of(labels, 20)}.")
+    others = [label for label, own in zip(labels, named, strict=True) if not own]
+    own = " or ".join(
+        labels[place] if place >= 0 else name
+        for name, place in zip(positive, places_among(labels, list(positive)), strict=True)
+    )
+    return [others[0] if len(others) == 1 else f"not {own}" if len(positive) == 1 else "other", own]
 
 
 def labelled_rows(table: Table, label: str) -> Table:

@@ -15,6 +15,7 @@ from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder
 from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.labels import labelled_rows
+from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import ENOUGH, Column, ColumnSummaries, LabelSummary, TableSummary
@@ -55,7 +56,7 @@ def warm_up(rows: Sequence[Table], options: ReadOptions, site: Site) -> tuple[La
         raise SettingError("label", "is needed: name the stream's column to predict.")
     table = _joined(rows)
     unused = filter(None, table.lookup([name for name in (options.client, options.time) if name]))
-    options = replace(options, client=None, time=None, test=0.0, drop=[*options.drop, *unused])
+    options = replace(options, client=None, time=None, test=0.0, test_client=None, drop=[*options.drop, *unused])
     table = labelled_rows(table, table.column("label", options.label))
     while True:
         try:
@@ -117,7 +118,7 @@ class RowEncoder:
     def __call__(self, row: Table) -> tuple[Array, float]:
         """The inputs and the target. Raises `InputError` with the reason for a row that cannot be used."""
         encoder, name = self._encoder, row.column("label", self._options.label)
-        cells = Cells(labelled_rows(row, name), self.notation)
+        cells = Cells(labelled_rows(without_codes(row, self._options.missing), name), self.notation)
         features, target = encoder.inputs(cells, np.arange(1))[0][0], float(encoder.targets(cells, name)[0])
         if encoder.schema.classes and target < 0:
             raise UnknownLabel(f"{str(row.columns[name][0])[:40]!r} is not one of the run's labels.")

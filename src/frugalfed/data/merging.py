@@ -9,7 +9,7 @@ import numpy as np
 from frugalfed.core import limits
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import some_of
-from frugalfed.data.labels import are_quantities
+from frugalfed.data.labels import are_quantities, two_classes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Category, Moments, Number, Schema
 from frugalfed.data.summaries import ENOUGH, Column, ColumnSummaries, LabelSummary, TableSummary, named_like_an_id
@@ -159,6 +159,7 @@ def merge(
     label, classes = _label(
         told, options.task, labels or (), "" if labels is None else " Declare them all with `labels`."
     )
+    classes = two_classes(classes, options.positive) if classes and options.positive else classes
     notation = notations.pop()._asdict() if len(notations) == 1 else {}
     schema = Schema(
         columns=columns,
@@ -168,6 +169,8 @@ def merge(
         array_width=summary.array_width,
         encoded=options.encode,
         text=options.text,
+        positive=options.positive,
+        missing=options.missing,
         **notation,
     )
     return schema, _understood(schema, left_out | dict.fromkeys(sorted(options.drop), "dropped")) + notes

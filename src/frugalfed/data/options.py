@@ -9,6 +9,8 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, check_test_share
+from frugalfed.data.labels import as_labels
+from frugalfed.data.missing_codes import listed_codes
 from frugalfed.io.cells import Notation
 from frugalfed.io.sources import Wanted
 
@@ -32,6 +34,9 @@ class ReadOptions:
     min_count: int | None = None
     text: Sequence[str] = ()
     encode: bool = True
+    positive: Any = ()
+    missing: Any = ()
+    test_client: str | None = None
 
     def __post_init__(self) -> None:
         choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
@@ -42,12 +47,25 @@ class ReadOptions:
             names = getattr(self, setting)
             listed = [] if names is None else [names] if np.isscalar(names) else names
             object.__setattr__(self, setting, [str(name) for name in listed])
+        object.__setattr__(
+            self, "positive", as_labels([self.positive] if np.isscalar(self.positive) else self.positive)
+        )
+        object.__setattr__(self, "missing", listed_codes(self.missing))
+        if self.positive:
+            if self.task == "regress":
+                raise SettingError("positive", "names a class, and cannot go with regression.")
+            object.__setattr__(self, "task", "classify")
         checks.flag("encode", self.encode)
         if self.min_count is not None:
             checks.whole("min_count", self.min_count)
         if self.test is None:
             object.__setattr__(self, "test", DEFAULT_TEST_SHARE)
         check_test_share(self.test_share)
+        if self.test_client is not None:
+            object.__setattr__(self, "test_client", str(self.test_client))
+            if self.test_share not in (DEFAULT_TEST_SHARE, 0):
+                raise SettingError("test_client", "makes one client's rows the test rows, so leave `test` out.")
+            object.__setattr__(self, "test", 0.0)
         try:
             "".encode(self.encoding or "utf-8")
         except (LookupError, TypeError):

@@ -94,6 +94,10 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     encoded: bool = True
     # Columns of free text, which only a pretrained model reads. They are not among `columns`.
     text: Sequence[str] = ()
+    # The labels that make up the second of two classes, if they were named. Any other label is the first.
+    positive: Sequence[str] = ()
+    # Each as "COLUMN=VALUE".
+    missing: Sequence[str] = ()
 
     @property
     def width(self) -> int:

@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from frugalfed.core import checks
+from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import log, some_of
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
+from frugalfed.data.doubts import constant_columns
 from frugalfed.data.labelled import LabelledTable, Pooled
+from frugalfed.data.labels import places_among
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions
 from frugalfed.io.sources import read_source
+
+# Among more clients than this, some have a constant column by chance.
+_MOST_COMPARED = 100
 
 
 def read_table(
@@ -36,6 +42,9 @@ def read_table(
     min_count: int | None = None,
     text: str | Sequence[str] = (),
     encode: bool = True,
+    positive: Any = (),
+    missing: Any = (),
+    test_client: str | None = None,
 ) -> Dataset:
     """Read a file, a folder with a file a client, a frame or arrays. docs/data.md has the rules.
 
@@ -59,6 +68,9 @@ def read_table(
         min_count: Fit the encoding as a fleet does, where a client tells nothing that fewer of its rows share.
         text: Columns of free text, for a `Pretrained` model to read.
         encode: With False, every column reaches the model as it is, as token ids must.
+        positive: The label to detect, or several that count as one. Every other label becomes the other class.
+        missing: Codes that stand for a missing value, by column, as in `{"chol": 0}`.
+        test_client: A client that takes no part in training. Its rows are the test rows.
 
     Example:
         data = ff.read_table("patients.csv", label="ill", client="hospital")
@@ -67,7 +79,12 @@ def read_table(
     options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions)})
     checks.whole("seed", seed, 0)
     read = LabelledTable(read_source(source, options.wanted), options, Pooled(clients, partition), seed)
-    schema, notes = merge(read.summaries(), options, read.table.source)
+    few = read.client and len(read.names) <= _MOST_COMPARED
+    summaries = list(read.summaries()) if few else []
+    schema, notes = merge(summaries or read.summaries(), options, read.table.source)
+    for label in options.positive:
+        if places_among(read.labels.classes, [label])[0] < 0:
+            raise SettingError("positive", f"names {label!r}. {checks.suggestion(label, read.labels.classes)}")
     whose = f"Clients, by {read.client!r}: {some_of(read.names)}."
     notes.insert(
         bool(schema.classes), whose if read.client else "No client column, so the rows were divided at random."
@@ -76,7 +93,7 @@ def read_table(
         notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
     data = read.dataset(schema, notes, _origin(given | vars(options)))
     log.info("%s", data.describe())
-    return data
+    return replace(data, doubts=constant_columns(dict(zip(read.names, summaries, strict=False))))
 
 
 def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:

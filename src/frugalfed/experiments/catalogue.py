@@ -12,8 +12,8 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import counted
 from frugalfed.experiments import complexity, frugal, hierarchical, ode_studies, ode_tables, relu_network
 from frugalfed.experiments.lab import Findings, Lab
-from frugalfed.report.formats import markdown_table
-from frugalfed.report.plots import draw
+from frugalfed.reports.formats import markdown_table
+from frugalfed.reports.plots import draw
 
 EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
     "fedrzo-mnist": ("The ReLU network on MNIST, over η and H", relu_network.mnist),

@@ -9,8 +9,8 @@ import frugalfed as ff
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.experiments.hierarchical import SOLVERS
 from frugalfed.experiments.lab import Findings, Lab, Verdict
-from frugalfed.report.curves import Band
-from frugalfed.report.plots import Panel
+from frugalfed.reports.curves import Band
+from frugalfed.reports.plots import Panel
 
 _TARGET = 0.05
 # Exchanges in all; and the power of m in them at a fixed error, where mK is fixed.

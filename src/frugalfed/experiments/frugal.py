@@ -5,8 +5,8 @@ from dataclasses import replace
 import frugalfed as ff
 from frugalfed.experiments import stream_tasks
 from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean
-from frugalfed.report.curves import band
-from frugalfed.report.plots import Panel
+from frugalfed.reports.curves import band
+from frugalfed.reports.plots import Panel
 
 _SHARE, _OURS = 0.2, "fedrzo-scalar"
 

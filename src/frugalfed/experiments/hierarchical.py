@@ -5,7 +5,7 @@ import numpy as np
 import frugalfed as ff
 from frugalfed.core.types import Array
 from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean
-from frugalfed.report.plots import Panel
+from frugalfed.reports.plots import Panel
 
 SOLVERS = {"Local SGD": ff.LocalSGD(), "FedAc": ff.FedAc(), "LFD": ff.LFD()}
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import frugalfed as ff
-from frugalfed.report.curves import Band, band
-from frugalfed.report.formats import with_spread
-from frugalfed.report.plots import Panel
+from frugalfed.reports.curves import Band, band
+from frugalfed.reports.formats import with_spread
+from frugalfed.reports.plots import Panel
 
 _QUICK_ROUNDS = 6
 # What `ff.compare` takes: a method, a selector, or a pair of a selector or a problem and a method.

@@ -6,8 +6,8 @@ from typing import Any
 import frugalfed as ff
 from frugalfed.experiments import stream_tasks
 from frugalfed.experiments.lab import SELECTORS, Findings, Lab, Verdict, cell, curves, mean, step_of
-from frugalfed.report.curves import Band
-from frugalfed.report.plots import Panel
+from frugalfed.reports.curves import Band
+from frugalfed.reports.plots import Panel
 
 _WHERE = ("at the paper's step", "at the best steps")
 _SWEEPS = {"slots": (2, 5, 20), "local_steps": (1, 5, 10), "participation": (0.1, 0.2, 0.5)}

@@ -7,9 +7,9 @@ import frugalfed as ff
 from frugalfed.experiments import stream_tasks
 from frugalfed.experiments.lab import SELECTORS, Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.experiments.stream_tasks import Task
-from frugalfed.report.curves import first_reaching
-from frugalfed.report.formats import figure
-from frugalfed.report.plots import Panel
+from frugalfed.reports.curves import first_reaching
+from frugalfed.reports.formats import figure
+from frugalfed.reports.plots import Panel
 
 _RIVALS = ("fifo", "reservoir", "high-loss", "grad-norm", "fedbalancer", "sld")
 _IN_THE_PAPER = ("fifo", "high-loss", "grad-norm", "fedbalancer", "sld", "ode-exact", "ode", "full")

@@ -8,8 +8,8 @@ import numpy as np
 import frugalfed as ff
 from frugalfed.core.types import Metrics, State
 from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean, step_of
-from frugalfed.report.curves import Band
-from frugalfed.report.plots import Panel
+from frugalfed.reports.curves import Band
+from frugalfed.reports.plots import Panel
 
 _RADII = (0.1, 0.01, 0.001)
 

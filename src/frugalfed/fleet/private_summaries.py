@@ -8,6 +8,7 @@ from frugalfed.aggregation.accounting import Account
 from frugalfed.core.errors import InputError
 from frugalfed.core.secrets import Secret
 from frugalfed.data.labelled import LabelledTable
+from frugalfed.data.labels import two_classes
 from frugalfed.data.private_scaling import BINS, numbers_of
 from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.summaries import Column, ColumnSummaries, LabelSummary, TableSummary
@@ -54,7 +55,11 @@ def private_merge(told: Sequence[TableSummary], learning: RemoteLearning, accoun
     schema = Schema(
         columns=columns,
         label=_number(first.label.column),
-        classes=list(names.values()) or None,
+        classes=two_classes(list(names.values()), learning.positive)
+        if learning.positive
+        else list(names.values()) or None,
+        positive=learning.positive,
+        missing=learning.missing,
         image=first.image,
         encoded=learning.encode,
         text=learning.text,

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-import numpy as np
-
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
 from frugalfed.data.dataset import DataSpec
+from frugalfed.data.labels import as_labels
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
@@ -41,6 +40,9 @@ class RemoteLearning(ReadOptions):
         min_count: Raises the devices' own. It cannot lower them.
         text: As in `read_table`.
         encode: As in `read_table`.
+        positive: As in `read_table`.
+        missing: As in `read_table`.
+        test_client: The device that only tests, on all its rows. The others train on all of theirs.
         model: As in `Learning`.
         stream: As in `Learning`.
         labels: The classes, which are otherwise those that the first devices have seen.
@@ -73,8 +75,7 @@ class RemoteLearning(ReadOptions):
         known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - {"data", "model", "stream"}
         for name in dict(self.settings):
             checks.one_of("settings", name, sorted(known))
-        labels = [str(label).lower() if isinstance(label, bool | np.bool_) else str(label) for label in self.labels]
-        object.__setattr__(self, "labels", labels)
+        object.__setattr__(self, "labels", as_labels(self.labels))
         object.__setattr__(self, "settings", sorted(dict(self.settings).items()))
 
     @property
@@ -87,6 +88,7 @@ class RemoteLearning(ReadOptions):
         shared |= (
             {"task": "classify" if self.labels else self.task} | own | {"drop": [*self.drop, *ReadOptions(**own).drop]}
         )
+        shared["missing"] = list(dict.fromkeys([*self.missing, *ReadOptions(**own).missing]))
         shared["min_count"] = max(self.min_count or 1, own.get("min_count") or MIN_COUNT)
         return ReadOptions(**shared)
 

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.core import checks
 from frugalfed.core.errors import InputError
 from frugalfed.core.network import Network
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder, notation_of
+from frugalfed.data.labels import labelled_rows
+from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.data.sparse import SparseRows
 from frugalfed.io.cells import Cells
 from frugalfed.io.sources import read_source
 from frugalfed.io.table import Table
+from frugalfed.models import explaining
 from frugalfed.models.dense import DenseNetwork
 
 _ROWS_AT_ONCE = 512
@@ -44,29 +48,41 @@ class TrainedModel:
         for part in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)):
             yield part, self.network.outputs(self.parameters, features[part if rows is None else rows[part]])
 
+    def encoded_outputs(self, features: Array) -> Array:
+        none = np.empty((0, self.network.head.outputs), np.float32)
+        return np.concatenate([none, *(outputs for _, outputs in self.outputs_in_parts(features))])
+
     def table(self, rows: Any, encoding: str | None = None) -> Table:
         wanted = ReadOptions(encoding=encoding).wanted._replace(
             names=[*(column.name for column in self.schema.columns), *self.schema.text]
         )
         return read_source(rows, wanted, gaps=True)
 
-    def outputs(self, table: Table) -> Array:
-        encoder, cells = Encoder(self.schema), Cells(table, training=notation_of(self.schema))
+    def _inputs(self, table: Table) -> tuple[Array, Cells]:
+        encoder = Encoder(self.schema)
+        cells = Cells(without_codes(table, self.schema.missing), training=notation_of(self.schema))
         (features,) = encoder.inputs(cells, np.arange(len(table)))
         features = with_text(features, encoder.texts(table), self.network.reader)
         for note in table.notes + encoder.unseen_categories(cells) + encoder.odd_rows(cells):
             warn(note)
-        none = np.empty((0, self.network.head.outputs), np.float32)
-        return np.concatenate([none, *(outputs for _, outputs in self.outputs_in_parts(features))])
+        return features, cells
+
+    def outputs(self, table: Table) -> Array:
+        return self.encoded_outputs(self._inputs(table)[0])
 
     def answers(self, outputs: Array) -> Array:
         answers = self.network.head.answers(outputs)
         if not self.classes:
             return answers.astype(np.float64) * self.schema.label.scale + self.schema.label.mean
+        return self.labels[answers]
+
+    @property
+    def labels(self) -> Array:
+        """The classes as `predict` gives them."""
         if self.classes == ["false", "true"]:
-            return answers == 1
+            return np.array([False, True])
         whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in self.classes)
-        return np.array([int(name) for name in self.classes] if whole else self.classes)[answers]
+        return np.array([int(name) for name in self.classes] if whole else self.classes)
 
     def predict(self, rows: Any, *, encoding: str | None = None) -> Array:
         """A label or number for each row. Whole numbers come back as integers, and true or false as booleans."""
@@ -76,6 +92,32 @@ class TrainedModel:
         if not self.classes:
             raise InputError("This model predicts a number, so it has no class probabilities.")
         return self.network.head.probabilities(self.outputs(self.table(rows, encoding)).astype(np.float64))
+
+    def coefficients(self, label: object = None) -> dict[str, float]:
+        """A linear model's terms in your own units: of the number, or of the second class's log-odds.
+
+        A blank adds nothing but its own term, "COLUMN is missing". A category's term is "COLUMN=VALUE".
+
+        Args:
+            label: With more than two classes, the one whose score is wanted.
+        """
+        terms = explaining.terms_by_output(self)
+        name = next(iter(terms)) if label is None and len(terms) == 1 else str(label)
+        checks.one_of("label", name, terms)
+        return {term["name"]: term["value"] for term in terms[name]}
+
+    def importance(self, rows: Any, *, encoding: str | None = None) -> dict[str, float]:
+        """By column, largest first: how much shuffling it raises the log loss, or the mean squared error.
+
+        Args:
+            rows: With their labels, and best not those that the model was trained on.
+            encoding: Their file's.
+        """
+        table = without_codes(self.table(rows, encoding), self.schema.missing)
+        label = table.format.label or table.column("rows", self.schema.label.name)
+        features, cells = self._inputs(labelled_rows(table, label))
+        rises = explaining.loss_rises(self, features, Encoder(self.schema).targets(cells, label), 10 * explaining.ROWS)
+        return dict(sorted(zip(explaining.column_blocks(self), rises.tolist(), strict=True), key=lambda pair: -pair[1]))
 
     def module(self, raw: bool | None = None) -> Any:
         """A copy of the PyTorch module with the trained weights.

@@ -165,7 +165,17 @@ class Problem(ABC):
 
     def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
         """The figures of a simulation, where every client is in this process."""
-        return figures(self.sums(state, buffers, final=final), self.trained(state, buffers), self.names, final=final)
+        sums = self.sums(state, buffers, final=final)
+        return figures(sums, self.trained(state, buffers), self.tested_names, final=final)
+
+    @property
+    def tested_names(self) -> list[str]:
+        """The clients, and after them those that have only test rows."""
+        return self.names
+
+    def doubts(self) -> list[str]:
+        """Warnings about the data."""
+        return []
 
     def evaluation_interval(self, rounds: int) -> int:
         """The rounds between evaluations, once so many are done."""

@@ -1,6 +1,6 @@
 """Evaluation as sums. Whoever holds rows adds them up; sums from several holders merge; figures come from the total.
 
-A new figure needs its sum in `scored` or in a problem's `sums`, its shape in `sum_shapes`, and a line in `figures`.
+A new figure needs its sum in `final_sums` or in a problem's `sums`, its shape in `sum_shapes`, and a formula.
 """
 
 from collections.abc import Iterator
@@ -8,13 +8,23 @@ from collections.abc import Iterator
 import numpy as np
 
 from frugalfed.core.types import Array, Metrics, Payload
+from frugalfed.data.partitions import group_rows
+from frugalfed.models.explaining import column_blocks
 from frugalfed.models.trained import TrainedModel
+from frugalfed.problems import ranking
+from frugalfed.problems.judging import judged
 
 # Each of these is a pair: a weighted sum, and its weight.
 AVERAGED = ("loss", "held_out_loss", "l2")
 COUNTED = ("arrivals", "malformed_rows", "unknown_labels")
 # These merge by their maximum.
 LARGEST = ("constraint_violation", "max_stored_samples")
+# These may be below zero.
+SIGNED = ("private", "errors", "importance")
+# Only the clients with the most test rows get every figure.
+MOST_JUDGED = 60
+# Groups of scores: for one answer to one question in one process, and in all of a device's message.
+_GROUPS_KEPT, _GROUPS_SENT = 20_000, 2400
 
 
 def _groups(model: TrainedModel) -> list[str]:
@@ -28,6 +38,10 @@ def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
         shapes |= {
             "overall": (2,),
             "private": (2,),
+            "ranking": (2,),
+            "brier": (3,),
+            "errors": (7,),
+            "importance": (1 + len(column_blocks(model)),),
             "by_class": (2, len(_groups(model))),
             "stored": (len(model.schema.classes or "1"),),
         }
@@ -62,8 +76,58 @@ def marks_of(model: TrainedModel, features: Array, labels: Array) -> tuple[Array
     return groups, marks
 
 
-def score_sums(model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int) -> Payload:
-    """Over test rows, whose `owners` are places among so many `clients`."""
+def _withheld(counts: Array, min_count: int) -> Array:
+    """Which of the groups by class are not told."""
+    hidden = counts < min_count
+    # The total less the other groups would give a few hidden rows away, so the next smallest hides with them.
+    if 0 < counts[hidden].sum() < min_count:
+        hidden[np.where(hidden, np.inf, counts).argmin()] = True
+    return hidden
+
+
+def final_sums(model: TrainedModel, outputs: Array, labels: Array, min_count: int | None = None) -> Payload:
+    """What `judged` needs. With a `min_count` they are fit to leave a device."""
+    groups, marks = marked(model, outputs, labels)
+    sums, classes, head = scored(model, groups, marks), len(model.classes), model.network.head
+    if len(labels) < (min_count or 1) or not np.isfinite(outputs).all():
+        return sums
+    if not classes:
+        errors, labels = abs(outputs[:, 0] - labels.astype(np.float64)), labels.astype(np.float64)
+        parts = (np.ones(len(labels)), errors, errors**2, errors**4, labels, abs(labels), labels**2)
+        return sums | {"errors": np.sum(parts, axis=1)}
+    if classes > ranking.MOST_CLASSES:
+        return sums
+    told = (groups > 0) & ~_withheld(sums["by_class"][0], min_count or 1)[groups]
+    probabilities, targets = head.probabilities(outputs[told].astype(np.float64)), groups[told] - 1
+    brier = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(targets)), targets] + 1
+    brier = np.maximum(brier, 0) / (2 if classes == 2 else 1)
+    sums["brier"] = np.array([len(brier), brier.sum(), brier @ brier])
+    sums["groups"] = ranking.score_groups(probabilities, targets, 1, _GROUPS_KEPT)
+    if min_count:
+        if "auc" in (exact := judged(sums, model)):
+            sums["ranking"] = np.array([exact["auc"], exact["average_precision"]])
+        most = _GROUPS_SENT // (2 * ranking.question_count(classes))
+        sums["groups"] = ranking.score_groups(probabilities, targets, min_count, most).astype(np.float32)
+    return sums
+
+
+def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, owners: Array, clients: int) -> Payload:
+    """The `final_sums` of rows whose `owners` are places among so many `clients`, or -1; and each client's own."""
+    own_rows = group_rows(owners + 1, clients + 1)[1:]
+    largest = sorted(range(clients), key=lambda client: -len(own_rows[client]))[:MOST_JUDGED]
+    own = {
+        client: final_sums(model, outputs[rows], labels[rows]) for client in largest if len(rows := own_rows[client])
+    }
+    by_client = _by_group(owners, marked(model, outputs, labels)[1], clients)
+    return final_sums(model, outputs, labels) | {"by_client": by_client, "of_clients": own}
+
+
+def score_sums(
+    model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int, *, final: bool
+) -> Payload:
+    """Over test rows."""
+    if final and len(model.classes) <= ranking.MOST_CLASSES:
+        return sums_by_client(model, model.encoded_outputs(features), labels, owners, clients)
     groups, marks = marks_of(model, features, labels)
     return scored(model, groups, marks) | {"by_client": _by_group(owners, marks, clients)}
 
@@ -85,11 +149,10 @@ def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) ->
         told["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
     if "by_class" in sums:
         counts = sums["by_class"][0]
-        hidden = counts < min_count
-        # The total less the other groups would give a few hidden rows away, so the next smallest hides with them.
-        if 0 < counts[hidden].sum() < min_count:
-            hidden[np.where(hidden, np.inf, counts).argmin()] = True
-        told |= {"by_class": sums["by_class"] * ~hidden, "overall": sums["overall"] * (counts.sum() >= min_count)}
+        told["by_class"] = sums["by_class"] * ~_withheld(counts, min_count)
+        if counts.sum() < min_count:
+            told = {name: value for name, value in told.items() if name not in ("brier", "errors", "importance")}
+            told["overall"] = np.zeros(2)
     return told
 
 
@@ -97,6 +160,13 @@ def _listed(metric: str, sums: Array, names: list[str]) -> Iterator[Metrics]:
     for group in np.flatnonzero(sums[0]):
         mean = float(sums[1, group] / sums[0, group])
         yield {"name": names[group], "rows": int(sums[0, group]), metric: mean**0.5 if metric == "rmse" else mean}
+
+
+def _importance(sums: Payload, model: TrainedModel) -> Metrics:
+    if "importance" not in sums or not sums["importance"][0]:
+        return {}
+    rises = zip(column_blocks(model), (sums["importance"][1:] / sums["importance"][0]).tolist(), strict=True)
+    return {"importance": dict(sorted(rises, key=lambda pair: -pair[1]))}
 
 
 def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, final: bool) -> Metrics:
@@ -121,4 +191,11 @@ def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, fi
                 recalls = recalls if by_class[0, 1:].sum() and by_class[0, 1:].all() else [np.nan]
             found |= {"balanced_accuracy": float(np.mean(recalls)), "worst_class_accuracy": min(recalls)}
         details["by_client"] = list(_listed(metric, sums["by_client"], clients))
+        if final:
+            details |= judged(sums, model, tables=True) | _importance(sums, model) | found
+            own = {clients[client]: part for client, part in sums.get("of_clients", {}).items()}
+            details["by_client"] = [
+                entry | judged(own[entry["name"]], model) | entry if entry["name"] in own else entry
+                for entry in details["by_client"]
+            ]
     return found | details if final else found

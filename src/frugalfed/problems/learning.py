@@ -17,10 +17,13 @@ from frugalfed.core.limits import check_memory
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.dataset import Dataset, DataSpec, owners
+from frugalfed.data.doubts import leaks
 from frugalfed.data.streams import Stream
 from frugalfed.kernels.batches import Rows
 from frugalfed.kernels.random import generator
+from frugalfed.models import explaining
 from frugalfed.models.builtin import Linear, Model
+from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem, Visit
@@ -161,9 +164,24 @@ class Learning(Problem):
         model, data = self.trained(state, buffers), self.data
         loss = evaluation.loss_sums(model, data.features, data.labels, *(self._all_rows if final else self._curve_rows))
         loss[0] += loss[1] * model.network.l2 / 2 * np.square(model.parameters, dtype=np.float64).sum()
-        return {"loss": loss} | evaluation.score_sums(
-            model, data.test_features, data.test_labels, data.test_clients, len(data.names)
-        )
+        tests, clients = (data.test_features, data.test_labels), len(self.tested_names)
+        sums = {"loss": loss} | evaluation.score_sums(model, *tests, data.test_clients, clients, final=final)
+        if final and len(data.test_labels) and explaining.wants_importance(model):
+            sums["importance"] = len(data.test_labels) * np.append(
+                1, explaining.loss_rises(model, *tests, explaining.ROWS)
+            )
+        return sums
+
+    @property
+    def tested_names(self) -> list[str]:
+        return self.names + self.data.test_names
+
+    def findings(self, state: State) -> Metrics:
+        return explaining.summary_of_terms(self.trained(state, {})) if type(self.network) is DenseNetwork else {}
+
+    def doubts(self) -> list[str]:
+        data = self._unread
+        return [*data.doubts, *leaks(data)] if isinstance(data, Dataset) else data.doubts
 
     def rows_behind(self) -> dict[str, int]:
         return {"loss": self.spec.train_rows}

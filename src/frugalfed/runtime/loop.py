@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +14,13 @@ from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, RunFailed, S
 from frugalfed.core.notices import counted, log
 from frugalfed.core.types import Metrics, State
 from frugalfed.kernels.compiling import working_time
+from frugalfed.problems.evaluation import COUNTED
+from frugalfed.problems.judging import no_better_than_constant
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.progress import Show, live_progress
 from frugalfed.runtime.training import Training
-from frugalfed.storage.folder import RunFolder
+from frugalfed.storage.arrays import pack
+from frugalfed.storage.folder import START, RunFolder
 from frugalfed.storage.result import Result, result_of
 
 Callback = Callable[[Metrics], object]
@@ -58,6 +63,15 @@ class Loop:
         self._train_seconds = self._earlier_seconds = 0.0
         self._began = self._save_at = time.perf_counter()
         self._started = False
+        self.settings: dict[str, Any] = {}
+
+    def begin_with(self, start: State | None) -> None:
+        """Another first model than the problem's. The folder keeps it, for a run that dies before any checkpoint."""
+        if start is not None:
+            self._training.state.method |= start["method"]
+            self._training.state.buffers = start["buffers"]
+            if self._folder:
+                self._folder.write(START, pack(start))
 
     def resume(self) -> None:
         """Go back to the folder's last sound checkpoint, if it has one."""
@@ -71,6 +85,8 @@ class Loop:
             self._training.restore(snapshot)
             self._train_seconds, self._earlier_seconds = snapshot["train_seconds"], snapshot["seconds"]
             self._started = True
+        elif (self._folder.path / START).exists():
+            self.begin_with(self._folder.arrays(START))
         complete = snapshot and done == self._plan.rounds
         log.info(
             "All %s are done; --rounds sets a higher total." if complete else "Going on after %s.",
@@ -96,6 +112,9 @@ class Loop:
 
     def _rounds(self, show: Show | None) -> tuple[str, str | None]:
         training, rounds = self._training, self._plan.rounds
+        # They rest on exact rows, which a private run must not tell of.
+        for doubt in () if training.parts.privacy else self._problem.doubts():
+            training.warn(doubt)
         try:
             if self._started:
                 # Even a run with no round left needs its devices, to finish and evaluate.
@@ -236,8 +255,10 @@ class Loop:
         elif reason not in _STATUS:
             self._warn_of_no_progress(reason, figures)
 
-        details = ("by_class", "by_client", "stored_by_class", "test_rows", "rows_without_class")
-        record = self._record({name: value for name, value in figures.items() if name not in details})
+            if state.round and (doubt := no_better_than_constant(figures)):
+                training.warn(doubt)
+        scores = {name: own for name, own in figures.items() if isinstance(own, Real) and "rows" not in name.split("_")}
+        record = self._record(scores | {name: figures[name] for name in COUNTED if name in figures})
         history = self._history[:]
         if history and history[-1]["round"] == state.round:
             record = history.pop() | record
@@ -256,7 +277,7 @@ class Loop:
             "warnings": list(training.warnings.values()),
             "seconds": self._seconds(),
         }
-        result = result_of(problem, answer, state.buffers, summary, history)
+        result = replace(result_of(problem, answer, state.buffers, summary, history), settings=self.settings)
         if self._folder:
             self._folder.save_result(result)
         return result

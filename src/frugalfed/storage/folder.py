@@ -15,13 +15,13 @@ from frugalfed.core.secrets import KEY_BYTES, Secret
 from frugalfed.core.types import Metrics, State
 from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
 from frugalfed.storage.evaluations import as_csv
-from frugalfed.storage.result import Result
+from frugalfed.storage.result import Record, Result
 
 FORMAT = 1
 RUN, HISTORY, SUMMARY, MODEL, LOCK = "run.json", "history.jsonl", "summary.json", "model.safetensors", ".lock"
 # A served run has this too, written before its description.
 MEMBERSHIP = "fleet.msgpack"
-EVALUATIONS = "evaluations.csv"
+EVALUATIONS, START, COMPARISON = "evaluations.csv", "start.safetensors", "comparison.json"
 # A device writes this from its first greeting on.
 SENT = "sent.jsonl"
 # The owner's key for privacy noise and masks, and what a device has spent of its privacy.
@@ -89,6 +89,7 @@ class RunFolder:
                 # A run that was refused before it began must not block the corrected one.
                 if not self._checkpoints():
                     (self.path / RUN).unlink()
+                    (self.path / START).unlink(missing_ok=True)
                 raise
 
     @contextmanager
@@ -122,8 +123,8 @@ class RunFolder:
     def _unfinished(self) -> InputError:
         return InputError(f"The run in {self.path} has not ended. Finish it with `frugalfed resume {self.path}`.")
 
-    def description(self) -> dict[str, Any]:
-        description = self._read_json(RUN)
+    def description(self, name: str = RUN) -> dict[str, Any]:
+        description = self._read_json(name)
         if description.get("format") != FORMAT:
             raise InputError(
                 f"{self.path} is in run format {description.get('format')}, and this version reads {FORMAT}. Upgrade "
@@ -226,12 +227,20 @@ class RunFolder:
     def summary(self) -> Metrics:
         return self._read_json(SUMMARY)
 
-    def arrays(self) -> State:
-        if not (self.path / MODEL).exists():
+    def record(self) -> Record:
+        """Its figures. Those of a run that is going on, or that was killed, are its last evaluation's."""
+        description, history = self.description(), self.history()
+        summary = self.summary() if (self.path / SUMMARY).exists() or not history else {"rounds": -1}
+        if history and history[-1]["round"] > summary["rounds"]:
+            about = {"status": "unfinished", "method": description["method"]["type"], "warnings": []}
+            summary = history[-1] | about | {"rounds": history[-1]["round"]}
+        return Record(description, summary, history, self.arrays().get("log") if "costs" in summary else None)
+
+    def arrays(self, name: str = MODEL) -> State:
+        if not (self.path / name).exists():
             raise self._unfinished()
         try:
-            return unpack(self.path / MODEL)
+            return unpack(self.path / name)
         except Damaged as damage:
-            raise InputError(
-                f"{self.path / MODEL} is damaged ({damage}). `frugalfed resume {self.path}` writes it again."
-            ) from None
+            mend = f" `frugalfed resume {self.path}` writes it again." * (name == MODEL)
+            raise InputError(f"{self.path / name} is damaged ({damage}).{mend}") from None

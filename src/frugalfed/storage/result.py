@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.models.trained import TrainedModel
@@ -15,10 +18,26 @@ _MOST_SHOWN = 1000
 
 
 class Outcome:
-    """What both a result and a saved run tell of a black box's answer, under SciPy's names too."""
+    """What both a result and a saved run tell: its figures, and a black box's answer under SciPy's names too."""
 
+    settings: dict[str, Any]
     summary: Metrics
+    history: list[Metrics]
     log: State | None
+
+    def __repr__(self) -> str:
+        return _display().as_text(self)
+
+    def _repr_html_(self) -> str:
+        return _display().as_html(self)
+
+    def plot(self, metric: str | None = None) -> Any:
+        """The learning curve, as a Matplotlib figure.
+
+        Args:
+            metric: A key of the history. Left out, it is the test figure and the loss.
+        """
+        return _display().curves({self.summary["method"]: [self.history]}, metric)
 
     @property
     def fun(self) -> float:
@@ -58,7 +77,18 @@ class Outcome:
         return evaluations_of(self.log, self.summary)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, repr=False)
+class Record(Outcome):
+    """A run's figures without its model. `sites` has the runs that it stands for, where each site had its own."""
+
+    settings: dict[str, Any]
+    summary: Metrics
+    history: list[Metrics]
+    log: State | None = None
+    sites: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result(Outcome):
     """What a run hands back.
 
@@ -69,14 +99,32 @@ class Result(Outcome):
         history: One record for each evaluation.
         model: Predicts, where the problem was a learning one.
         log: The arrays behind `evaluations`.
+        settings: What was run, as in a folder's run.json.
     """
 
     x: Array
     y: Array | None = None
     summary: Metrics
-    history: list[Metrics] = field(repr=False)
-    model: TrainedModel | None = field(default=None, repr=False)
-    log: State | None = field(default=None, repr=False)
+    history: list[Metrics]
+    model: TrainedModel | None = None
+    log: State | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to `path` as ONNX, with its encoding inside."""
+        export(self.model, path)
+
+
+def export(model: TrainedModel | None, path: str | os.PathLike[str]) -> None:
+    from frugalfed.integrations.onnx_export import write_onnx
+
+    write_onnx(model, Path(path))
+
+
+def _display() -> Any:
+    from frugalfed.reports import display
+
+    return display
 
 
 def result_of(problem: Problem, state: State, buffers: State, summary: Metrics, history: list[Metrics]) -> Result:

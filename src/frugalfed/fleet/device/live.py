@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -55,8 +56,9 @@ class LiveStore(Stores):
         self.states: dict[int, State] = {}
         self.counts = dict.fromkeys(evaluation.COUNTED, 0)
         self.new_rows = False
-        # Each one's class group, mark and loss.
-        self._scored: deque[tuple[int, float, float]] = deque(maxlen=WINDOW)
+        # Each one's class group, mark, loss, label and outputs.
+        self._scored: deque[tuple[float, ...]] = deque(maxlen=WINDOW)
+        self._width = 4 + problem.network.head.outputs
         self._told, self._untold = list(self._scored), 0
 
     def arrive(self, row: Table | None, model: TrainedModel | None) -> None:
@@ -72,7 +74,7 @@ class LiveStore(Stores):
             outputs = model.network.outputs(model.parameters, features[None])
             groups, marks = evaluation.marked(model, outputs, labels)
             if math.isfinite(loss := head.losses(outputs, labels)[0]):
-                self._scored.append((groups[0], marks[0], loss))
+                self._scored.append((groups[0], marks[0], loss, label, *outputs[0].tolist()))
                 self._untold += 1
         self._buffer.offer(features, label)
         self.counts["arrivals"] += 1
@@ -94,22 +96,32 @@ class LiveStore(Stores):
         learner.hold(np.arange(len(labels)), weights, weight)
         return upload
 
-    def sums(self, model: TrainedModel, min_count: int | None = None) -> Payload:
+    def sums(self, model: TrainedModel, min_count: int | None = None, *, final: bool) -> Payload:
         """With `min_count`, the window moves by at least so many rows, or two evaluations would differ by a few."""
         if min_count and self._untold >= min_count:
             self._told, self._untold = list(self._scored), 0
-        groups, marks, losses = np.array(self._told if min_count else self._scored, np.float64).reshape(-1, 3).T
+        window = self._table(self._told if min_count else self._scored)
+        groups, marks, losses, labels = window[:, :4].T
         held = stored_sums([self._buffer.samples()[1]], self._problem.spec.classes)
         loss = {"loss": np.array([losses.sum(), len(losses)])}
-        return evaluation.scored(model, groups.astype(np.int64), marks) | held | loss | self.counts
+        judged = (
+            evaluation.final_sums(model, window[:, 4:], labels, min_count)
+            if final and np.isfinite(labels).all()
+            else {}
+        )
+        return judged | evaluation.scored(model, groups.astype(np.int64), marks) | held | loss | self.counts
+
+    def _table(self, rows: Iterable[tuple[float, ...]]) -> Array:
+        """Release 0.1 kept no labels or outputs."""
+        return np.array([(*row, *[math.nan] * (self._width - len(row))) for row in rows]).reshape(-1, self._width)
 
     def marks(self) -> Array:
-        return np.array([mark for _, mark, _ in self._scored], np.float64)
+        return self._table(self._scored)[:, 1]
 
     def snapshot(self) -> State:
-        scored = np.array(self._scored, np.float64).reshape(-1, 3)
+        scored = self._table(self._scored)
         held = {"buffer": self._buffer.state(), "counts": dict(self.counts), "scored": scored}
-        held |= {"told": np.array(self._told, np.float64).reshape(-1, 3), "untold": self._untold}
+        held |= {"told": self._table(self._told), "untold": self._untold}
         return held | {"news": self.new_rows, "notation": self._encode.notation._asdict()}
 
     def restore(self, snapshot: State) -> None:

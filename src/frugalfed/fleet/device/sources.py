@@ -10,7 +10,7 @@ import numpy as np
 
 from frugalfed.aggregation.accounting import SCALING
 from frugalfed.core.errors import Error, InputError, RunFailed, SettingError
-from frugalfed.core.notices import log
+from frugalfed.core.notices import log, warn
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.encoder import Encoder, notation_of
 from frugalfed.data.labelled import LabelledTable
@@ -105,7 +105,10 @@ class RowSource(Source):
         """The run's, but with how this device's own rows are written."""
         assert settings.run_spec and settings.run_spec.schema and self._summary
         self._rules.check_schema(settings.run_spec.schema)
-        own = self._summary.notation._asdict() | {"array_width": self._summary.array_width}
+        own = self._summary.notation._asdict() | {
+            "array_width": self._summary.array_width,
+            "missing": self.options.missing,
+        }
         return msgspec.structs.replace(settings.run_spec.schema, **own)
 
 
@@ -125,6 +128,8 @@ class TableSource(RowSource):
         data = self._table.dataset(schema, Encoder(schema).unseen_categories(self._table.cells))
         log.info("%s", data.describe())
         problem, self.unknown_labels, self._table = self._learning.problem(data), self._table.unknown_labels, None
+        for doubt in problem.doubts():
+            warn(doubt)
         if isinstance(problem, WorstClass):
             problem.rarity = np.array(settings.run_spec.rarity)
         elif isinstance(problem, TuneL2):
@@ -173,6 +178,10 @@ class LiveSource(RowSource):
             raise SettingError("label", "is needed, here or on the server: name the stream's column to predict.")
         if self._learning.stream is None:
             raise SettingError("buffer", "is needed on the server for a live stream: say how many samples to keep.")
+        if self._learning.test_client == self._rules.name:
+            raise SettingError(
+                "test_client", "names this device, but a live stream cannot be held out. Give it a file."
+            )
         if self._learning.objective != "plain":
             raise SettingError("objective", "must be plain on the server for a live stream.")
         self._summary, self._frozen = None, settings.frozen

@@ -26,6 +26,8 @@ from frugalfed.selection.feed import feed_of
 from frugalfed.storage import wire
 from frugalfed.storage.result import Result, result_of
 
+_OF_MANY = ("by_client", "of_clients")
+
 
 class Worker:
     """`unsaved` says that its state has changed, and `latest` is the last model that came with a request for counts."""
@@ -114,8 +116,8 @@ class Worker:
         if (state := self._clients.caught_up(own.method, news) if news else request.payload) is None:
             return Reply({}, {STALE: 1}, 0.0, Usage())
         model = problem.trained(state, buffers)
-        sums = self.live.sums(model) if self.live and model else problem.sums(state, buffers, final=final)
-        sums = {name: value for name, value in sums.items() if name != "by_client" and np.isfinite(value).all()}
+        sums = self.live.sums(model, final=final) if self.live and model else problem.sums(state, buffers, final=final)
+        sums = {name: own for name, own in sums.items() if name not in _OF_MANY and np.isfinite(own).all()}
         sums |= {"unknown_labels": self._unknown_labels} if self._unknown_labels else {}
         if self._feed and final:
             self._attempt = 0, 0
@@ -125,12 +127,20 @@ class Worker:
         alone = {"by_client": sums["overall"][:, None]} if "overall" in sums else {}
         figures = evaluation.figures(sums | alone, model, problem.names, final=True)
         about = {"status": "running", "method": type(self._clients.method).__name__, "rounds": request.round}
-        record = {"round": request.round} | {name: value for name, value in figures.items() if np.isscalar(value)}
+        record = {"round": request.round} | {
+            name: value for name, value in figures.items() if isinstance(value, int | float)
+        }
         self.latest = result_of(problem, state, buffers, about | problem.facts() | figures | {"warnings": []}, [record])
         if self._account and model:
             return Reply(self._private_sums(model, final), {}, 1.0, Usage())
         if self.live and model:
-            sums = self.live.sums(model, self._min_count)
+            sums = self.live.sums(model, self._min_count, final=final)
+        elif model and "groups" in sums:
+            data = cast(Learning, problem).data
+            # Those groups are single rows, for this device's own folder.
+            del sums["groups"]
+            outputs = model.encoded_outputs(data.test_features)
+            sums |= evaluation.final_sums(model, outputs, data.test_labels, self._min_count)
         rows = {"loss": int(sums["loss"][1])} if self.live else problem.rows_behind()
         return Reply(evaluation.without_small_groups(sums, rows, self._min_count), {}, 1.0, Usage())
 

@@ -18,7 +18,8 @@ from frugalfed.fleet.messages import EVALUATE
 from frugalfed.fleet.server.exchanges import Exchanges, Rules
 from frugalfed.fleet.server.membership import Admission, Membership, member
 from frugalfed.fleet.server.presence import Presence
-from frugalfed.problems.evaluation import LARGEST, figures, sum_shapes
+from frugalfed.problems.evaluation import LARGEST, MOST_JUDGED, SIGNED, figures, sum_shapes
+from frugalfed.problems.ranking import are_groups
 from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, prefixed
 from frugalfed.runtime.privacy import private_scores
@@ -41,6 +42,7 @@ class FleetBackend(Backend):
         enrolled: Callable[[], None],
     ) -> None:
         self._presence, self._admission, self._membership, self._enrolled = presence, admission, membership, enrolled
+        self._tester = (admission.learning and admission.learning.test_client) or ""
         self._on_rows = membership.run_spec.schema is not None
         # Without one site a black box is another problem, where a model is only a little worse.
         self._rules = replace(rules, quorum=rules.quorum or (0.5 if self._on_rows else "all"))
@@ -69,6 +71,7 @@ class FleetBackend(Backend):
         # Measured against the founders, so that a late device that has gone again holds nobody up.
         if sum(index < founders or self._rules.quorum != "all" for index in present) < self._rules.needed(founders):
             raise BelowQuorum
+        present = [index for index in present if self._names[index] != self._tester]
         everyone = not (training and self._rules.round_interval)
         return [index for index in present if everyone or self._exchanges.status(index).new_rows]
 
@@ -133,11 +136,15 @@ class FleetBackend(Backend):
             training.warn(f"The answer may ignore the objectives and constraints of absent devices: {some_of(absent)}.")
         with suppress(Stop):
             found = dict(sorted(self._ask_for_sums(state, final, self._present(), whole=False).items()))
-        for name in set().union(*found.values()):
+        if (tester := self._numbers.get(self._tester)) in found:
+            found[tester].pop("loss", None)
+        for name in set().union(*found.values()) - {"ranking"}:
             values = [own[name] for own in found.values() if name in own]
-            total[name] = (
-                max(values) if name in LARGEST else training.aggregator.total(Stack(name, values, [1.0] * len(values)))
-            )
+            if name in LARGEST or name == "groups":
+                total[name] = max(values) if name in LARGEST else np.concatenate(values)
+            else:
+                total[name] = training.aggregator.total(Stack(name, values, [1.0] * len(values)))
+        total["of_clients"] = {index: found[index] for index in list(found)[: MOST_JUDGED * final]}
         total["by_client"] = np.zeros((2, len(self._names)))
         for index, own in found.items():
             total["by_client"][:, index] = own.get("overall", 0)
@@ -171,7 +178,8 @@ class FleetBackend(Backend):
             requests = [Request(*head, model | {"final": final}, buffers)] * len(indices)
         exchange = self._exchanges.collect(indices, requests, training.budget.check_interrupt, training=False)
         self._evaluation_bytes += exchange.bytes_down + exchange.bytes_up
-        found, stale, shapes = {}, [], sum_shapes(training.problem.trained(state, training.state.buffers))
+        trained = training.problem.trained(state, training.state.buffers)
+        found, stale, shapes = {}, [], sum_shapes(trained)
         for index, reply in zip(indices, exchange.replies, strict=True):
             if reply is None:
                 continue
@@ -179,15 +187,22 @@ class FleetBackend(Backend):
             if STALE in reply.extras:
                 stale.append(index)
             elif flaw := fault(sums, {}, shapes) or (
-                any(np.min(sums[name]) < 0 for name in sums.keys() - {"private"}) and "has a count below zero"
+                any(np.min(sums[name]) < 0 for name in sums.keys() - SIGNED) and "has a count below zero"
             ):
                 self._presence.complain(self._names[index], f"sent counts that were dropped: its reply {flaw}")
             else:
-                found[index] = sums
+                groups = reply.payload.get("groups")
+                found[index] = sums | (
+                    {"groups": groups} if trained and are_groups(groups, len(trained.classes)) else {}
+                )
         return found | (self._ask_for_sums(state, final, stale, whole=True) if stale and not whole else {})
 
     def facts(self) -> Metrics:
-        rows = {"train_rows": sum(own.rows for own in self._membership.members)} if self._on_rows else {}
+        rows = (
+            {"train_rows": sum(own.rows for own in self._membership.members if own.name != self._tester)}
+            if self._on_rows
+            else {}
+        )
         return rows | {"absent": self._absent_at_the_end, "evaluation_bytes": self._evaluation_bytes}
 
     def snapshot(self) -> State:

@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from frugalfed.aggregation.accounting import Account
+from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import counted, log, some_of
 from frugalfed.core.secrets import Secret
 from frugalfed.data import compatibility
 from frugalfed.data.dataset import DataSpec
+from frugalfed.data.doubts import constant_columns
 from frugalfed.data.merging import merge
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.messages import RunSpec, Summary
@@ -37,6 +39,7 @@ class Membership(msgspec.Struct):
     members: list[Member]
     founders: int
     understood: list[str]
+    doubts: list[str] = []
 
 
 def member(name: str, summary: Summary) -> Member:
@@ -108,6 +111,10 @@ class Admission:
             return Membership(run, RunSpec(black_box=black_box), members, len(members), [])
         assert self.learning
         told = {name: own for name, own in summaries.items() if isinstance(own, TableSummary)}
+        if (tester := self.learning.test_client) is not None and (told.pop(tester, None) is None or not told):
+            raise SettingError(
+                "test_client", f"must name one of several devices, which are {some_of(list(summaries))}."
+            )
         if self.privacy:
             schema, notes = private_merge(list(told.values()), self.learning, self.privacy, secret), list[str]()
         else:
@@ -118,9 +125,9 @@ class Admission:
         run_spec, problem = RunSpec(schema), self.learning.problem(DataSpec(names=list(told), schema=schema))
         run_spec.digest = problem.network.digest()
         if isinstance(problem, WorstClass):
-            counts = [compatibility.class_counts(own, schema.classes or []) for own in told.values()]
+            counts = [compatibility.class_counts(own, schema) for own in told.values()]
             run_spec.rarity = problem.rarity_of(np.array(counts)).tolist()
-        return Membership(run, run_spec, members, len(members), notes)
+        return Membership(run, run_spec, members, len(members), notes, constant_columns(told))
 
     def problem(self, membership: Membership) -> Problem:
         """The server's, which holds no data and calls no objective."""
@@ -129,7 +136,7 @@ class Admission:
             problem: Problem = run_spec.black_box.problem(names)
         else:
             assert self.learning and run_spec.schema
-            problem = self.learning.problem(DataSpec(names=names, schema=run_spec.schema))
+            problem = self.learning.problem(DataSpec(names=names, schema=run_spec.schema, doubts=membership.doubts))
         problem.names = names
         return problem
 

@@ -136,14 +136,13 @@ class Simulation(Backend):
         assert isinstance(problem, Learning) and account
         model, data = problem.trained(state, {}), problem.data
         if not account.release(EVALUATION):
-            return figures(
-                score_sums(model, data.test_features, data.test_labels, data.test_clients, 0), model, [], final=final
-            )
+            sums = score_sums(model, data.test_features, data.test_labels, data.test_clients, 0, final=final)
+            return figures(sums, model, [], final=final)
         if not paid:
             return {}
-        marks, clients = marks_of(model, data.test_features, data.test_labels)[1], len(problem.names)
-        by_client = enumerate(group_rows(data.test_clients + 1, clients + 1)[1:])
-        pairs = [own_scores(account, model, marks[rows], self.clients.secret(index)) for index, rows in by_client]
+        marks, clients = marks_of(model, data.test_features, data.test_labels)[1], len(problem.tested_names)
+        by_client = zip(problem.tested_names, group_rows(data.test_clients + 1, clients + 1)[1:], strict=True)
+        pairs = [own_scores(account, model, marks[rows], secret.child("client", name)) for name, rows in by_client]
         return private_scores(account, model, pairs, secret)
 
     def diagnose(self, state: State) -> Metrics:

@@ -4,12 +4,15 @@ import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from frugalfed.report.curves import Band
+from frugalfed.reports.curves import Band
 
 # The Okabe-Ito colours, which stay apart for colour-blind readers; then dashes.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", ":", "-.")
+_STYLE: Any = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,23 @@ class Panel:
 
 
 def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
-    """One image, as `png` or `svg`. A name keeps its colour in every panel."""
+    """One image, as `png` or `svg`."""
+    return _image(figure_of(panels, columns), kind)
+
+
+def _image(figure: Any, kind: str) -> bytes:
+    import matplotlib as mpl
+
+    image, metadata = io.BytesIO(), {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # In SVG the browser draws the text, and has the glyphs that Matplotlib's font lacks.
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(image, format=kind, dpi=100, metadata=metadata)
+    return image.getvalue()
+
+
+def figure_of(panels: Sequence[Panel], columns: int = 3) -> Any:
+    """A name keeps its colour in every panel."""
     import matplotlib as mpl
     from matplotlib import ticker
     from matplotlib.figure import Figure
@@ -32,10 +51,7 @@ def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
     columns = min(columns, len(panels))
     rows = -(-len(panels) // columns)
     names = list(dict.fromkeys(name for panel in panels for name in panel.curves))
-    style = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
-    with mpl.rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-        # In SVG the browser draws the text, and has the glyphs that Matplotlib's font lacks.
-        warnings.filterwarnings("ignore", "Glyph")
+    with mpl.rc_context(_STYLE):
         legend_columns = max(1, min(len(names), max(columns, 2) * 45 // (8 + max(map(len, names)))))
         height = 2.9 * rows + 0.22 * -(-len(names) // legend_columns)
         figure = Figure(figsize=(3.9 * max(columns, 1.6), height), layout="constrained")
@@ -67,7 +83,6 @@ def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
             for text, name in zip(legend.get_texts(), lines, strict=True):
                 # Set afterwards, so that a name is never read as mathematics or hidden for a leading underscore.
                 text.set(text="".join(filter(str.isprintable, name))[:80], parse_math=False)
-        image = io.BytesIO()
-        metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
-        figure.savefig(image, format=kind, dpi=100, metadata=metadata)
-    return image.getvalue()
+    # A notebook then shows it without pyplot.
+    figure._repr_png_ = partial(_image, figure, "png")  # type: ignore[attr-defined]
+    return figure

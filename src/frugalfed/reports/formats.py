@@ -4,13 +4,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy")
+from frugalfed.core.types import Metrics
+
+SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy", "sensitivity", "specificity")
+# These come with an interval, or a constant answer's figure, or both.
+JUDGED = (
+    *("auc", "accuracy", "average_precision", "sensitivity", "specificity"),
+    *("brier_score", "calibration_error", "rmse", "mae", "r2"),
+)
+_THREE_PLACES = ("auc", "average_precision", "brier_score", "calibration_error", "r2")
 # A figure that is listed here is shown by the command line, a comparison and the report.
 SCORES = {
     "accuracy": "Test accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "worst_class_accuracy": "Worst class",
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "brier_score": "Brier score",
+    "calibration_error": "Calibration error",
     "rmse": "Test RMSE",
+    "mae": "Test MAE",
+    "r2": "R²",
     "loss": "Training loss",
     "held_out_loss": "Held-out loss",
     "l2": "Mean L2 weight",
@@ -37,7 +53,13 @@ DIAGNOSTICS = {
 TITLES = SCORES | COSTS | DIAGNOSTICS | {"round": "Rounds", "rounds": "Rounds", "bytes": "Bytes, up and down"}
 
 
+def higher_is_better(key: str) -> bool:
+    return key in (*SHARES, "auc", "average_precision", "r2")
+
+
 def figure(key: str, value: float) -> str:
+    if key in _THREE_PLACES:
+        return f"{value:.3f}"
     if key in SHARES:
         return f"{value:.1%}"
     if key.startswith("bytes"):
@@ -51,10 +73,22 @@ def figure(key: str, value: float) -> str:
 def with_spread(key: str, values: Sequence[float]) -> str:
     """The mean, and for a score over several seeds their standard deviation."""
     mean = figure(key, float(np.mean(values)))
-    if len(values) < 2 or key not in (*SHARES, "rmse", "loss", "held_out_loss"):
+    if len(values) < 2 or key not in (*SHARES, *JUDGED, "loss", "held_out_loss"):
         return mean
     spread = float(np.std(values, ddof=1))
-    return f"{mean} ± {100 * spread:.1f}" if key in SHARES else f"{mean} ± {spread:.2g}"
+    return (
+        f"{mean} ± {100 * spread:.1f}"
+        if key in SHARES
+        else f"{mean} ± {spread:{'.3f' if key in _THREE_PLACES else '.2g'}}"
+    )
+
+
+def interval(key: str, figures: Metrics) -> str:
+    return " to ".join(figure(key, end) for end in figures.get("intervals", {}).get(key, ()) if end is not None)
+
+
+def constant(key: str, figures: Metrics) -> str:
+    return "" if (value := figures.get("constant", {}).get(key)) is None else figure(key, value)
 
 
 def markdown_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:

@@ -1,0 +1,38 @@
+"""Begin a run with an earlier one's model or answer."""
+
+import os
+
+import numpy as np
+
+import frugalfed as ff
+from frugalfed.core.errors import SettingError
+from frugalfed.core.notices import warn
+from frugalfed.core.types import State
+from frugalfed.models.transfer import transferred
+from frugalfed.problems.black_box import BlackBox
+from frugalfed.problems.learning import Learning
+from frugalfed.runtime.training import Training
+from frugalfed.storage.result import Outcome
+
+Earlier = str | os.PathLike[str] | Outcome
+
+
+def carried_over(earlier: Earlier, training: Training) -> State:
+    """What replaces a part of the `method`'s first state, and the first `buffers`."""
+    problem = training.problem
+    run = ff.load(earlier) if isinstance(earlier, str | os.PathLike) else earlier
+    if not isinstance(run, ff.Result | ff.SavedRun):
+        raise SettingError("start_from", f"must be one run or its folder, not a {type(run).__name__}.")
+    if isinstance(problem, Learning) != ("schema" in run.settings):
+        raise SettingError("start_from", "must be of this run's kind: one fits a model, and the other is a black box.")
+    if training.parts.privacy:
+        warn("This run's privacy account does not cover the model that it starts from.")
+    if isinstance(problem, Learning):
+        assert run.model is not None
+        parameters, buffers = transferred(run.model, problem.network, problem.spec.schema)
+        return {"method": {problem.model_key: parameters}, "buffers": buffers}
+    assert isinstance(problem, BlackBox)
+    if run.x.shape != problem.x0.shape or sorted(run.parameters) != sorted(problem.parameter_names):
+        raise SettingError("start_from", "has other parameters than this problem.")
+    answer = np.array([run.parameters[name] for name in problem.parameter_names]) if run.parameters else run.x
+    return {"method": {"x": problem.clip(answer / problem.scale)}, "buffers": {}}

@@ -1,0 +1,42 @@
+"""Codes that stand for a missing value in one column, such as 0 for a cholesterol that was never measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core.errors import SettingError
+from frugalfed.io.names import category_key
+from frugalfed.io.table import TEXT, Table
+
+
+def listed_codes(missing: Any) -> list[str]:
+    """As "COLUMN=VALUE", from those or from a dictionary with one code or several for each column."""
+    if isinstance(missing, Mapping):
+        return [f"{name}={code}" for name, codes in missing.items() for code in np.array(codes, object, ndmin=1)]
+    listed = [missing] if isinstance(missing, str) else missing or []
+    if not (np.iterable(listed) and all(isinstance(own, str) and own.rpartition("=")[0].strip() for own in listed)):
+        raise SettingError("missing", f"must name a column and its code, as in chol=0, not {missing!r}.")
+    return list(listed)
+
+
+def code_key(cell: str) -> float | str:
+    """`-9`, `-9.0` and `-9,0` are one code. Three digits after a comma may be thousands, and are compared as text."""
+    try:
+        return category_key(cell) if cell[-4:-3] == "," else float(cell.replace(",", "."))
+    except ValueError:
+        return category_key(cell)
+
+
+def without_codes(table: Table, codes: Sequence[str], *, strict: bool = False) -> Table:
+    """With blanks in their place. `strict` refuses a column that the table lacks, and notes the blanks made."""
+    for given, _, code in (own.rpartition("=") for own in codes):
+        if name := table.column("missing", given.strip()) if strict else table.lookup([given.strip()])[0]:
+            (words, places), cells = table.distinct(name), table.columns[name]
+            coded = np.array([code_key(word) == code_key(code) for word in words], bool)[places]
+            if strict:
+                table.notes.append(f"In column {name!r}, {code.strip()!r} counts as missing: {coded.sum():,} cells.")
+            blanked = np.where(coded, "" if cells.dtype == TEXT else np.nan, cells)
+            table = replace(table, columns=table.columns | {name: blanked})
+    return table

@@ -1,0 +1,1 @@
+"""Ways to take a model elsewhere: scikit-learn estimators, and ONNX."""

@@ -1,0 +1,114 @@
+"""scikit-learn estimators that train in a simulated federation."""
+
+import warnings
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+
+import frugalfed as ff
+from frugalfed.core.types import Array
+
+_ARGUMENTS = """
+
+    `X` may have NaN, and a frame may have columns of categories. `fit(X, y, clients=site)` says whose each row is.
+    Without that, the rows are divided at random. The whole `Result` is then in `result_`.
+
+    Args:
+        model: Such as `MLP()`. Left out, it is `Linear()`.
+        method: Left out, it is `FedAvg()`.
+        rounds: How many to run.
+        aggregator: As in `run`.
+        privacy: As in `run`.
+        random_state: Fixes every draw.
+    """
+
+
+class _Federated(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        model: Any = None,
+        method: Any = None,
+        *,
+        rounds: int = 200,
+        aggregator: Any = None,
+        privacy: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.model, self.method, self.rounds = model, method, rounds
+        self.aggregator, self.privacy, self.random_state = aggregator, privacy, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _rows(self, X: Any, *, fitting: bool = False) -> Any:
+        if not fitting:
+            check_is_fitted(self)
+        frame = nw.from_native(X, pass_through=True, eager_only=True)
+        if isinstance(frame, nw.DataFrame) and not all(kind.is_numeric() for kind in frame.schema.values()):
+            return validate_data(self, X, reset=fitting, skip_check_array=True)
+        numbers = validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan", ensure_min_samples=1 + fitting)
+        return dict(zip(self._columns, numbers.astype(np.float64).T, strict=True))
+
+    @property
+    def _columns(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", [f"x{place}" for place in range(self.n_features_in_)]))
+
+    def _labels(self, X: Any, y: Any, **checks: Any) -> Array:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        labels = column_or_1d(check_array(y, ensure_2d=False, input_name="y", **checks), warn=True)
+        check_consistent_length(X, labels)
+        return labels
+
+    def _fit(self, rows: Any, labels: Array, clients: Any, task: str) -> Self:
+        own = self.random_state
+        seed = int(own if isinstance(own, int | np.integer) else check_random_state(own).randint(2**31))
+        # Choosing columns is the pipeline's job, so numbers are kept even where they look like identifiers.
+        keep = list(rows) if isinstance(rows, dict) else []
+        data = ff.read_table(
+            rows, labels, None if clients is None else np.asarray(clients), test=0, task=task, keep=keep, seed=seed
+        )
+        shared = {"aggregator": self.aggregator, "privacy": self.privacy, "seed": seed, "progress": False}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Column .* gives the label away")
+            self.result_ = ff.run(ff.Learning(data, self.model), self.method or ff.FedAvg(), self.rounds, **shared)
+        self._trained: Any = self.result_.model
+        return self
+
+
+class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
+    __doc__ = "A scikit-learn classifier that is trained by simulated clients." + _ARGUMENTS
+
+    def fit(self, X: Any, y: Any, clients: Any = None) -> Self:
+        rows, labels = self._rows(X, fitting=True), self._labels(X, y, dtype=None)
+        check_classification_targets(labels)
+        self.classes_, places = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ff.InputError("y has only one class, so there is nothing to learn.")
+        return self._fit(rows, places, clients, "classify")
+
+    def predict_proba(self, X: Any) -> Array:
+        rows = self._rows(X)
+        return self._trained.probabilities(rows)
+
+    def predict(self, X: Any) -> Array:
+        places = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[places]
+
+
+class FederatedRegressor(RegressorMixin, _Federated):  # type: ignore[misc]
+    __doc__ = "A scikit-learn regressor that is trained by simulated clients." + _ARGUMENTS
+
+    def fit(self, X: Any, y: Any, clients: Any = None) -> Self:
+        return self._fit(self._rows(X, fitting=True), self._labels(X, y, dtype=np.float64), clients, "regress")
+
+    def predict(self, X: Any) -> Array:
+        rows = self._rows(X)
+        return self._trained.predict(rows)

@@ -1,0 +1,149 @@
+"""A dense model as an ONNX graph that takes raw columns. docs/judging.md describes its inputs and outputs."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core.errors import InputError
+from frugalfed.core.extras import optional
+from frugalfed.core.notices import some_of, warn
+from frugalfed.core.release import RELEASE
+from frugalfed.data.missing_codes import code_key
+from frugalfed.data.schema import Category, Number
+from frugalfed.io.names import plain_name
+from frugalfed.models.dense import DenseNetwork
+from frugalfed.models.heads import Parity
+from frugalfed.models.trained import TrainedModel
+from frugalfed.storage.arrays import write_atomically
+
+# The first operator set with regular expressions, and its file format.
+_OPSET, _IR_VERSION = 20, 9
+_OUTPUTS = ("prediction", "probabilities")
+
+
+def _pattern(key: str) -> str:
+    """The cells that `category_key` gives this key for, as far as case, spacing and trailing zeros go."""
+    if re.fullmatch(r"-?\d+", key):
+        body = r"\+?" * (key[0] != "-") + key + r"([.,]0{1,2}|[.,]0{4,})?"
+    elif re.fullmatch(r"-?\d+\.\d+", key):
+        body = key.replace(".", r"\.") + "0*"
+    else:
+        signs = (sign if sign.isalnum() else r"[\s\p{Z}]+" if sign == " " else rf"\x{{{ord(sign):x}}}" for sign in key)
+        body = f"(?{'i' * (len(key) > 1)}:{''.join(signs)})" + r"\.?" * key[-1].isalpha()
+    return rf"[\s\p{{Z}}]*{body}[\s\p{{Z}}]*"
+
+
+class _Graph:
+    """Calling it adds an operator. An input that is not a name becomes a constant."""
+
+    def __init__(self, onnx: Any, taken: list[str]) -> None:
+        self.onnx, self.nodes, self.constants = onnx, list[Any](), list[Any]()
+        # Longer than any column's name, so that no inner name is one.
+        self._prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in taken))
+
+    def _name(self, given: Any) -> str:
+        if isinstance(given, str):
+            return given
+        self.constants.append(
+            self.onnx.numpy_helper.from_array(np.asarray(given), f"{self._prefix}c{len(self.constants)}")
+        )
+        return self.constants[-1].name
+
+    def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+        name = name or f"{self._prefix}n{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, list(map(self._name, inputs)), [name], **attributes))
+        return name
+
+    def floats(self, value: str) -> str:
+        return self("Cast", value, to=self.onnx.TensorProto.FLOAT)
+
+    def port(self, name: str, kind: str, *shape: int) -> Any:
+        return self.onnx.helper.make_tensor_value_info(name, getattr(self.onnx.TensorProto, kind), ["rows", *shape])
+
+
+def _encoded(graph: _Graph, column: Number | Category, codes: list[str]) -> list[str]:
+    if isinstance(column, Category):
+        return [graph.floats(graph("RegexFullMatch", column.name, pattern=_pattern(key))) for key in column.categories]
+    blank = graph("IsNaN", column.name)
+    for code in (own for own in map(code_key, codes) if isinstance(own, float)):
+        blank = graph("Or", blank, graph("Equal", column.name, code))
+    scaled = graph(
+        "Clip", graph("Div", graph("Sub", column.name, float(column.mean)), float(column.scale)), -1e30, 1e30
+    )
+    return [graph.floats(graph("Where", blank, 0.0, scaled)), *[graph.floats(blank) for _ in range(column.flagged)]]
+
+
+def _outputs(graph: _Graph, model: TrainedModel, network: DenseNetwork) -> str:
+    codes = [own.rpartition("=") for own in model.schema.missing]
+    inputs = [
+        value
+        for column in model.schema.columns
+        for value in _encoded(
+            graph, column, [code for name, _, code in codes if plain_name(name) == plain_name(column.name)]
+        )
+    ]
+    value, beta = graph("Concat", *inputs, axis=1), np.float32(network.beta)
+    for number, (weights, biases) in enumerate(network.layers(model.parameters)):
+        if number:
+            value = graph("Div", graph("Softplus", graph("Mul", value, beta)), beta) if beta else graph("Relu", value)
+        value = graph("Gemm", value, weights, *[biases] * network.bias, transB=1)
+    return value
+
+
+def _answers(graph: _Graph, model: TrainedModel, outputs: str) -> list[Any]:
+    label, (prediction, probabilities) = model.schema.label, _OUTPUTS
+    if not model.classes:
+        numbers = graph("Cast", graph("Squeeze", outputs, np.array([1])), to=graph.onnx.TensorProto.DOUBLE)
+        graph("Add", graph("Mul", numbers, float(label.scale)), float(label.mean), name=prediction)
+        return [graph.port(prediction, "DOUBLE")]
+    if isinstance(model.network.head, Parity):
+        zero, half, one = np.array([0, 0.5, 1], np.float32)
+        odd = graph("Clip", graph("Add", graph("Mul", outputs, half), half), zero, one)
+        graph("Concat", graph("Sub", one, odd), odd, axis=1, name=probabilities)
+    else:
+        graph("Softmax", outputs, axis=1, name=probabilities)
+    kind = {"b": "BOOL", "i": "INT64"}.get((labels := model.labels).dtype.kind, "STRING")
+    places = graph("ArgMax", probabilities, axis=1, keepdims=0)
+    graph("Gather", labels.astype(object) if kind == "STRING" else labels, places, name=prediction)
+    return [graph.port(prediction, kind), graph.port(probabilities, "FLOAT", len(labels))]
+
+
+def _exportable(model: TrainedModel | None, path: Path) -> tuple[TrainedModel, DenseNetwork]:
+    if model is None:
+        raise InputError("A black box has an answer, x, and no model to export.")
+    if model.schema.text:
+        raise InputError(f"The text column {some_of(model.schema.text)} and its pretrained model cannot be exported.")
+    if not isinstance(model.network, DenseNetwork):
+        raise InputError("A PyTorch model cannot be exported here. Give model.module(raw=True) to torch.onnx.export.")
+    for column in model.schema.columns:
+        if isinstance(column, Category) and column.buckets:
+            raise InputError(f"Column {column.name!r} cannot be exported, since a private run hashes its categories.")
+        if column.name in _OUTPUTS:
+            raise InputError(f"Column {column.name!r} cannot be exported, since an output has that name. Rename it.")
+    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
+        raise InputError(f"{path} exists and is not an ONNX file, so it is not overwritten. Name an .onnx file.")
+    return model, model.network
+
+
+def write_onnx(given: TrainedModel | None, path: Path) -> None:
+    model, network = _exportable(given, path)
+    onnx, columns = optional("onnx", "onnx", "Exporting"), model.schema.columns
+    if dates := [column.name for column in columns if isinstance(column, Number) and column.date]:
+        warn(f"ONNX has no dates, so give {some_of(dates)} as seconds since 1970.")
+    graph = _Graph(onnx, [column.name for column in columns])
+    outputs = _answers(graph, model, _outputs(graph, model, network))
+    inputs = [graph.port(own.name, "DOUBLE" if isinstance(own, Number) else "STRING", 1) for own in columns]
+    exported = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, "frugalfed", inputs, outputs, graph.constants),
+        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="frugalfed",
+        producer_version=RELEASE,
+    )
+    onnx.helper.set_model_props(exported, {"label": model.schema.label.name, "classes": json.dumps(model.classes)})
+    onnx.checker.check_model(exported)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, exported.SerializeToString())

@@ -1,0 +1,80 @@
+"""An earlier model's parameters under a new schema, such that it gives the same outputs for the same raw rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from frugalfed.core.errors import SettingError
+from frugalfed.core.network import Network
+from frugalfed.core.notices import some_of, warn
+from frugalfed.core.types import Array, State
+from frugalfed.data.labels import places_among
+from frugalfed.data.schema import Number, Schema
+from frugalfed.io.names import plain_name
+from frugalfed.models.dense import DenseNetwork
+from frugalfed.models.trained import TrainedModel
+
+
+def _inputs(schema: Schema) -> Iterator[tuple[str, str, object]]:
+    for column in schema.columns:
+        name = plain_name(column.name)
+        if isinstance(column, Number):
+            yield from [(name, "number", column.unit), (name, "blank", column.unit)][: column.width]
+        else:
+            yield from ((name, "category", own) for own in column.categories or range(column.buckets))
+
+
+def _first_layer(weights: Array, biases: Array, old: Schema, new: Schema) -> tuple[Array, Array]:
+    """A new input counts for nothing. A text's inputs come last in both."""
+    then, now = ({key: place for place, key in enumerate(_inputs(schema))} for schema in (old, new))
+    if lost := sorted({name for name, kind, _ in then.keys() - now.keys() if kind != "blank"}):
+        warn(f"The earlier model used {some_of(lost)}, or categories of it, which this run lacks.")
+    found, biases = np.hstack([np.zeros((len(weights), new.width)), weights[:, old.width :]]), biases.copy()
+    for key in then.keys() & now.keys():
+        found[:, now[key]] = weights[:, then[key]]
+    earlier = {plain_name(column.name): column for column in old.columns}
+    for column in new.columns:
+        before = earlier.get(name := plain_name(column.name))
+        if isinstance(column, Number) and isinstance(before, Number) and before.unit == column.unit:
+            place = now[name, "number", column.unit]
+            shift = found[:, place] * (column.mean - before.mean) / before.scale
+            found[:, place] *= column.scale / before.scale
+            biases += shift
+            found[:, place + 1 : place + column.width] -= shift[:, None]
+    return found, biases
+
+
+def _last_layer(weights: Array, biases: Array, old: Schema, new: Schema) -> tuple[Array, Array]:
+    """A new class starts as the others' mean, which is never the highest."""
+    if not (old.classes and new.classes):
+        factor = old.label.scale / new.label.scale
+        return weights * factor, biases * factor + (old.label.mean - new.label.mean) / new.label.scale
+    if (places := places_among(old.classes, new.classes)).max() < 0:
+        raise SettingError("start_from", f"has none of this run's classes. Its own are {some_of(old.classes)}.")
+    return np.vstack([weights, weights.mean(axis=0)])[places], np.append(biases, biases.mean())[places]
+
+
+def transferred(earlier: TrainedModel, network: Network, schema: Schema) -> tuple[Array, State]:
+    """The parameters and the buffers."""
+    old, before = earlier.schema, earlier.network
+    readers = [own.reader and own.reader.key for own in (before, network)]
+    if network.logged or before.logged:
+        raise SettingError("start_from", "cannot go with tune='all', whose state is one run's log. Resume that run.")
+    if bool(old.classes) != bool(schema.classes) or readers[0] != readers[1] or type(before) is not type(network):
+        raise SettingError("start_from", "has another kind of model or of label than this run.")
+    if not (isinstance(network, DenseNetwork) and isinstance(before, DenseNetwork) and network.bias and before.bias):
+        if (before.size, old.classes, list(_inputs(old))) != (network.size, schema.classes, list(_inputs(schema))):
+            raise SettingError(
+                "start_from", "has another size, or other classes or columns, and this model cannot adapt."
+            )
+        if list(old.columns) != list(schema.columns):
+            warn("The columns are scaled anew for this run, so it starts near the earlier model and not exactly at it.")
+        return earlier.parameters.copy(), dict(before.buffers)
+    if (hidden := before.sizes[1:-1].tolist()) != network.sizes[1:-1].tolist():
+        raise SettingError(
+            "start_from", f"has the hidden layers {hidden}, and this model {network.sizes[1:-1].tolist()}."
+        )
+    layers = before.layers(earlier.parameters.astype(np.float64))
+    layers[0] = _first_layer(*layers[0], old, schema)
+    layers[-1] = _last_layer(*layers[-1], old, schema)
+    return np.concatenate([part.ravel() for layer in layers for part in layer]).astype(np.float32), {}

@@ -1,0 +1,103 @@
+"""One self-contained HTML page for a run or a comparison."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from frugalfed.reports import formats, sites, tables
+from frugalfed.reports.display import panel
+from frugalfed.reports.plots import draw
+from frugalfed.reports.sites import Runs
+from frugalfed.storage.result import Outcome
+
+_EXTRA_CURVES = ("held_out_loss", "l2", "constraint_violation", *formats.DIAGNOSTICS, "step_size")
+
+
+def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flattened(inner, path if name in ("type", "settings") else f"{path}.{name}".lstrip("."))
+    elif value is not None and value != []:
+        yield path, value
+
+
+def _settings(run: Outcome) -> dict[str, Any]:
+    return dict(
+        _flattened({part: run.settings.get(part) for part in ("problem", "method", "aggregator", "plan", "versions")})
+    )
+
+
+def grouped(named: Iterable[tuple[str, Outcome]]) -> Runs:
+    """Runs that differ only in their seed become one, under their own name or else the one that they come with."""
+    names: dict[str, str] = {}
+    runs: dict[str, list[Outcome]] = {}
+    for fallback, run in named:
+        own = {name: value for name, value in _settings(run).items() if not name.endswith(".seed")}
+        name, own = run.settings.get("name") or fallback, {} if "baseline" in run.settings else own
+        name = names.setdefault(
+            json.dumps([run.settings.get("name"), own], default=str),
+            f"{name} ({len(runs) + 1})" if name in runs else name,
+        )
+        runs.setdefault(name, []).append(run)
+    return runs
+
+
+def _curves(runs: Runs) -> Iterator[tuple[str, str]]:
+    histories = {name: [run.history for run in own] for name, own in runs.items()}
+    scores, costs = ("accuracy", "rmse", "loss"), ("function_calls", "gradient_calls", "bytes", "train_seconds")
+    main = next((metric for metric in scores if panel(histories, metric, "round")), "loss")
+    sets = {
+        "Learning curves": [(metric, "round") for metric in scores],
+        "Curves against calls, bytes and time": [(main, axis) for axis in costs],
+        "Diagnostics": [(metric, "round") for metric in _EXTRA_CURVES],
+    }
+    for title, wanted in sets.items():
+        if shown := [own for metric, axis in wanted if (own := panel(histories, metric, axis))]:
+            yield title, base64.b64encode(draw(shown, "svg", 4 if len(shown) == 4 else 3)).decode()
+
+
+def _goodness(name: str, summary: dict[str, Any]) -> str:
+    if not (constant := formats.constant(key := sites.main_figure(summary), summary)):
+        return ""
+    title = formats.TITLES[key].replace("Test ", "")
+    positive = f" The positive class is {summary['positive']}." if "positive" in summary else ""
+    hidden = summary.get("rows_without_class")
+    left_out = f" Sites withheld the class of {hidden:,} rows, which count only in the accuracy." if hidden else ""
+    score = f"{sites.with_interval(key, summary)}, where a constant answer has {constant}"
+    return f"On {summary['test_rows']:,} test rows, the {title} of {name} is {score}.{positive}{left_out}"
+
+
+def render(runs: Runs) -> str:
+    from jinja2 import Environment, PackageLoader
+
+    name, (first, *_) = next(iter(runs.items()))
+    flat = [_settings(own[0]) | {"seeds": [run.settings.get("seed") for run in own]} for own in runs.values()]
+    template = Environment(loader=PackageLoader("frugalfed.reports", "."), autoescape=True).get_template("page.html")
+    return template.render(
+        title=name if len(runs) == 1 else f"A comparison of {len(runs)}",
+        names=list(runs),
+        understood=first.settings.get("understood", []),
+        several_seeds=any(len(own) > 1 for own in runs.values()),
+        warnings=dict.fromkeys(
+            line
+            for name, own in runs.items()
+            for summary in (run.summary for run in own)
+            for line in [f"The status of {name} is {summary['status']}."] * (summary["status"] != "finished")
+            + [
+                warning if len(runs) == 1 or warning.startswith("Column") else f"{name}: {warning}"
+                for warning in summary["warnings"]
+            ]
+        ),
+        goodness=_goodness("the model" if len(runs) == 1 else name, first.summary),
+        scores=tables.scores(runs),
+        sites=sites.table(runs),
+        verdict=sites.verdict(runs),
+        answers=tables.answers(runs),
+        reasons=list(tables.reasons(first.summary)),
+        curves=list(_curves(runs)),
+        details=tables.details(runs) | dict(tables.evaluations(runs)),
+        settings=[
+            (name, [own.get(name, "") for own in flat]) for name in dict.fromkeys(name for own in flat for name in own)
+        ],
+    )

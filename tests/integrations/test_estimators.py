@@ -1,0 +1,34 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import frugalfed as ff
+
+
+@pytest.mark.parametrize("kind", [ff.FederatedClassifier, ff.FederatedRegressor])
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+def test_scikit_learns_own_checks(kind):
+    assert "passed" in {check["status"] for check in check_estimator(kind(rounds=10), on_skip=None)}
+
+
+def test_in_a_pipeline_with_clients_it_is_as_good_as_least_squares():
+    X, y = load_diabetes(return_X_y=True)
+    pipeline = make_pipeline(StandardScaler(), ff.FederatedRegressor())
+    scores = cross_val_score(pipeline, X, y, cv=3, params={"federatedregressor__clients": np.arange(len(y)) % 4})
+    assert scores == pytest.approx(cross_val_score(LinearRegression(), X, y, cv=3), abs=0.015)
+
+
+def test_a_frame_with_categories_and_blanks():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"ward": rng.choice(["icu", "general"], 200), "age": rng.normal(size=200)})
+    y, site = np.where((frame.ward == "icu") & (frame.age > -0.5), "ill", "well"), rng.choice(["north", "south"], 200)
+    frame.loc[::20, "age"] = np.nan
+    fitted = ff.FederatedClassifier(rounds=30).fit(frame, y, clients=site)
+    assert fitted.score(frame, y) > 0.93 and fitted.result_.summary["clients"] == 2
+    assert fitted.predict_proba(frame)[y == "ill", 0].mean() > 0.8 and "ward=icu" in fitted.result_.model.coefficients()
