@@ -29,6 +29,7 @@ bench-speed: .venv-demo/.installed .venv-bench/.installed
 bench-devices: .venv-demo/.installed .venv-flower/.installed
 	.venv-demo/bin/pip install -q -e ".[mqtt]"
 	.venv-demo/bin/python benchmarks/devices.py .venv-flower/bin/python
+	.venv-demo/bin/python benchmarks/fleet_scale.py
 
 bench-black-boxes: .venv-demo/.installed
 	.venv-demo/bin/pip install -q coco-experiment

@@ -176,7 +176,6 @@ if __name__ == "__main__":
         ours(scratch, "2 devices with files, FedAvg, one step", 2, one_step, 1000)
         ours(scratch, "2 live devices, fedrzo-scalar", 2, scalar, 1000, live=True, stream=five)
         ours(scratch, "The same, saving before each reply", 2, scalar, 1000, live=True, stream=five, keep=True)
-        ours(scratch, "2 live devices that must compile", 2, scalar, 1000, live=True, stream=five, cold=True)
         ours(scratch, "2 devices with files that must compile", 2, one_step, 1000, cold=True)
         ours(scratch, "20 devices with files, fedrzo-scalar, 5 slots", 20, scalar, 500, stream=five)
         if sys.argv[1:]:

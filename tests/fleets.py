@@ -39,11 +39,15 @@ def free_port():
 
 
 class Mosquitto:
-    def __init__(self, folder, configuration="listener 8883 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"):
-        self.folder, self.port = folder, free_port()
+    def __init__(
+        self, folder, configuration="listener 8883 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n", port=None
+    ):
+        """Without a `configuration`, the folder has its own."""
+        self.folder, self.port = folder, port or free_port()
         self.address = f"mqtt://127.0.0.1:{self.port}"
-        own = configuration.replace("listener 8883", f"listener {self.port}")
-        (folder / "mosquitto.conf").write_text(f"{own}user {getpass.getuser()}\n")
+        if configuration:
+            own = configuration.replace("listener 8883", f"listener {self.port}")
+            (folder / "mosquitto.conf").write_text(f"{own}user {getpass.getuser()}\n")
         self.start()
 
     def start(self):

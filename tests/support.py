@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import frugalfed as ff
 from frugalfed.cli import app
-from frugalfed.kernels.random import key_of
+from frugalfed.core.seeds import key_of
 from frugalfed.problems.base import Visit
 
 ROOT = Path(__file__).parents[1]

@@ -40,8 +40,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}{os.pathsep}/usr/sbin")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    for folder in ("examples", "deploy"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     names = {"__name__": "__main__"}
     for language, file, code in BLOCK.findall(page.read_text()):
         if file:

@@ -181,3 +181,13 @@ def test_the_files_are_plain_and_a_newer_format_is_refused(digits, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(description | {"format": 2}))
     with pytest.raises(ff.Error, match="format 2"):
         ff.load(tmp_path)
+
+
+def test_a_damaged_line_of_history_costs_only_its_record(tmp_path):
+    problem = ff.Learning(blobs())
+    ff.run(problem, ff.FedAvg(step_size=0.1), 9, out=tmp_path)
+    lines = (tmp_path / "history.jsonl").read_bytes().splitlines(keepends=True)
+    (tmp_path / "history.jsonl").write_bytes(b"".join([*lines[:5], lines[5][:20] + b"\xff\n", *lines[6:]]))
+    with pytest.warns(ff.RunWarning, match="has lost 1 record"):
+        history = ff.resume(tmp_path, 12, problem=problem).history
+    assert [record["round"] for record in history] == [*range(5), *range(6, 13)]

@@ -71,7 +71,10 @@ def test_a_stream_on_standard_input_until_the_server_is_stopped(command, tmp_pat
 
     server.process.send_signal(signal.SIGINT)
     summary = server.ends(130)
-    assert (summary["arrivals"], summary["malformed_rows"], summary["unknown_labels"]) == (422, 7, 1)
+    assert (summary["arrivals"], summary["malformed_rows"], summary["unknown_labels"]) == (422, 6, 1)
+    assert summary["unlabelled_rows"] == 1 and any(
+        "a class that the run lacks: 1 so far" in own for own in summary["warnings"]
+    )
     assert summary["accuracy"] > 0.85 and summary["test_rows"] == 200
     device.process.send_signal(signal.SIGINT)
     device.ends(130)
@@ -125,13 +128,13 @@ def test_one_label_in_the_warm_up_asks_for_declared_labels(broker):
     assert "Declare them all" in str(device.exception(PATIENCE))
 
 
-def test_a_device_on_a_stream_loads_no_table_or_plotting_library(broker):
+def test_a_live_scalar_device_loads_no_heavy_library(broker):
     code = f"""
-import sys, frugalfed as ff
+import sys, frugalfed as ff, frugalfed.cli, frugalfed.api.deploying
 ff.join(iter(["u,y", "1,a", "2,b", "3,a"]), name="a", broker={broker.address!r}, min_count=1)
-print(*{{"polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))"""
+print(*{{"numba", "scipy", "polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))"""
     device = started(subprocess.run, [sys.executable, "-c", code], capture_output=True, check=True)
-    ff.serve(ff.RemoteLearning(label="y", stream=ff.Stream()), rounds=2, broker=broker.address, clients=1)
+    ff.serve(ff.RemoteLearning(label="y", stream=ff.Stream()), ff.FedRZOScalar(), 2, broker=broker.address, clients=1)
     assert device.result(PATIENCE).stdout.strip() == b""
 
 

@@ -17,7 +17,7 @@ from frugalfed.api.remote_settings import assemble, portable
 from frugalfed.fleet.connection import Connection
 from frugalfed.fleet.messages import RemoteSettings
 
-NAMES = ("server", "a", "b2")
+NAMES, SETUP = ("server", "a", "b2"), ROOT / "src" / "frugalfed" / "fleet" / "setup"
 
 
 class Secured:
@@ -25,13 +25,15 @@ class Secured:
         self.folder, self.authority = folder, trustme.CA()
         self.authority.cert_pem.write_to_path(folder / "ca.crt")
         self.certify("broker", self.authority, "127.0.0.1")
-        shutil.copy(ROOT / "deploy" / "access-list", folder)
+        shutil.copy(SETUP / "access-list", folder)
         (folder / "passwords").write_text("".join(f"{name}:secret-of-{name}\n" for name in NAMES))
         subprocess.run(["mosquitto_passwd", "-U", folder / "passwords"], check=True, capture_output=True)
         for name in NAMES:
             (folder / f"{name}.password").write_text(f"secret-of-{name}\n")
             self.certify(name, self.authority)
-        shipped = (ROOT / "deploy" / "mosquitto.conf").read_text()
+        shipped = (
+            (SETUP / "mosquitto.conf").read_text().replace("$listener", "8883 127.0.0.1").replace("user $user", "")
+        )
         self.mosquitto = Mosquitto(folder, re.sub(r"^#(?=\w)", "", shipped, flags=re.M) if certificates else shipped)
         self.address = self.mosquitto.address.replace("mqtt:", "mqtts:")
 
@@ -49,7 +51,8 @@ class Secured:
 
 
 @pytest.fixture
-def secured(tmp_path, request):
+def secured(tmp_path, request, monkeypatch):
+    monkeypatch.setattr("frugalfed.fleet.connection.PATIENCE", 4)
     secured = Secured(tmp_path, getattr(request, "param", False))
     yield secured
     secured.mosquitto.kill()

@@ -3,7 +3,7 @@ import pytest
 from support import client_of, softmax_gradient
 
 import frugalfed as ff
-from frugalfed.kernels.random import generator
+from frugalfed.core.seeds import generator
 
 STEP = 0.2
 

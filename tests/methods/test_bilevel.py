@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 from support import ROOT, blobs, client_of, sha
 
 import frugalfed as ff
-from frugalfed.kernels.random import generator
+from frugalfed.core.seeds import generator
 from frugalfed.methods.lower import accelerated_reply
 
 RNG = np.random.default_rng(0)

@@ -6,8 +6,8 @@ from support import blobs, sha
 
 import frugalfed as ff
 from frugalfed.core.threads import DaemonPool
+from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.means import weighted_mean
-from frugalfed.kernels.sharing import Crew
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.cohorts import Cohorts
 

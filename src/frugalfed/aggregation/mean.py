@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from frugalfed.aggregation.base import Aggregator, Stack
-from frugalfed.kernels.means import weighted_mean
 
 # Replies are stacked a part at a time, so that a large model's are not held twice.
 _NUMBERS_AT_ONCE = 2**18
@@ -26,6 +25,8 @@ class Mean(Aggregator):
             base = first.astype(np.float64)
             found = base + sum([share * (value - base) for share, value in zip(shares, stack.values, strict=True)])
             return found.astype(first.dtype if first.dtype.kind == "f" else np.float64)
+        from frugalfed.kernels.means import weighted_mean
+
         flat = [value.ravel() for value in stack.values]
         found, at_once = np.empty(first.size, np.float32), max(_NUMBERS_AT_ONCE // len(flat), 1024)
         for start in range(0, first.size, at_once):

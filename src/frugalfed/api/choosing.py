@@ -48,7 +48,7 @@ def chosen_method(method: Method | str | None, problem: Problem, max_calls: int 
 
 
 def with_a_limit(plan: Plan, parts: Parts) -> Plan:
-    if (plan.rounds, plan.max_calls, plan.max_seconds) != (None, None, None):
+    if not plan.endless:
         return plan
     if parts.method.needs.black_box:
         return replace(

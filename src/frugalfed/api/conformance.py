@@ -17,10 +17,10 @@ import frugalfed as ff
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.method import Method, must_be_method
 from frugalfed.core.network import Network
+from frugalfed.core.seeds import generator
 from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Number, Schema
-from frugalfed.kernels.random import generator
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.heads import usual_head
 from frugalfed.problems.base import Problem

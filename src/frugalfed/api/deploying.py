@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.api import building
@@ -11,6 +11,7 @@ from frugalfed.api.choosing import default_method
 from frugalfed.api.describing import load_problem
 from frugalfed.api.joining import READ_OPTIONS, join
 from frugalfed.api.options import Settings
+from frugalfed.api.predicting import csv_lines
 from frugalfed.api.references import is_reference, load_reference
 from frugalfed.api.serving import serve
 from frugalfed.core.errors import InputError, SettingError
@@ -19,7 +20,7 @@ from frugalfed.core.needs import Offers
 from frugalfed.core.selector import Selector
 from frugalfed.fleet.broker import Broker, is_name
 from frugalfed.fleet.remote import RemoteLearning
-from frugalfed.io.lines import lines_of
+from frugalfed.io.lines import standard_input
 from frugalfed.problems.objectives import OBJECTIVES
 from frugalfed.storage.result import Result
 
@@ -31,9 +32,12 @@ _SERVING = (
 
 
 def _broker(settings: Settings) -> Broker:
+    options = picked(settings, [field.name for field in fields(Broker)])
+    if "invite" in settings:
+        return Broker.invited(**options | ({"address": settings["broker"]} if "broker" in settings else {}))
     if "broker" not in settings:
-        raise SettingError("broker", "is needed, as in mqtts://HOST:8883 or mqtt://localhost:1883.")
-    return Broker(settings["broker"], **picked(settings, [field.name for field in fields(Broker)]))
+        raise SettingError("broker", "is needed, as in mqtts://HOST:8883 or mqtt://localhost:1883; or give `invite`.")
+    return Broker(settings["broker"], **options)
 
 
 def _read_options(settings: Settings) -> Settings:
@@ -76,16 +80,16 @@ def serve_with(settings: Settings) -> Result:
     return serve(problem, method, broker=_broker(settings), **picked(settings, _SERVING) | more)
 
 
-def join_with(settings: Settings) -> Result | None:
+def join_with(settings: Settings, out: TextIO) -> Result | None:
     refuse(
         settings, (), ("model", "problem", "method", "stream", "selector", "aggregator", "run"), "the server sets that."
     )
     if (source := settings.get("source")) is None:
         raise InputError("Name this device's rows or black box: a file, file.py:name, or - for standard input.")
-    name = settings.get("name")
+    broker = _broker(settings) if "invite" in settings or not settings.get("preview") else None
+    name = broker.name_of(settings.get("name")) if broker else settings.get("name")
     if source == "-":
-        # Not sys.stdin, whose lock a thread that is still reading would hold as the process ends.
-        source = lines_of(open(0, "rb", closefd=False))  # noqa: SIM115
+        source = standard_input()
     else:
         stem = Path(source.rpartition(":")[0] if is_reference(source) else source.removesuffix(".gz")).stem
         name = stem if name is None and is_name(stem) else name
@@ -101,4 +105,5 @@ def join_with(settings: Settings) -> Result | None:
         if role in settings:
             own[role] = building.named(role, settings[role], parts, kind)
     own |= picked(settings, ("out", "columns", "max_epsilon", "require_masking", "preview")) | _read_options(settings)
-    return join(source, name=name, broker=None if settings.get("preview") else _broker(settings), **own)
+    own |= picked(settings, ("id", "follow")) | ({"predict": csv_lines(out)} if settings.get("predict") else {})
+    return join(source, name=name, broker=broker, **own)

@@ -1,10 +1,12 @@
 """`ff.join`: be one device of a fleet."""
 
+import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from frugalfed.aggregation.base import Aggregator
@@ -17,11 +19,15 @@ from frugalfed.core.notices import warn
 from frugalfed.core.selector import Selector
 from frugalfed.data.options import ReadOptions
 from frugalfed.fleet.broker import SERVER, Broker, check_name
+from frugalfed.fleet.device.answers import Prediction
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.lifecycle import Device
 from frugalfed.fleet.device.preview import preview_of
 from frugalfed.fleet.device.rules import SiteRules
-from frugalfed.fleet.device.sources import BoxSource, LiveSource, Source, TableSource
+from frugalfed.fleet.device.sources import BoxSource, Source, TableSource
+from frugalfed.fleet.device.stream import LiveSource
+from frugalfed.io.following import GrowingFile
+from frugalfed.io.lines import lines_of
 from frugalfed.models.builtin import Model
 from frugalfed.problems.base import Problem
 from frugalfed.problems.black_box import BlackBox
@@ -34,7 +40,7 @@ READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 def join(
     source: Any,
     *,
-    name: str,
+    name: str | None = None,
     broker: Broker | str | None = None,
     out: str | os.PathLike[str] | None = None,
     method: Method | None = None,
@@ -45,6 +51,9 @@ def join(
     max_epsilon: float | None = None,
     require_masking: bool = False,
     preview: bool = False,
+    follow: bool = False,
+    predict: Callable[[Prediction], None] | None = None,
+    id: str | None = None,
     **reading: Any,
 ) -> Result | None:
     """Work for the server at `broker` until its run ends, and return the last model, if one came.
@@ -52,7 +61,7 @@ def join(
     Args:
         source: Anything that `read_table` reads; an iterator of dictionaries or of lines, for a live stream; a black
             box; or just an objective, if the server has the rest.
-        name: This device's name, and its login at the broker.
+        name: This device's name, and its login at the broker. An invitation has it.
         broker: A `Broker`, or its address.
         out: A folder for the latest model, and the state to come back with.
         method: This device's copy of the server's, if that is not built in.
@@ -63,17 +72,33 @@ def join(
         max_epsilon: Refuse a run without differential privacy, or one that would take this device's total past this.
         require_masking: Refuse a run whose server would see this device's updates.
         preview: Print what this device would tell on joining, and send nothing.
+        follow: Read the file as a live stream, as it grows and through rotation.
+        predict: On a live stream, it gets a dictionary for each row: its `prediction` and each `probability_CLASS`.
+        id: On a live stream, the column by which a label that comes later finds its row.
         reading: Settings of `read_table`, where this device's differ from the server's. Its `min_count` is 5.
     """
+    name = broker.name_of(name) if isinstance(broker, Broker) else name
     check_name("name", name)
+    assert name is not None
     if name == SERVER:
         raise SettingError("name", f"cannot be {SERVER!r}, which is the server's. Choose another.")
     for setting in reading:
         checks.one_of("a setting of join", setting, READ_OPTIONS)
+    if follow:
+        if not (isinstance(source, str | os.PathLike) and Path(source).is_file()):
+            raise SettingError("follow", "needs a file that is there, as the source.")
+        source = lines_of(io.BufferedReader(GrowingFile(source)))
+    if predict is not None and not callable(predict):
+        raise SettingError("predict", f"must be a function of one prediction, not {predict!r}.")
+    if (predict or id) and not isinstance(source, Iterator):
+        raise SettingError(
+            "predict" if predict else "id", "is for a live stream. Give - as the source, or use `follow`."
+        )
+    reading |= {"drop": [*ReadOptions(**reading).drop, id]} if id else {}
     rules = SiteRules(
         name=name, reading=reading, columns=columns, max_epsilon=max_epsilon, require_masking=require_masking
     )
-    opened = _source(source, rules)
+    opened = LiveSource(source, rules, id) if isinstance(source, Iterator) else _source(source, rules)
     if preview:
         print(preview_of(source, rules))
         return None
@@ -86,14 +111,12 @@ def join(
         None if out is None else DeviceFolder(out, name, partial(description_of, plan=Plan(rounds=None), name=name))
     )
     broker = broker if isinstance(broker, Broker) else Broker(broker)
-    device = Device(opened, rules, broker, partial(assemble, own=own), folder)
+    device = Device(opened, rules, broker, partial(assemble, own=own), folder, predict)
     with folder.occupied() if folder else nullcontext():
         return device.run()
 
 
 def _source(source: Any, rules: SiteRules) -> Source:
-    if isinstance(source, Iterator):
-        return LiveSource(source, rules)
     if isinstance(source, Problem) and not isinstance(source, BlackBox):
         raise InputError("A device takes its model from the server. Give it just its rows.")
     if isinstance(source, BlackBox) or callable(source):

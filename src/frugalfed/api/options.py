@@ -149,12 +149,14 @@ TRAINING = {
     "diagnostics": Option("Run", "", _switch, "Record the analyses' diagnostics at each evaluation."),
 }
 _BROKER = {
+    "invite": Option("Broker", "FILE", _text, "This party's invitation from fleet init, in place of all below."),
     "broker": Option("Broker", "URL", _text, "mqtts://HOST:PORT, or mqtt://localhost:PORT in plain text."),
     "fleet": Option("Broker", "NAME", _text, "Keeps runs on one broker apart (default)."),
     "password_file": Option("Broker", "FILE", _text, "Holds the password; or set FRUGALFED_PASSWORD."),
     "ca_file": Option("Broker", "FILE", _text, "The authority that signed the broker's certificate."),
     "cert_file": Option("Broker", "FILE", _text, "A certificate to log in with, in place of a password."),
     "key_file": Option("Broker", "FILE", _text, "That certificate's key."),
+    "client_id": Option("Broker", "ID", _text, "The MQTT client id, if the broker wants a certain one."),
     "insecure": Option("Broker", "", _switch, "Allow plain text to another machine."),
 }
 _SIMULATION_ONLY = ("data_dir", "clients", "partition", "threads", "backend")
@@ -178,6 +180,9 @@ JOINING = {
     "name": Option("Device", "NAME", _text, "This device's name, and its login at the broker (the file's name)."),
     "out": Option("Device", "DIR", _text, "A folder for the latest model, and the state to come back with."),
     "json": Option("Device", "", _switch, "Print the last model's figures here as one JSON object."),
+    "follow": Option("A live stream", "", _switch, "Read the file as it grows, through rotation."),
+    "predict": Option("A live stream", "", _switch, "Print a prediction for each row as it comes, as CSV."),
+    "id": Option("A live stream", "COL", _text, "The column by which a label that comes later finds its row."),
     "columns": Option(_OWN_RULES, "COL,COL", _names, "The only columns that the run may use, the label among them."),
     "min_count": Option(_OWN_RULES, "N", _whole, "Tell no category, mean or figure that rests on fewer rows (5)."),
     "max_epsilon": Option(

@@ -15,7 +15,7 @@ from frugalfed.api.describing import check_same, rebuilt
 from frugalfed.api.references import digests
 from frugalfed.api.running import fingerprint_of, parts_of, prepare, versions
 from frugalfed.api.serving import resume_serving
-from frugalfed.core.errors import InputError
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Array, Metrics, State
@@ -112,6 +112,7 @@ def resume(
     threads: int | None = None,
     progress: bool = True,
     aggregator: Aggregator | None = None,
+    quorum: int | float | str | None = None,
 ) -> Result:
     """Go on from the last checkpoint, to the bits that an unbroken run would have had.
 
@@ -129,6 +130,7 @@ def resume(
         threads: As in `run`.
         progress: As in `run`.
         aggregator: As `method`.
+        quorum: For a server, in place of the run's own.
     """
     folder = RunFolder(path)
     with folder.reopening() as description:
@@ -142,7 +144,11 @@ def resume(
             warn(f"{some_of(edited)} has changed since the run began, and the run goes on with the new code.")
         given = {"problem": problem, "method": method, "aggregator": aggregator}
         if "fleet" in description:
-            return resume_serving(folder, description, plan, given, callback, progress)
+            return resume_serving(
+                folder, description, plan, given, callback, progress, {} if quorum is None else {"quorum": quorum}
+            )
+        if quorum is not None:
+            raise SettingError("quorum", "is for a fleet's server, and this run is a simulation.")
         for name, part in given.items():
             check_same(name, part, description[name])
         parts = {name: rebuilt(name, part, description) for name, part in given.items()}

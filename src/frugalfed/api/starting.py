@@ -17,12 +17,16 @@ from frugalfed.storage.result import Outcome
 Earlier = str | os.PathLike[str] | Outcome
 
 
-def carried_over(earlier: Earlier, training: Training) -> State:
-    """What replaces a part of the `method`'s first state, and the first `buffers`."""
-    problem = training.problem
+def earlier_run(earlier: Earlier) -> "ff.Result | ff.SavedRun":
     run = ff.load(earlier) if isinstance(earlier, str | os.PathLike) else earlier
     if not isinstance(run, ff.Result | ff.SavedRun):
         raise SettingError("start_from", f"must be one run or its folder, not a {type(run).__name__}.")
+    return run
+
+
+def carried_over(earlier: Earlier, training: Training) -> State:
+    """What replaces a part of the `method`'s first state, and the first `buffers`."""
+    problem, run = training.problem, earlier_run(earlier)
     if isinstance(problem, Learning) != ("schema" in run.settings):
         raise SettingError("start_from", "must be of this run's kind: one fits a model, and the other is a black box.")
     if training.parts.privacy:

@@ -1,12 +1,14 @@
 """The command line. Each command imports its work only when it runs, so that help is instant."""
 
+import io
 import signal
+import sys
 from typing import Annotated
 
 import typer
 
 import frugalfed
-from frugalfed.cli import compare, demo, export, join, predict, report, reproduce, resume, serve, train
+from frugalfed.cli import compare, demo, export, fleet, join, predict, report, reproduce, resume, serve, train
 from frugalfed.cli.output import speaking
 
 app = typer.Typer(
@@ -25,6 +27,11 @@ for command in (
     join.join,
 ):
     app.command()(speaking(command))
+
+fleet_app = typer.Typer(no_args_is_help=True, help="Set up a fleet with TLS, and operate a running one.")
+for command in fleet.COMMANDS:
+    fleet_app.command()(speaking(command))
+app.add_typer(fleet_app, name="fleet")
 
 
 def _show_version(asked: bool) -> None:
@@ -45,4 +52,10 @@ def _frugalfed(
 def main() -> None:
     # A service manager stops a process with SIGTERM, and that deserves a checkpoint as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Windows would otherwise write a pipe or a file in a code page that lacks most letters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
+    if hasattr(signal, "SIGBREAK"):
+        signal.signal(signal.SIGBREAK, signal.default_int_handler)
     app(prog_name="frugalfed")

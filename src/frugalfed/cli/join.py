@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import typer
@@ -14,10 +15,11 @@ def join(**flags: Any) -> None:
     from frugalfed.api import deploying
 
     if settings.get("preview"):
-        deploying.join_with(settings)
+        deploying.join_with(settings, sys.stdout)
         return
+    out = sys.stdout
     with working():
-        result = deploying.join_with(settings)
+        result = deploying.join_with(settings, out)
     summary = result.summary if result else {"status": "finished"}
     if settings.get("json"):
         print_json(summary)

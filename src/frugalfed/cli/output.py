@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _SPELLINGS = {
-    **{name: "--" + name.replace("_", "-") for name in (*OPTIONS, "set", "seeds", "target", "carry")},
+    **{
+        name: "--" + name.replace("_", "-")
+        for name in (*OPTIONS, "set", "seeds", "target", "carry", "host", "port", "devices")
+    },
     **{name: f"--set data.{name}" for name in ("decimal", "dates", "sheet", "keep")},
     "slots": "--buffer",
     "unit": "--privacy-unit",

@@ -1,5 +1,6 @@
-import io
 import sys
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,18 +10,24 @@ from frugalfed.cli.output import working
 
 def predict(
     run: Annotated[str, typer.Argument(help="A run's folder.", metavar="RUN")],
-    file: Annotated[str, typer.Argument(help="Rows with the model's columns, in any order.", metavar="FILE")],
+    file: Annotated[
+        str,
+        typer.Argument(
+            help="Rows with the model's columns, in any order; or - to answer standard input as it comes.",
+            metavar="FILE",
+        ),
+    ],
     carry: Annotated[str, typer.Option(help="Columns to copy into the output, such as an id.", metavar="COL,COL")] = "",
     encoding: Annotated[str | None, typer.Option(help="The file's encoding, such as cp1251.", metavar="NAME")] = None,
 ) -> None:
     """Print a prediction for each row, as CSV."""
-    from frugalfed.api.predicting import write_predictions
+    from frugalfed.api import predicting
     from frugalfed.api.saved import load_model
 
     out = sys.stdout
-    if isinstance(out, io.TextIOWrapper):
-        out.reconfigure(encoding="utf-8")
+    columns = [name.strip() for name in carry.split(",") if name.strip()]
     with working():
-        write_predictions(
-            load_model(run), file, out, [name.strip() for name in carry.split(",") if name.strip()], encoding
-        )
+        if file == "-":
+            predicting.answer_stream(partial(load_model, run), Path(run), out, columns, encoding)
+        else:
+            predicting.write_predictions(load_model(run), file, out, columns, encoding)

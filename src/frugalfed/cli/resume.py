@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from frugalfed.api.options import number_or_text
 from frugalfed.cli.output import finish, working
 
 
@@ -12,6 +13,7 @@ def resume(
     max_seconds: Annotated[float | None, typer.Option(help="Stop after this many more seconds.", metavar="S")] = None,
     backend: Annotated[str, typer.Option(help="Where clients run: local or ray.", metavar="NAME")] = "local",
     threads: Annotated[int | None, typer.Option(help="Threads to use (all cores).", metavar="N")] = None,
+    quorum: Annotated[str | None, typer.Option(help="For a server, a new quorum.", metavar="N|SHARE|all")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
@@ -19,6 +21,12 @@ def resume(
 
     with working():
         result = saved.resume(
-            run, rounds, max_calls=max_calls, max_seconds=max_seconds, backend=backend, threads=threads
+            run,
+            rounds,
+            max_calls=max_calls,
+            max_seconds=max_seconds,
+            backend=backend,
+            threads=threads,
+            quorum=quorum and number_or_text(quorum),
         )
     finish(result, json, run)

@@ -117,6 +117,8 @@ class SharedProblem(Protocol):
     bounded: bool
     # Whether "x" is not the parameters, but the log of scalars that leads to them.
     logged: bool
+    # As in `Network`.
+    compiled: bool
     # Only a black box has one.
     space: Space
 

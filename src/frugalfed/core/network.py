@@ -59,6 +59,8 @@ class Network(Protocol):
     reader: TextReader | None = None
     # Whether `w` is not the parameters, but the log of scalars that leads to them.
     logged: bool = False
+    # False where memory matters more than speed, so that NumPy stands in for the kernels.
+    compiled: bool = True
 
     def initial(self, seed: int) -> Array: ...
 

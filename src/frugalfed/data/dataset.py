@@ -12,10 +12,10 @@ from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.network import TextReader
 from frugalfed.core.notices import counted, some_of, warn
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
 from frugalfed.data.sparse import SparseRows
-from frugalfed.kernels.random import generator
 
 DEFAULT_TEST_SHARE = 0.2
 

@@ -1,16 +1,17 @@
-"""Signs that a table will mislead: a column that gives the label away, and a site whose column never varies."""
+"""Signs that a table will mislead: a column that gives the label away, or a site whose column is unlike the others'."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 
 from frugalfed.core.notices import some_of
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset
-from frugalfed.data.schema import Number
+from frugalfed.data.schema import Number, Schema
 from frugalfed.data.summaries import ColumnSummaries, TableSummary
 from frugalfed.io.names import plain_name
-from frugalfed.kernels.random import generator
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _BINS = 100, 4000, 1000, 32
 # The share of a constant's errors that a leak removes, and its correlation with a number.
@@ -70,9 +71,48 @@ def _constants(own: ColumnSummaries, spreads: Mapping[str, tuple[float, float]])
             yield abs(own.means[place] - mean) / spread * own.counts[place] ** 0.5, column.name, own.means[place]
 
 
-def constant_columns(summaries: Mapping[str, TableSummary]) -> list[str]:
-    """Of the columns that vary within most sites, from what the sites tell anyway."""
+def _other_units(sites: Mapping[str, ColumnSummaries]) -> Iterator[str]:
+    """Where one site's spread is far from all the others', and theirs are alike."""
+    spreads: dict[str, list[tuple[float, str, str]]] = {}
+    for site, own in sites.items():
+        for column, count, m2 in zip(own.columns, own.counts, own.m2, strict=True):
+            if m2 > 0 and count >= 10 and column.kind == "numbers":
+                spreads.setdefault(plain_name(column.name), []).append(((m2 / count) ** 0.5, site, column.name))
+    for found in map(sorted, spreads.values()):
+        for (spread, site, name), others in ((found[-1], found[:-1]), (found[0], found[1:])) if found[1:] else ():
+            if others[-1][0] < 4 * others[0][0] and (doubt := other_units(name, spread / others[len(others) // 2][0])):
+                yield f"At {site!r}, {doubt}."
+                break
+
+
+def other_units(name: str, ratio: float) -> str | None:
+    """`ratio` is a site's spread over the other sites'."""
+    advice = "If it is in other units, convert it, or it will spoil that column for every site"
+    return None if 1 / 50 < ratio < 50 else f"column {name!r} varies {ratio:.3g} times as much as elsewhere. {advice}"
+
+
+def late_doubts(summary: TableSummary, schema: Schema) -> Iterator[str]:
+    """Of a device that comes once the schema is fixed."""
+    scales = {plain_name(own.name): own.scale for own in schema.columns if isinstance(own, Number) and not own.date}
+    for column, count, m2 in zip(summary.inputs.columns, summary.inputs.counts, summary.inputs.m2, strict=True):
+        if (
+            m2 > 0
+            and count >= 10
+            and schema.encoded
+            and not schema.image
+            and (scale := scales.get(plain_name(column.name)))
+        ):
+            yield from filter(None, [other_units(column.name, (m2 / count) ** 0.5 / scale)])
+
+
+def odd_columns(summaries: Mapping[str, TableSummary]) -> list[str]:
+    """From what the sites tell anyway."""
     sites = {name: own.inputs for name, own in summaries.items() if not own.image}
+    return [*_constant_columns(sites), *islice(_other_units(sites), 3)]
+
+
+def _constant_columns(sites: Mapping[str, ColumnSummaries]) -> list[str]:
+    """Of the columns that vary within most sites."""
     varying: dict[str, list[tuple[int, float, float]]] = {}
     for own in sites.values():
         for column, *moments in zip(own.columns, own.counts, own.means, own.m2, strict=True):

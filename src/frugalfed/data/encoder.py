@@ -78,7 +78,7 @@ class Encoder:
         }
         self._hashed = {own.name: (start, own.buckets) for own, start in placed if own.buckets}
 
-    def _found(self, table: Table) -> dict[str, str]:
+    def found_in(self, table: Table) -> dict[str, str]:
         """The table's name for each of the schema's columns that it has."""
         found, (trained, given) = table.lookup(self.names), (self.schema.array_width, table.format.array_width)
         if trained and given not in (None, trained):
@@ -103,7 +103,10 @@ class Encoder:
 
     def _read(self, cells: Cells) -> tuple[list[Array], list[Array]]:
         """Each column of numbers; and for each column of categories, the input that each row sets, or -1."""
-        found, absent = self._found(cells.table), np.full(len(cells.table), 0 if cells.table.format.sparse else np.nan)
+        found, absent = (
+            self.found_in(cells.table),
+            np.full(len(cells.table), 0 if cells.table.format.sparse else np.nan),
+        )
         cells.read_ahead([found[column.name] for column in self.numbers if column.name in found])
         numbers = [
             _as_in_training(own, cells, found[own.name]) if own.name in found else absent for own in self.numbers
@@ -170,7 +173,7 @@ class Encoder:
 
     def unseen_categories(self, cells: Cells) -> list[str]:
         notes, words = [], "has categories that training never saw, which count as missing"
-        for name, own in self._found(cells.table).items():
+        for name, own in self.found_in(cells.table).items():
             if (known := self._categories.get(name)) and (keys := sorted(cells.categories(own).keys - known.keys())):
                 notes.append(f"Column {name!r} {words}: {some_of(keys)}.")
         return notes

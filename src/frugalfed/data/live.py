@@ -15,6 +15,7 @@ from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder
 from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.labels import labelled_rows
+from frugalfed.data.late_labels import cell_of
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
@@ -26,7 +27,7 @@ from frugalfed.io.table import Table
 
 # In standard deviations. One instrument's overflow value would otherwise wreck the model for the whole fleet.
 _FARTHEST = 1000
-_BLANK = np.array([np.nan])
+_BLANK, _FIRST = np.array([np.nan]), np.arange(1)
 
 
 class UnknownLabel(InputError):
@@ -91,9 +92,11 @@ def _inspect(column: Column, values: Array, keep: bool) -> None:
 
 
 def name_columns(row: Table, options: ReadOptions, site: Site) -> TableSummary:
-    """All that there is to tell once the schema is fixed."""
-    names = row.names if site.columns is None else [row.column("columns", name) for name in site.columns]
-    if (label := row.column("label", options.label)) not in names:
+    """All that there is to tell once the schema is fixed, or without labels."""
+    label = row.lookup([options.label])[0] or options.label
+    allowed = None if site.columns is None else set(map(plain_name, site.columns))
+    names = [name for name in row.names if allowed is None or plain_name(name) in allowed]
+    if allowed is not None and plain_name(label) not in allowed:
         raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
     inputs = ColumnSummaries([Column(name) for name in names], [0] * len(names), [0] * len(names), [0] * len(names))
     return TableSummary(
@@ -115,19 +118,26 @@ class RowEncoder:
         self._encoder, self._options, self.notation = Encoder(schema), options, notation
         self._said: set[str] = set()
 
-    def __call__(self, row: Table) -> tuple[Array, float]:
-        """The inputs and the target. Raises `InputError` with the reason for a row that cannot be used."""
-        encoder, name = self._encoder, row.column("label", self._options.label)
-        cells = Cells(labelled_rows(without_codes(row, self._options.missing), name), self.notation)
-        features, target = encoder.inputs(cells, np.arange(1))[0][0], float(encoder.targets(cells, name)[0])
-        if encoder.schema.classes and target < 0:
-            raise UnknownLabel(f"{str(row.columns[name][0])[:40]!r} is not one of the run's labels.")
-        if len(far := np.flatnonzero((abs(features[encoder.places]) > _FARTHEST) & encoder.schema.encoded)) or (
-            abs(target) > _FARTHEST and not encoder.schema.classes
-        ):
-            raise InputError(f"Column {encoder.numbers[far[0]].name if len(far) else name!r} is far outside its scale.")
+    def inputs(self, row: Table) -> tuple[Array, Cells]:
+        """Raises `InputError` with the reason for a row that cannot be used, as does `target`."""
+        encoder, cells = self._encoder, Cells(without_codes(row, self._options.missing), self.notation)
+        features = encoder.inputs(cells, _FIRST)[0][0]
+        if len(far := np.flatnonzero((abs(features[encoder.places]) > _FARTHEST) & encoder.schema.encoded)):
+            raise InputError(f"Column {encoder.numbers[far[0]].name!r} is far outside its scale.")
         self.notation = cells.notation
         for note in [note for note in row.notes if note not in self._said and len(self._said) < 20]:
             self._said.add(note)
             warn(note)
-        return with_text(features[None], encoder.texts(cells.table), self._reader)[0], target
+        return with_text(features[None], encoder.texts(cells.table), self._reader)[0], cells
+
+    def target(self, cells: Cells) -> float | None:
+        """None for a row without a label."""
+        if (label := cell_of(cells.table, self._options.label)) is None:
+            return None
+        name, classes = cells.table.column("label", self._options.label), self._encoder.schema.classes
+        target = float(self._encoder.targets(cells, name)[0])
+        if classes and target < 0:
+            raise UnknownLabel(f"{label[:40]!r} is not one of the run's labels.")
+        if abs(target) > _FARTHEST and not classes:
+            raise InputError(f"Column {name!r} is far outside its scale.")
+        return target

@@ -4,8 +4,8 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
-from frugalfed.kernels.random import generator
 
 DEFAULT_CLIENTS = 10
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
+from frugalfed.core.seeds import generator
 from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset, DataSpec
-from frugalfed.kernels.random import generator
 
 _ORDERS = ("file", "time", "shuffled", "bursts:N")
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from frugalfed.core.errors import SettingError
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
-from frugalfed.kernels.random import generator
 
 FEATURES, CLASSES = 60, 10
 

@@ -10,7 +10,7 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import log, some_of
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
-from frugalfed.data.doubts import constant_columns
+from frugalfed.data.doubts import odd_columns
 from frugalfed.data.labelled import LabelledTable, Pooled
 from frugalfed.data.labels import places_among
 from frugalfed.data.merging import merge
@@ -93,7 +93,7 @@ def read_table(
         notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
     data = read.dataset(schema, notes, _origin(given | vars(options)))
     log.info("%s", data.describe())
-    return replace(data, doubts=constant_columns(dict(zip(read.names, summaries, strict=False))))
+    return replace(data, doubts=odd_columns(dict(zip(read.names, summaries, strict=False))))
 
 
 def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:

@@ -6,15 +6,17 @@ import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.fleet.invitation import Invitation
 
 SERVER = "server"
 PASSWORD_VARIABLE = "FRUGALFED_PASSWORD"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-_FILES = ("password_file", "ca_file", "cert_file", "key_file")
+_FILES = ("password_file", "ca_file", "cert_file", "key_file", "invite")
 File = str | os.PathLike[str] | None
 
 
@@ -43,6 +45,8 @@ class Broker:
         cert_file: A certificate to log in with, in place of a password.
         key_file: That certificate's key.
         insecure: Allows plain text to another machine.
+        client_id: For a broker whose policy wants a certain one. Left out, it is random.
+        invite: An invitation, which has the password and the authority. `Broker.invited(FILE)` takes all from it.
     """
 
     address: str
@@ -52,6 +56,20 @@ class Broker:
     cert_file: File = field(default=None, kw_only=True)
     key_file: File = field(default=None, kw_only=True)
     insecure: bool = field(default=False, kw_only=True)
+    client_id: str | None = field(default=None, kw_only=True)
+    invite: File = field(default=None, kw_only=True)
+
+    @classmethod
+    def invited(cls, invite: str | os.PathLike[str], **options: Any) -> "Broker":
+        """From the file `invite`. `options` are other arguments of `Broker`."""
+        return cls(options.pop("address", None) or Invitation.read(invite).broker, invite=invite, **options)
+
+    def name_of(self, name: str | None) -> str | None:
+        """A party's name, which must be its invitation's if it has one."""
+        invited = Invitation.read(self.invite).name if self.invite else name
+        if name not in (None, invited):
+            raise SettingError("invite", f"is for {invited!r}, and not for {name!r}.")
+        return invited
 
     def __post_init__(self) -> None:
         check_name("fleet", self.fleet)
@@ -66,9 +84,9 @@ class Broker:
         if self.key_file and not self.cert_file:
             raise SettingError("key_file", "needs its certificate too, in `cert_file`.")
         host, _, tls = self.location
-        if not tls and (self.ca_file or self.cert_file):
+        if not tls and (self.ca_file or self.cert_file or self.invite):
             raise SettingError("broker", "must start with mqtts:// for certificates to be used.")
-        if not (tls or self.insecure or _is_loopback(host)):
+        if not (tls or self.insecure or is_loopback(host)):
             raise SettingError(
                 "broker",
                 f"would be reached in plain text, and {host} is not this machine. Use mqtts://, or give `insecure` on "
@@ -95,13 +113,16 @@ class Broker:
             ) from None
 
     def password(self) -> bytes | None:
+        if self.invite and not self.password_file:
+            return Invitation.read(self.invite).password.encode()
         if self.password_file:
             return Path(self.password_file).read_bytes().removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")
         return os.environ.get(PASSWORD_VARIABLE, "").encode() or None
 
     def tls_context(self) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
+            authority = Invitation.read(self.invite).authority if self.invite else None
+            context = ssl.create_default_context(cafile=self.ca_file, cadata=authority)
             if self.cert_file:
                 # An empty passphrase fails at once, where none would wait at a prompt.
                 context.load_cert_chain(self.cert_file, self.key_file, password="")
@@ -117,7 +138,7 @@ class Broker:
         return "/".join(["frugalfed", self.fleet, *levels])
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -13,6 +13,8 @@ from frugalfed.storage import wire
 
 VERSION = 2
 EVALUATE = "evaluate"
+# Why a device has gone, if not for an error.
+LOST, STOPPED, REVOKED = "lost", "stopped", "revoked"
 Summary = TableSummary | ProblemSpec
 Short = Annotated[str, msgspec.Meta(max_length=64)]
 
@@ -34,6 +36,9 @@ class Hello(_Message, tag=1):
     busy: bool = False
     # Whether rows have arrived since it last trained.
     new_rows: bool = True
+    # Whether it answers rows, and so needs every evaluated model; and whether it has none yet.
+    predicts: bool = False
+    lacks_model: bool = False
 
 
 class Answer(_Message, tag=2):
@@ -49,7 +54,7 @@ class Gone(_Message, tag=3):
     """Sent on leaving, or by the broker for a device that has died."""
 
     instance: int
-    # `lost`, `stopped`, or an error's class and the setting that it is about. An error's text could hold data.
+    # One of the words above, or an error's class and the setting that it is about. An error's text could hold data.
     why: Short
 
 

@@ -35,16 +35,21 @@ def lines_of(file: BinaryIO) -> Iterator[bytes]:
         yield line.encode("latin-1")
 
 
+def standard_input() -> Iterator[bytes]:
+    # Not sys.stdin, whose lock a thread that is still reading would hold as the process ends.
+    return lines_of(open(0, "rb", closefd=False))
+
+
 def _cell(name: str, cell: Any) -> Array:
     return np.array([cell]) if type(cell) is float else as_column(name, np.fromiter([cell], object))
 
 
 class LineReader:
-    """Makes a table of one row from each item of a stream."""
+    """Makes a table of one row from each item of a stream. With `gaps`, a row of blanks is a row too."""
 
-    def __init__(self, wanted: Wanted) -> None:
-        self._wanted, self._count = wanted, 0
-        self._header: list[str] = []
+    def __init__(self, wanted: Wanted, *, gaps: bool = False) -> None:
+        self._wanted, self._count, self._gaps = wanted, 0, gaps
+        self._known: set[str] = set()
         self._names: list[str] = []
         self._separator = ","
         self._objects = False
@@ -81,10 +86,13 @@ class LineReader:
             files.announce(f"Line {self._count:,} of the stream", encoding)
         return line.decode(encoding, errors="replace")
 
+    def _take_header(self, header: list[str]) -> None:
+        self._names, self._known = column_names(header, SOURCE), set(filter(None, header))
+
     def _begins_without_header(self, line: str) -> bool:
-        self._separator, (start, self._header, _) = find_layout([line], self._wanted.names, SOURCE)
-        self._names = column_names(self._header, SOURCE)
-        if len(self._names) < 2:
+        self._separator, (start, header, _) = find_layout([line], self._wanted.names, SOURCE)
+        self._take_header(header)
+        if len(self._names) < 2 and not (self._gaps and len(self._wanted.names) == 1):
             raise InputError(f"The stream's first line must name its columns, but it is {line[:200]!r}.")
         return not start
 
@@ -94,9 +102,12 @@ class LineReader:
         except csv.Error:
             cells = []
         width = len(self._names)
-        if len(cells) < width or any(cells[width:]):
+        if 2 * len(self._known.intersection(cells)) > len(cells):
+            # The header again, as after a log's rotation. Its columns may have changed.
+            self._take_header(cells)
+        elif len(cells) < width or any(cells[width:]):
             yield None
-        elif cells != self._header and any(cells):
+        elif self._gaps or any(cells):
             columns = dict(zip(self._names, np.array(cells[:width], TEXT)[:, None], strict=True))
             yield Table(columns, SOURCE, np.array([self._count]), separators=[self._separator])
 

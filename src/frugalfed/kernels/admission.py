@@ -1,14 +1,12 @@
-"""Decide, one arrival at a time, which samples keep a slot."""
+"""Decide, one arrival at a time, which samples keep a slot. It runs as it is, or compiled by `compiled`."""
 
 import math
 
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.compiling import kernel
 
 
-@kernel
 def survivors(queues: Array, priorities: Array, stored: int, slots: int, quota: Array, crowding: float) -> Array:
     """Positions of the samples kept, oldest first. The first `stored` are in the store already.
 

@@ -10,19 +10,6 @@ from frugalfed.kernels.random import fill_batch
 from frugalfed.kernels.vectors import CACHE_LINE, copy_row
 
 
-class Rows(NamedTuple):
-    """One client's `rows` among the features and labels. Their `weights` have a mean of 1, or there are none."""
-
-    features: Array
-    labels: Array
-    rows: Array
-    weights: Array
-
-
-# A cohort has a row for each client: where its own begin and end in `Rows.rows`, and its keys for rows and directions.
-BEGIN, END, KEY, DIRECTION_KEY = range(4)
-
-
 class Draws(NamedTuple):
     """Which minibatches local steps use: those of this round, from step `first` up to `last`."""
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +12,7 @@ from numba import types
 from numba.core import caching, cgutils, event
 from numba.extending import intrinsic
 
+from frugalfed.core.clock import compile_clock
 from frugalfed.core.notices import log
 from frugalfed.core.paths import cache_folder
 
@@ -111,32 +110,12 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 class _CompileClock(event.Listener):  # type: ignore[misc]
-    """Adds up the time in which any thread compiles or loads compiled code."""
-
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self._depth = 0
-        self._since = 0.0
-        self._lock = threading.Lock()
-
     def on_start(self, started: Any) -> None:
-        with self._lock:
-            self._depth += 1
-            if self._depth == 1:
-                self._since = time.perf_counter()
+        compile_clock.begin()
 
     def on_end(self, ended: Any) -> None:
-        with self._lock:
-            self._depth -= 1
-            if self._depth == 0:
-                self.seconds += time.perf_counter() - self._since
+        compile_clock.end()
 
 
-compile_clock = _CompileClock()
 event.register("numba:compile", _CompileNotice())
-event.register("numba:compiler_lock", compile_clock)
-
-
-def working_time() -> float:
-    """A clock that stands still while code compiles."""
-    return time.perf_counter() - compile_clock.seconds
+event.register("numba:compiler_lock", _CompileClock())

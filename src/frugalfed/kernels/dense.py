@@ -11,16 +11,15 @@ import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, spliced
+from frugalfed.kernels.layouts import PARITY, SOFTMAX
 from frugalfed.kernels.matrices import add_product, product
 from frugalfed.kernels.vectors import add_scaled, exponentiate
 
 f32 = np.float32
 
-SOFTMAX, SQUARED, PARITY = 0, 1, 2
-
 
 class Layout(NamedTuple):
-    """A dense network, as `DenseNetwork` has it. `head` is one of the codes above."""
+    """A dense network, as `DenseNetwork` has it. `head` is one of the codes of `layouts`."""
 
     sizes: Array
     bias: bool

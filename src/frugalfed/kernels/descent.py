@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.batches import BEGIN, END, KEY, Draws, Rows, gather, lines_ahead
+from frugalfed.kernels.batches import Draws, gather, lines_ahead
 from frugalfed.kernels.compiling import inner, kernel
 from frugalfed.kernels.dense import Layout, batch_loss, block, carry_back, later_layers, layer, room_for
+from frugalfed.kernels.layouts import BEGIN, CLAIMED, END, FINISHED, KEY, Rows
 from frugalfed.kernels.matrices import add_product
-from frugalfed.kernels.sharing import CLAIMED, FINISHED, Share, count_up, stay_awake
+from frugalfed.kernels.sharing import Share, count_up, stay_awake
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
 
 f32 = np.float32

@@ -4,7 +4,9 @@ import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
-from frugalfed.kernels.sharing import ALONE, CLAIMED, FINISHED, Crew, Share, count_up, stay_awake
+from frugalfed.kernels.crew import ALONE, Crew
+from frugalfed.kernels.layouts import CLAIMED, FINISHED
+from frugalfed.kernels.sharing import Share, count_up, stay_awake
 
 _COLUMNS, _WORTH_SHARING = 1024, 100_000
 

@@ -3,13 +3,13 @@
 A key names one stream, and `subkey` derives the stream of one (round, purpose, number).
 """
 
-import hashlib
 import math
 
 import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, kernel
+from frugalfed.kernels.layouts import BATCH, DIRECTION, NOISE, PRIORITY
 from frugalfed.kernels.threefry import (
     BLOCK,
     WORDS_AT_ONCE,
@@ -21,21 +21,9 @@ from frugalfed.kernels.threefry import (
 )
 from frugalfed.kernels.vectors import prefetch
 
-DIRECTION, BATCH, NOISE, PRIORITY = 1, 2, 3, 4
 SIGNS_AT_ONCE = 64 * BLOCK
 
 f32, _LOW_WORD = np.float32, 0xFFFFFFFF
-
-
-def key_of(*parts: object) -> int:
-    """A 64-bit key for a seed and the names that go with it."""
-    text = "\x1f".join([str(part) for part in parts]).encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little", signed=True)
-
-
-def generator(*parts: object) -> np.random.Generator:
-    """A Philox generator, for the draws that no hot loop makes."""
-    return np.random.Generator(np.random.Philox(key_of(*parts) % 2**64))
 
 
 @inner

@@ -4,7 +4,8 @@ import numpy as np
 
 from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
-from frugalfed.kernels.random import DIRECTION, SIGNS_AT_ONCE, fill_sign_block, subkey
+from frugalfed.kernels.layouts import DIRECTION
+from frugalfed.kernels.random import SIGNS_AT_ONCE, fill_sign_block, subkey
 from frugalfed.kernels.vectors import add_scaled, aligned
 
 

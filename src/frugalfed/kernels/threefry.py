@@ -6,6 +6,7 @@ from typing import Any
 
 from numba import types
 
+from frugalfed.kernels.layouts import PARITY_WORD, ROTATIONS
 from frugalfed.kernels.simd import INDEX, LANES, WORD, Matrix, Vector, written
 
 # Counters in a block. Each gives two words, and so four normals or 64 signs.
@@ -14,7 +15,6 @@ BLOCK = 32
 WORDS_AT_ONCE = 4 * LANES
 # The usual rounds, and for normals the fewest in which the generator's authors know of no statistical flaw.
 ROUNDS, NORMAL_ROUNDS = 20, 13
-_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _SIGN, _ONE, _ROOT_HALF = 0x80000000, 0x3F800000, 0x3F3504F3
 
 
@@ -22,10 +22,10 @@ def _threefry(builder: Any, key: Any, first: Vector, second: Vector, rounds: int
     """The key's low word comes first."""
     halves = key, builder.lshr(key, key.type(32))
     low, high = (Vector.spread(builder, builder.trunc(half, WORD), first.value.type.count) for half in halves)
-    keys = low, high, low ^ high ^ 0x1BD11BDA
+    keys = low, high, low ^ high ^ PARITY_WORD
     a, b = first + low, second + high
     for done in range(1, rounds + 1):
-        rotation = _ROTATIONS[(done - 1) % 8]
+        rotation = ROTATIONS[(done - 1) % 8]
         a = a + b
         b = (b << rotation | b >> 32 - rotation) ^ a
         if done % 4 == 0:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.batches import BEGIN, DIRECTION_KEY, END, KEY, Draws, Rows, gather, lines_ahead
+from frugalfed.kernels.batches import Draws, gather, lines_ahead
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import Layout, batch_loss, block, later_layers, layer, room_for
+from frugalfed.kernels.layouts import BEGIN, CLAIMED, DIRECTION_KEY, END, FINISHED, KEY, Rows
 from frugalfed.kernels.random import fill_direction, padded
-from frugalfed.kernels.sharing import CLAIMED, FINISHED, Share, count_up, stay_awake
+from frugalfed.kernels.sharing import Share, count_up, stay_awake
 from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
 
 f32 = np.float32

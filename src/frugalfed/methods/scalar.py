@@ -13,7 +13,7 @@ from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Replicating, Server, SharedProblem
 from frugalfed.core.needs import Needs
 from frugalfed.core.types import Array, Payload, State
-from frugalfed.kernels.replay import replay
+from frugalfed.kernels import routines
 from frugalfed.methods.local import Estimator, zeroth_order_steps
 from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
 
@@ -103,7 +103,7 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
             return np.append(x, scalars)
         at_once = self.directions if problem.bounded else max(scalars.size, 1)
         for done in range(0, scalars.size, at_once):
-            x = problem.clip(replay(x, key, version + done, scalars[done : done + at_once]))
+            x = problem.clip(routines(problem.compiled).replay(x, key, version + done, scalars[done : done + at_once]))
         return x
 
     def first_step(self, state: State, server: Server) -> float:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core.network import Head, Network
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
-from frugalfed.kernels.random import generator
-from frugalfed.kernels.values import values_and_sum
 
 Layers = list[tuple[Array, Array]]
 
@@ -103,6 +102,8 @@ class DenseNetwork(Network):
     def _values(
         self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool, total: Array
     ) -> Array:
+        from frugalfed.kernels.values import values_and_sum
+
         arrays = [np.ascontiguousarray(own, np.float32) for own in (w, direction, features, labels)]
         if [own.shape for own in arrays] != [(self.size,), (self.size,), (len(labels), self.sizes[0]), (len(labels),)]:
             raise ValueError(

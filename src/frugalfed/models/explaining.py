@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array, Metrics
 from frugalfed.data.schema import Category, Number
-from frugalfed.kernels.random import generator
 from frugalfed.models.dense import DenseNetwork
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import numpy as np
 
 from frugalfed.core.network import Head
 from frugalfed.core.types import Array
-from frugalfed.kernels.dense import PARITY, SOFTMAX, SQUARED
+from frugalfed.kernels.layouts import PARITY, SOFTMAX, SQUARED
 
 
 @dataclass

@@ -15,8 +15,8 @@ from torch.nn.utils import parametrize
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.network import Head, Network, TextReader
+from frugalfed.core.seeds import key_of
 from frugalfed.core.types import Array
-from frugalfed.kernels.random import key_of
 from frugalfed.kernels.replay import add_directions
 from frugalfed.models.language import digest_of
 from frugalfed.models.torch_network import one_thread

@@ -19,7 +19,7 @@ from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.data.sparse import SparseRows
 from frugalfed.io.cells import Cells
-from frugalfed.io.sources import read_source
+from frugalfed.io.sources import Wanted, read_source
 from frugalfed.io.table import Table
 from frugalfed.models import explaining
 from frugalfed.models.dense import DenseNetwork
@@ -52,11 +52,12 @@ class TrainedModel:
         none = np.empty((0, self.network.head.outputs), np.float32)
         return np.concatenate([none, *(outputs for _, outputs in self.outputs_in_parts(features))])
 
+    def wanted(self, encoding: str | None) -> Wanted:
+        names = [*(column.name for column in self.schema.columns), *self.schema.text]
+        return ReadOptions(encoding=encoding).wanted._replace(names=names)
+
     def table(self, rows: Any, encoding: str | None = None) -> Table:
-        wanted = ReadOptions(encoding=encoding).wanted._replace(
-            names=[*(column.name for column in self.schema.columns), *self.schema.text]
-        )
-        return read_source(rows, wanted, gaps=True)
+        return read_source(rows, self.wanted(encoding), gaps=True)
 
     def _inputs(self, table: Table) -> tuple[Array, Cells]:
         encoder = Encoder(self.schema)

@@ -17,7 +17,7 @@ from frugalfed.core.needs import Offers
 from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
-from frugalfed.kernels import random
+from frugalfed.kernels import routines
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.evaluation import figures
 
@@ -57,6 +57,7 @@ def _mean(values: list[float]) -> float:
 class BaseClient(ABC):
     weight = 1.0
     bounded = may_fail = False
+    compiled = True
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
@@ -86,7 +87,7 @@ class BaseClient(ABC):
         return _mean([self.upper(x, y, MEASURING + draw) for draw in range(effort)])
 
     def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
-        drawn = random.direction(*self.directions, number, signs, like.size, float(radius))
+        drawn = routines(self.compiled).direction(*self.directions, number, signs, like.size, float(radius))
         return drawn.astype(like.dtype, copy=False)
 
     def size_of(self, x: Array) -> int:
@@ -113,6 +114,7 @@ class Problem(ABC):
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
     bounded = logged = False
+    compiled = True
     space: Space
     # The part of a method's state that holds a model's parameters.
     model_key = "x"

@@ -8,10 +8,8 @@ import numpy as np
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Usage
 from frugalfed.core.types import Array, Walk
-from frugalfed.kernels.batches import Rows
-from frugalfed.kernels.descent import descent_loop
-from frugalfed.kernels.sharing import ALONE, Crew
-from frugalfed.kernels.zeroth_order import zeroth_order_loop
+from frugalfed.kernels.crew import ALONE, Crew
+from frugalfed.kernels.layouts import Rows
 from frugalfed.models.dense import DenseNetwork
 
 NO_VALUES = np.empty(0, np.float32)
@@ -54,6 +52,8 @@ class Cohort:
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
     ) -> Walk:
+        from frugalfed.kernels.zeroth_order import zeroth_order_loop
+
         calls = self.usage.function_calls + len(steps) * (2 * directions if central else directions + 1)
         if 0 <= self.allowance < calls:
             raise Stop("max_calls")
@@ -65,6 +65,8 @@ class Cohort:
     def descend(
         self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
     ) -> tuple[Array, Array]:
+        from frugalfed.kernels.descent import descent_loop
+
         self.usage.gradient_calls += len(steps)
         shift = NO_VALUES if correction is None else np.ascontiguousarray(correction, np.float32).reshape(x.size)
         return self._run(descent_loop, x, steps, (float(step), float(proximal), shift, one_batch))

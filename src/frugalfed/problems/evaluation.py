@@ -16,7 +16,7 @@ from frugalfed.problems.judging import judged
 
 # Each of these is a pair: a weighted sum, and its weight.
 AVERAGED = ("loss", "held_out_loss", "l2")
-COUNTED = ("arrivals", "malformed_rows", "unknown_labels")
+COUNTED = ("arrivals", "unlabelled_rows", "malformed_rows", "unknown_labels")
 # These merge by their maximum.
 LARGEST = ("constraint_violation", "max_stored_samples")
 # These may be below zero.

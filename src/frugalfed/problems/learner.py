@@ -11,8 +11,8 @@ from frugalfed.core.method import FusedLoops
 from frugalfed.core.network import Network
 from frugalfed.core.types import Array, Walk
 from frugalfed.data.sparse import SparseRows
-from frugalfed.kernels import random
-from frugalfed.kernels.batches import Rows
+from frugalfed.kernels import routines
+from frugalfed.kernels.layouts import Rows
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.problems.base import MEASURING, BaseClient, Visit
 from frugalfed.problems.cohort import Cohort
@@ -25,7 +25,7 @@ class Learner(BaseClient):
 
     def __init__(self, network: Network, visit: Visit, held: Rows, weight: float) -> None:
         super().__init__(visit)
-        self.network, self.held, self.weight = network, held, weight
+        self.network, self.held, self.weight, self.compiled = network, held, weight, network.compiled
         self._batch: tuple[int, tuple[Array, Array, Array]] | None = None
 
     def hold(self, rows: Array, weights: Array, weight: float) -> None:
@@ -33,7 +33,7 @@ class Learner(BaseClient):
         self.held, self.weight = Rows(self.held.features, self.held.labels, rows, weights.astype(np.float32)), weight
 
     def _picks(self, sample: int, size: int) -> Array:
-        return random.batch_picks(self.visit.key, self.visit.round, sample, len(self.held.rows), size)
+        return routines(self.compiled).batch_picks(self.visit.key, self.visit.round, sample, len(self.held.rows), size)
 
     def draw(self, sample: int, size: int) -> tuple[Array, Array, Array]:
         """Features, labels and weights."""
@@ -42,7 +42,9 @@ class Learner(BaseClient):
         return features[rows[picks]], labels[rows[picks]], weights
 
     def _noise(self, sample: int) -> int:
-        return random.noise_key(self.visit.key, self.visit.round, sample)
+        if type(self.network) is DenseNetwork:
+            return 0
+        return routines(self.compiled).noise_key(self.visit.key, self.visit.round, sample)
 
     def spend(self, calls: int) -> None:
         if 0 <= self.allowance < self.usage.function_calls + calls:
@@ -70,7 +72,7 @@ class Learner(BaseClient):
         return np.array(losses)
 
     def fused(self) -> FusedLoops | None:
-        return self if type(self.network) is DenseNetwork else None
+        return self if type(self.network) is DenseNetwork and self.compiled else None
 
     def _drawn_rows(self, steps: range) -> Rows:
         """The kernels take dense rows, so of sparse ones only those that these steps will draw are made dense."""

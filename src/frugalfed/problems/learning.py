@@ -15,12 +15,12 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.hints import StepHints
 from frugalfed.core.limits import check_memory
 from frugalfed.core.needs import Offers
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.dataset import Dataset, DataSpec, owners
 from frugalfed.data.doubts import leaks
 from frugalfed.data.streams import Stream
-from frugalfed.kernels.batches import Rows
-from frugalfed.kernels.random import generator
+from frugalfed.kernels.layouts import Rows
 from frugalfed.models import explaining
 from frugalfed.models.builtin import Linear, Model
 from frugalfed.models.dense import DenseNetwork
@@ -97,6 +97,10 @@ class Learning(Problem):
         own = copy.copy(self)
         own.spec = own._unread = self.data.of_clients(clients)
         return own
+
+    def without_compiling(self) -> None:
+        """Only a dense network can do without the kernels."""
+        self.compiled = self.network.compiled = type(self.network) is not DenseNetwork
 
     def start(self, seed: int) -> State:
         return {"x": self.network.initial(seed)}

@@ -12,7 +12,7 @@ from frugalfed.core.errors import EvaluationFailed, SettingError, Stop
 from frugalfed.core.threads import DaemonPool
 from frugalfed.core.types import Array
 from frugalfed.io.names import in_order
-from frugalfed.kernels.random import NOISE
+from frugalfed.kernels.layouts import NOISE
 from frugalfed.problems.base import ONE_AT_A_TIME, BaseClient, Visit
 
 Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]

@@ -42,6 +42,7 @@ COSTS = {
     "bytes_down": "Bytes down",
     "max_stored_samples": "Stored samples",
     "arrivals": "Live rows used",
+    "unlabelled_rows": "Unlabelled rows",
     "malformed_rows": "Malformed rows",
     "unknown_labels": "Unknown labels",
     "train_seconds": "Training seconds",

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from frugalfed.core import checks
+from frugalfed.core.clock import working_time
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Exchange, Reply, StackedReplies
 from frugalfed.core.notices import log
-from frugalfed.kernels.compiling import working_time
 
 # Seconds that a call may go on after the run should have stopped.
 _GRACE = 1.0

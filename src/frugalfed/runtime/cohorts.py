@@ -8,9 +8,9 @@ import numpy as np
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Request, StackedReplies
-from frugalfed.kernels.batches import BEGIN, DIRECTION_KEY, END, KEY, Rows
-from frugalfed.kernels.random import key_of
-from frugalfed.kernels.sharing import Crew
+from frugalfed.core.seeds import key_of
+from frugalfed.kernels.crew import Crew
+from frugalfed.kernels.layouts import BEGIN, DIRECTION_KEY, END, KEY, Rows
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.models.dense import DenseNetwork

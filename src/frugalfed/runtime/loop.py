@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core import checks
-from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, RunFailed, SettingError, Stop
+from frugalfed.core.clock import working_time
+from frugalfed.core.errors import BelowQuorum, Diverged, InputError, NoReplies, RunFailed, SettingError, Stop
 from frugalfed.core.notices import counted, log
 from frugalfed.core.types import Metrics, State
-from frugalfed.kernels.compiling import working_time
 from frugalfed.problems.evaluation import COUNTED
 from frugalfed.problems.judging import no_better_than_constant
 from frugalfed.runtime.numerics import repeatable
@@ -24,6 +24,8 @@ from frugalfed.storage.folder import START, RunFolder
 from frugalfed.storage.result import Result, result_of
 
 Callback = Callable[[Metrics], object]
+# Past so many records, a live fleet keeps only every second one of the older half.
+_MOST_RECORDS = 2000
 _STATUS = {"interrupted": "interrupted", "diverged": "diverged", "error": "failed"}
 
 
@@ -46,6 +48,10 @@ class Plan:
         checks.flag("diagnostics", self.diagnostics)
         checks.positive("checkpoint_seconds", self.checkpoint_seconds, or_zero=True)
 
+    @property
+    def endless(self) -> bool:
+        return (self.rounds, self.max_calls, self.max_seconds) == (None, None, None)
+
 
 class Loop:
     def __init__(self, training: Training, plan: Plan, folder: RunFolder | None, callback: Callback | None) -> None:
@@ -64,6 +70,8 @@ class Loop:
         self._began = self._save_at = time.perf_counter()
         self._started = False
         self.settings: dict[str, Any] = {}
+        # The summary and the history that a resumed run had.
+        self._earlier: tuple[Metrics, list[Metrics]] = {}, []
 
     def begin_with(self, start: State | None) -> None:
         """Another first model than the problem's. The folder keeps it, for a run that dies before any checkpoint."""
@@ -80,6 +88,8 @@ class Loop:
         done = snapshot["server"]["round"] if snapshot else 0
         if self._plan.rounds is not None and self._plan.rounds < done:
             raise SettingError("rounds", f"is the total, and {done:,} are done already. Give at least that many.")
+        with suppress(InputError):
+            self._earlier = self._folder.summary(), self._folder.history()
         self._history = self._folder.rewind(snapshot)
         if snapshot:
             self._training.restore(snapshot)
@@ -128,7 +138,7 @@ class Loop:
                 self._budget.check_room(training.state.round_calls)
                 self._with_quorum(self._one_round)
                 if show:
-                    show(training.state.round, self._share_done, self._history[-1] if self._history else {})
+                    show(training.state.round, self._share_done, self.latest)
                 if self._folder and time.perf_counter() >= self._save_at:
                     self._checkpoint(self._folder)
         except Stop as stop:
@@ -196,6 +206,15 @@ class Loop:
         self._history.append(record)
         if self._folder:
             self._folder.append_history(record)
+        if self._training.backend.live and len(self._history) > _MOST_RECORDS:
+            self._history[: _MOST_RECORDS // 2] = self._history[: _MOST_RECORDS // 2 : 2]
+            if self._folder:
+                self._folder.replace_history(self._history)
+                self._checkpoint(self._folder)
+
+    @property
+    def latest(self) -> Metrics:
+        return self._history[-1] if self._history else {}
 
     def _evaluate(self) -> None:
         state = self._training.state
@@ -242,6 +261,11 @@ class Loop:
         training, problem, state = self._training, self._problem, self._training.state
         if self._folder and self._started:
             self._checkpoint(self._folder)
+        if self._folder and reason == "interrupted" and self._earlier[0].get("rounds") == state.round:
+            # Nothing new was done, and the clients that gave the earlier figures may not be there.
+            self._folder.replace_history(self._earlier[1])
+            summary = self._earlier[0] | {"status": reason, "stopped_by": reason}
+            return result_of(problem, state.method, state.buffers, summary, self._earlier[1])
         answer = self._answer(reason)
         figures = training.evaluate(answer, final=True)
         if reason not in _STATUS:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import scipy.linalg  # noqa: F401  Its BLAS must be loaded before its threads can be limited.
 from threadpoolctl import threadpool_limits
 
 from frugalfed.problems.base import Problem
@@ -13,5 +12,8 @@ from frugalfed.problems.base import Problem
 @contextmanager
 def repeatable(problem: Problem) -> Iterator[None]:
     """One BLAS and one PyTorch thread, since their number changes results. Overflow is found by looking."""
+    if problem.compiled:
+        # Its BLAS must be loaded before its threads can be limited.
+        import scipy.linalg  # noqa: F401
     with np.errstate(all="ignore"), problem.running(), threadpool_limits(1, "blas"):
         yield

@@ -14,8 +14,7 @@ from frugalfed.aggregation.mean import Mean
 from frugalfed.aggregation.private import NoisyMean
 from frugalfed.core.messages import Reply, StackedReplies
 from frugalfed.core.types import Payload
-from frugalfed.kernels.means import weighted_mean
-from frugalfed.kernels.sharing import Crew
+from frugalfed.kernels.crew import Crew
 
 NOT_FINITE, WRONG_SHAPE = "holds NaN or infinity", "has the wrong shape"
 
@@ -99,6 +98,8 @@ class StackedSet:
     """A cohort's replies under the plain mean, with no Python for each. They are usable if `finite`."""
 
     def __init__(self, clients: Sequence[int], replies: StackedReplies, crew: Crew) -> None:
+        from frugalfed.kernels.means import weighted_mean
+
         self.clients, self.weights, self._replies = list(clients), replies.weights, replies
         shares = np.array(self.weights) / sum(self.weights)
         self._means = {"x": weighted_mean(replies.payload["x"], shares, crew), "loss": self._mean("loss")}

@@ -12,8 +12,8 @@ from frugalfed.aggregation.private import NoisyMean
 from frugalfed.core.errors import BelowQuorum, Diverged, Error, NoReplies, RunFailed, Stop
 from frugalfed.core.messages import Reply, Request, StackedReplies
 from frugalfed.core.method import Replicating, Replies
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Metrics, Payload, State
-from frugalfed.kernels.random import generator
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.extras import NEWS, STALE, Extras, prefixed
 from frugalfed.runtime.privacy import noisy_mean

@@ -88,10 +88,12 @@ class Training:
     def cohort_size(self, clients: int) -> int:
         return max(self.aggregator.needs.least_cohort, round(getattr(self.method, "participation", 1.0) * clients))
 
-    def warn(self, message: str, topic: str | None = None) -> None:
-        """Once a run for each topic."""
+    def warn(self, message: str, topic: str | None = None, *, update: bool = False) -> None:
+        """Once a run for each topic. With `update`, the summary has the latest wording."""
         topic = topic or message
-        if topic not in self.warnings and (len(self.warnings) < _MOST_WARNINGS or not topic.startswith("client")):
+        if topic in self.warnings:
+            self.warnings[topic] = message if update else self.warnings[topic]
+        elif len(self.warnings) < _MOST_WARNINGS or not topic.startswith("client"):
             self.warnings[topic] = message
             warn(message)
 

@@ -5,10 +5,10 @@ from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.seeds import key_of
 from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.schema import Number, Schema
-from frugalfed.kernels.random import key_of
 from frugalfed.models.builtin import Model
 from frugalfed.selection.default import DEFAULT_SELECTOR
 from frugalfed.selection.store import SlotStore

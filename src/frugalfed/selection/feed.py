@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
+from frugalfed.core.seeds import generator, key_of
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
-from frugalfed.kernels.random import generator, key_of
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning

@@ -8,8 +8,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.network import Network
 from frugalfed.core.selector import Samples, Selector
 from frugalfed.core.types import Array, Payload, State
-from frugalfed.kernels.admission import survivors
-from frugalfed.kernels.random import uniforms
+from frugalfed.kernels import routines
 
 _NO_QUOTA = np.empty(0)
 _NOBODY = np.empty(0, np.int64)
@@ -30,7 +29,7 @@ class SlotStore:
     ) -> None:
         self.selector, self.slots, self.classes = selector, slots, max(classes, 1)
         self._key, self._fetch, self._network = key, fetch, network
-        self.chunk = chunk
+        self.chunk, self._routines = chunk, routines(network.compiled if network else True)
         self.state: State = {}
 
     def open(self, model: Array | None) -> None:
@@ -73,7 +72,7 @@ class SlotStore:
         return samples.labels.astype(np.int64) if self.classes > 1 else np.zeros(len(samples), np.int64)
 
     def uniform(self, samples: Samples) -> Array:
-        return uniforms(self._key, samples.numbers)
+        return self._routines.uniforms(self._key, samples.numbers)
 
     def offer(self, handles: Array, labels: Array, priorities: Array | None = None) -> None:
         """The next arrivals, in order. Only an oracle gives `priorities`."""
@@ -91,7 +90,9 @@ class SlotStore:
         new = {"handles": handles, "numbers": arrivals.numbers, "labels": labels, "priorities": priorities}
         joined = {name: np.concatenate([state[name], values]) for name, values in new.items()}
         crowding = float(state.get("crowding", np.inf))
-        kept = survivors(every_queue, joined["priorities"], len(state["handles"]), self.slots, quota, crowding)
+        kept = self._routines.survivors(
+            every_queue, joined["priorities"], len(state["handles"]), self.slots, quota, crowding
+        )
         state.update({name: values[kept] for name, values in joined.items()})
         state["counts"] = state["counts"] + np.bincount(queues, minlength=self.classes)
         state["seen"] = seen + len(handles)

@@ -10,11 +10,12 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from frugalfed.core.errors import InputError, RunFailed
-from frugalfed.core.notices import some_of, warn
+from frugalfed.core.notices import counted, some_of, warn
 from frugalfed.core.secrets import KEY_BYTES, Secret
 from frugalfed.core.types import Metrics, State
 from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
 from frugalfed.storage.evaluations import as_csv
+from frugalfed.storage.orders import STATUS
 from frugalfed.storage.result import Record, Result
 
 FORMAT = 1
@@ -53,7 +54,17 @@ class RunFolder:
             lock.release()
 
     def check_free(self) -> None:
-        leftovers = (LOCK, SENT, KEY, SPENT, f".{RUN}.partial", MEMBERSHIP, f".{MEMBERSHIP}.partial")
+        leftovers = (
+            LOCK,
+            SENT,
+            KEY,
+            SPENT,
+            f".{RUN}.partial",
+            MEMBERSHIP,
+            f".{MEMBERSHIP}.partial",
+            STATUS,
+            f".{STATUS}.partial",
+        )
         if self.path.is_file() or (
             self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
         ):
@@ -103,10 +114,10 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            raise RunFailed(
-                f"Could not write to {self.path}: {error.strerror}. Its last checkpoint is intact; "
-                f"once there is room, run `frugalfed resume {self.path}`."
-            ) from error
+            mend = "run the same command again"
+            if (self.path / RUN).exists() and not (self.path / SENT).exists():
+                mend = f"go on from its last checkpoint with `frugalfed resume {self.path}`"
+            raise RunFailed(f"Could not write to {self.path}: {error.strerror}. Once there is room, {mend}.") from error
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:
@@ -160,12 +171,17 @@ class RunFolder:
         self._unwritten.append(to_json(record) + b"\n")
 
     def history(self) -> list[Metrics]:
-        """Every whole record, up to the first that a crash cut short."""
+        """Every whole record. A crash may have cut one short."""
         records = []
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            for line in (self.path / HISTORY).read_bytes().splitlines():
-                records.append(msgspec.json.decode(line))
+        for line in (self.path / HISTORY).read_bytes().splitlines() if (self.path / HISTORY).exists() else ():
+            with suppress(msgspec.DecodeError, UnicodeError):
+                records += [own] if "round" in (own := msgspec.json.decode(line, type=dict[str, Any])) else []
         return records
+
+    def replace_history(self, records: list[Metrics]) -> None:
+        self._unwritten = []
+        with self._writing():
+            self._save_history(records)
 
     def _save_history(self, records: list[Metrics]) -> None:
         write_atomically(self.path / HISTORY, b"".join(to_json(record) + b"\n" for record in records))
@@ -204,7 +220,9 @@ class RunFolder:
     def rewind(self, snapshot: State | None) -> list[Metrics]:
         """Drop whatever was written after `snapshot`, and return the history up to it."""
         round, records = (snapshot["server"]["round"], snapshot["records"]) if snapshot else (-1, 0)
-        history = self.history()[:records]
+        history = [record for record in self.history()[:records] if record["round"] <= round]
+        if len(history) < records:
+            warn(f"{self.path / HISTORY} has lost {counted(records - len(history), 'record')}. The rest are kept.")
         with self._writing():
             self._save_history(history)
             for path in self._checkpoints():

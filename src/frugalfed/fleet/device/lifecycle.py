@@ -15,17 +15,35 @@ from frugalfed.core.errors import InputError, RunFailed, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import log
 from frugalfed.core.release import RELEASE
+from frugalfed.core.types import Array
+from frugalfed.data.late_labels import cell_of
 from frugalfed.fleet import messages
 from frugalfed.fleet.broker import Broker
-from frugalfed.fleet.connection import Connection
+from frugalfed.fleet.connection import NO_PINGS, Connection
+from frugalfed.fleet.device.answers import Answers, Prediction
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.live import LiveStore
 from frugalfed.fleet.device.rules import SiteRules
-from frugalfed.fleet.device.sources import Arrival, LiveSource, Source
+from frugalfed.fleet.device.sources import BoxSource, Source
 from frugalfed.fleet.device.spending import Spending
+from frugalfed.fleet.device.stream import Arrival, LiveSource
 from frugalfed.fleet.device.worker import Worker
-from frugalfed.fleet.messages import Answer, End, Gone, Hello, Refusal, RemoteSettings, RollCall, Summary, Up, Work
+from frugalfed.fleet.messages import (
+    LOST,
+    STOPPED,
+    Answer,
+    End,
+    Gone,
+    Hello,
+    Refusal,
+    RemoteSettings,
+    RollCall,
+    Summary,
+    Up,
+    Work,
+)
 from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.parts import Parts, call_rules, check_releases
@@ -42,13 +60,21 @@ class Assembled(NamedTuple):
 
 
 Assemble = Callable[[RemoteSettings], Assembled]
-# Seconds: between greetings that get no answer, and between checkpoints of a live buffer outside rounds.
-_GREET_EVERY, _SAVE_EVERY = 1.0, 5.0
+# Seconds: between greetings that get no answer, at first and at most; and between a live buffer's checkpoints.
+_FIRST_GREETING, _LAST_GREETING, _SAVE_EVERY = 1.0, 30.0, 5.0
+# A message whose last piece came this many seconds ago is still on its way.
+_RECEIVING = 10.0
 
 
 class Device:
     def __init__(
-        self, source: Source, rules: SiteRules, broker: Broker, assemble: Assemble, folder: DeviceFolder | None
+        self,
+        source: Source,
+        rules: SiteRules,
+        broker: Broker,
+        assemble: Assemble,
+        folder: DeviceFolder | None,
+        predict: Callable[[Prediction], None] | None = None,
     ) -> None:
         self._rules, name = rules, rules.name
         self._spending = source.spending = Spending(folder.folder if folder else None, rules.max_epsilon)
@@ -60,11 +86,15 @@ class Device:
         self._worker: Worker | None = None
         self._answer: Answer | None = None
         self._admitted = self._busy = False
-        self._greeted = self._saved = 0.0
+        self._greeted = self._saved = self._minded = 0.0
+        self._greet_after, self._predict = _FIRST_GREETING, predict
+        self._answers: Answers | None = None
         self._numerics = ExitStack()
-        will = self._topic, messages.encode(Gone(self._instance, "lost"))
+        will = self._topic, messages.encode(Gone(self._instance, LOST))
         topics = [broker.topic("to", name), broker.topic("all")]
-        self._connection = Connection(broker, name, topics, self._heard, self._greet, will)
+        self._connection = Connection(
+            broker, name, topics, self._heard, self._greet, will, NO_PINGS if isinstance(source, BoxSource) else None
+        )
 
     def run(self) -> Result | None:
         """Until the run ends or the user interrupts. The result is the last model that came."""
@@ -76,7 +106,7 @@ class Device:
             try:
                 end = self._serve()
             except KeyboardInterrupt:
-                self._send(Gone(self._instance, "stopped"))
+                self._send(Gone(self._instance, STOPPED))
                 end = End(0, "interrupted", "")
             except Exception as error:
                 about = f" in {error.setting}" if isinstance(error, SettingError) else ""
@@ -102,7 +132,9 @@ class Device:
         self._greeted, admitted = time.monotonic(), self._admitted
         session = self._settings.session if self._settings else 0
         summary = None if admitted else self._summary
-        self._send(Hello(self._instance, RELEASE, session, summary, admitted, self._busy, self._new_rows))
+        busy = self._busy or self._greeted < self._connection.inbox.last_piece + _RECEIVING
+        wants = bool(self._predict), bool(self._predict and self._worker and not self._worker.trained_model)
+        self._send(Hello(self._instance, RELEASE, session, summary, admitted, busy, self._new_rows, *wants))
 
     def _heard(self, topic: str, data: bytes) -> None:
         """On paho's thread, which answers a roll call even while the device's own is at work."""
@@ -118,15 +150,28 @@ class Device:
         elif isinstance(message, End) or message.instance == self._instance:
             self._inbox.put(message)
 
+    def _mind(self) -> None:
+        """What is due now and then."""
+        now = self._minded = time.monotonic()
+        self._source.mind()
+        unanswered = self._settings is None or (self._summary is not None and not self._admitted)
+        if unanswered and now > self._greeted + self._greet_after and self._connection.idle:
+            if self._settings is None and self._greet_after < 10 <= 1.5 * self._greet_after:
+                log.warning("No server has answered. If one is running, check its fleet, and the broker's access list.")
+            self._greet_after = min(1.5 * self._greet_after, _LAST_GREETING)
+            self._greet()
+        if self._worker and self._worker.unsaved and now > self._saved + _SAVE_EVERY:
+            self._save()
+        if self._worker and self._answers:
+            self._answers.flush(self._worker.trained_model)
+
     def _serve(self) -> End:
         while True:
             self._connection.check()
-            if self._settings is None and time.monotonic() > self._greeted + _GREET_EVERY:
-                self._greet()
-            if self._worker and self._worker.unsaved and time.monotonic() > self._saved + _SAVE_EVERY:
-                self._save()
+            if time.monotonic() > self._minded + 0.5:
+                self._mind()
             with suppress(queue.Empty):
-                match event := self._inbox.get(timeout=0.2):
+                match event := self._inbox.get(timeout=1):
                     case Work():
                         self._work(event)
                     case Arrival() | StopIteration():
@@ -152,7 +197,7 @@ class Device:
             self._rules.check_aggregator((parts := self._assemble(settings)).aggregator)
             self._spending.accept(settings.run, settings.privacy)
             self._source.open(settings, parts.learning)
-            self._summary = self._source.summary()
+            self._summary, self._greet_after = self._source.summary(), 5 * _FIRST_GREETING
         elif (settings.privacy, settings.aggregator) != (known.privacy, known.aggregator):
             raise InputError("The server has changed the run's privacy or aggregator since this device accepted them.")
         if settings.run_spec and self._worker is None:
@@ -174,7 +219,13 @@ class Device:
                 "This device's model has other frozen weights or another size than the server's. Use the same one."
             )
         if isinstance(source, LiveSource) and isinstance(problem, Learning):
+            if type(method) is FedRZOScalar:
+                problem.without_compiling()
             live = LiveStore(problem, source.encoder, settings.seed)
+            if self._predict:
+                self._answers = Answers(
+                    self._predict, problem.trained(problem.start(settings.seed), problem.first_buffers())
+                )
         assert method is not None
         parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls), settings.privacy)
         # Bound to the rows, so that other rows never meet the same noise.
@@ -189,10 +240,21 @@ class Device:
             log.info("Going on with the state in %s.", self._folder.folder.path)
         worker.warm_up()
         if live and isinstance(source, LiveSource):
-            for row in source.held():
-                live.arrive(row, None)
+            for arrival in source.held():
+                self._take(arrival, worker)
         log.info("Device %r has joined the run.", self._name)
         return worker
+
+    def _take(self, arrival: Arrival, worker: Worker) -> None:
+        source = self._source
+        assert isinstance(source, LiveSource) and worker.live
+
+        def answer(features: Array | None) -> None:
+            if self._answers and arrival.new:
+                carried = {source.id: cell_of(arrival.row, source.id)} if source.id else {}
+                self._answers.add(features, carried, worker.trained_model)
+
+        worker.live.arrive(arrival, worker.model, answer)
 
     def _arrive(self, event: Arrival | StopIteration) -> None:
         source, worker = self._source, self._worker
@@ -201,13 +263,13 @@ class Device:
             source.ended()
         elif worker and worker.live:
             had_new_rows = worker.live.new_rows
-            worker.live.arrive(event.row, worker.model)
+            self._take(event, worker)
             source.handled()
             worker.unsaved = True
             if worker.live.new_rows and not had_new_rows:
                 self._greet()
         else:
-            source.hold(event.row)
+            source.hold(event)
         if self._settings and self._summary is None and (summary := source.summary()):
             self._summary = summary
             self._greet()
@@ -229,6 +291,8 @@ class Device:
             self._folder.folder.save_result(worker.latest)
         self._answer, self._busy = Answer(self._instance, work.session, work.sequence, self._new_rows, reply), False
         self._send(self._answer)
+        if self._answers:
+            self._answers.flush(worker.trained_model)
 
     def _save(self) -> None:
         self._saved = time.monotonic()
@@ -240,6 +304,8 @@ class Device:
     def _ended(self, end: End) -> Result | None:
         if self._worker and self._worker.unsaved:
             self._save()
+        if self._worker and self._answers:
+            self._answers.flush(self._worker.trained_model, anyway=True)
         if end.status == "failed":
             raise RunFailed(f"The server ended the run: {end.message}")
         if self._worker is None or self._worker.latest is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from frugalfed.core.notices import warn
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.live import RowEncoder, UnknownLabel
 from frugalfed.data.schema import Schema
-from frugalfed.io.table import Table
+from frugalfed.fleet.device.stream import Arrival
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.learner import Learner
@@ -55,20 +55,31 @@ class LiveStore(Stores):
         )
         self.states: dict[int, State] = {}
         self.counts = dict.fromkeys(evaluation.COUNTED, 0)
-        self.new_rows = False
+        self.new_rows, self.warnings = False, dict[str, str]()
         # Each one's class group, mark, loss, label and outputs.
         self._scored: deque[tuple[float, ...]] = deque(maxlen=WINDOW)
         self._width = 4 + problem.network.head.outputs
         self._told, self._untold = list(self._scored), 0
 
-    def arrive(self, row: Table | None, model: TrainedModel | None) -> None:
+    def arrive(self, arrival: Arrival, model: TrainedModel | None, answer: Callable[[Array | None], None]) -> None:
+        """`answer` gets the row's inputs before anything is learnt from them."""
+        features = label = fault = None
         try:
-            if row is None:
-                raise InputError("It cannot be split into the stream's columns.")
-            features, label = self._encode(row)
-        except InputError as fault:
+            if arrival.row is None:
+                raise InputError(arrival.fault)
+            features, cells = self._encode.inputs(arrival.row)
+            label = self._encode.target(cells)
+        except InputError as error:
+            fault = error
+        answer(features)
+        if fault:
             self._skip(fault)
-            return
+        elif features is None or label is None:
+            self.counts["unlabelled_rows"] += 1
+        else:
+            self._learn(features, label, model)
+
+    def _learn(self, features: Array, label: float, model: TrainedModel | None) -> None:
         if model is not None:
             head, labels = model.network.head, np.array([label], np.float32)
             outputs = model.network.outputs(model.parameters, features[None])
@@ -85,7 +96,8 @@ class LiveStore(Stores):
         self.counts[kind] += 1
         if math.log10(self.counts[kind]).is_integer():
             row, so_far = sum(self.counts.values()), f"{kind.replace('_', ' ')}: {self.counts[kind]:,} so far"
-            warn(f"Skipped row {row:,} ({so_far}). {fault}")
+            self.warnings[kind] = f"Skipped row {row:,} ({so_far}). {fault}"
+            warn(self.warnings[kind])
 
     def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload:
         upload = {}
@@ -126,7 +138,7 @@ class LiveStore(Stores):
 
     def restore(self, snapshot: State) -> None:
         self._buffer.restore(snapshot["buffer"])
-        self.counts, self.new_rows = snapshot["counts"], snapshot["news"]
+        self.counts, self.new_rows = self.counts | snapshot["counts"], snapshot["news"]
         self._scored.extend(map(tuple, snapshot["scored"]))
         self._told, self._untold = (
             list(map(tuple, (snapshot["told"] if "told" in snapshot else snapshot["scored"]))),

@@ -47,6 +47,10 @@ class Worker:
     def model(self) -> TrainedModel | None:
         return self.latest.model if self.latest else None
 
+    @property
+    def trained_model(self) -> TrainedModel | None:
+        return self.model if self.latest and self.latest.summary["rounds"] else None
+
     def warm_up(self) -> None:
         """Compile or load the local loop now, so that no round's deadline pays for it."""
         problem, method = self.problem, self._clients.method
@@ -130,7 +134,13 @@ class Worker:
         record = {"round": request.round} | {
             name: value for name, value in figures.items() if isinstance(value, int | float)
         }
-        self.latest = result_of(problem, state, buffers, about | problem.facts() | figures | {"warnings": []}, [record])
+        self.latest = result_of(
+            problem,
+            state,
+            buffers,
+            about | problem.facts() | figures | {"warnings": list(self.live.warnings.values()) if self.live else []},
+            [record],
+        )
         if self._account and model:
             return Reply(self._private_sums(model, final), {}, 1.0, Usage())
         if self.live and model:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from frugalfed.core.messages import Exchange, Reply, Request, Usage
 from frugalfed.core.method import Method
 from frugalfed.core.notices import log, some_of
 from frugalfed.core.types import State
-from frugalfed.fleet.messages import Work
+from frugalfed.fleet.messages import STOPPED, Work
 from frugalfed.fleet.server.presence import DeviceStatus, Pending, Presence
 from frugalfed.fleet.versions import EMPTY, version_after
 from frugalfed.storage import wire
@@ -44,6 +45,10 @@ class Rules:
         if method.needs.every_reply and self.quorum not in ("all", None) and self.needed(self.clients) < self.clients:
             name = type(method).__name__
             raise SettingError("quorum", f"must be all for {name}: without one site's cost, a point would look better.")
+
+    def counts_as_gone(self, why: str | None) -> bool:
+        """Under a full quorum a device that was stopped is waited for, so that its restart changes no bit."""
+        return why is not None and (why, self.quorum) != (STOPPED, "all")
 
     def needed(self, devices: int) -> int:
         if isinstance(self.quorum, str | None):
@@ -77,9 +82,8 @@ class Exchanges:
         messages = {key: wire.encode(request) for key, request in {id(own): own for own in requests}.items()}
         self._sequence += 1
         pending = Pending(self._sequence, self._largest_reply + 4 * max(map(len, messages.values()), default=0))
-        needed = self._rules.needed(len(indices)) * training
         with presence.changed:
-            presence.pending = pending
+            presence.expect(pending)
             for index, request in zip(indices, requests, strict=True):
                 if (device := self.status(index)).instance is None or not device.present:
                     continue
@@ -93,16 +97,25 @@ class Exchanges:
                     presence.send(device.name, device.work)
                     down += len(device.work.request)
             try:
-                self._await(pending, check, needed)
+                self._await(pending, check, partial(self._needed, indices, training))
             finally:
                 pending.waiting = set()
         replies = [self._reply(index, pending, request) for index, request in zip(indices, requests, strict=True)]
         exchange = Exchange(replies, down, sum(len(reply or b"") for reply in pending.replies.values()))
-        if len(pending.replies) < needed:
+        if len(pending.replies) < self._needed(indices, training):
             raise BelowQuorum(exchange)
         return exchange
 
-    def _await(self, pending: Pending, check: Callable[[], None], needed: int) -> None:
+    def _needed(self, indices: Sequence[int], training: bool) -> int:
+        left = self._presence.left
+        staying = (
+            [index for index in indices if not self._rules.counts_as_gone(left.get(self._names[index]))]
+            if left
+            else indices
+        )
+        return max(self._rules.needed(len(staying)), 1) * training
+
+    def _await(self, pending: Pending, check: Callable[[], None], needed: Callable[[], int]) -> None:
         """Past the deadline only for devices that the quorum needs, and that still answer a roll call."""
         presence, called = self._presence, 0.0
         while True:
@@ -111,8 +124,9 @@ class Exchanges:
                 check()
                 presence.wait(left)
             late = sorted(pending.waiting)
-            awaited = [name for name in late if presence.devices[name].greeted >= called]
-            if not len(pending.replies) < needed <= len(pending.replies) + len(awaited):
+            # Where all are needed there is nothing better to do, and a simulator may keep its device from answering.
+            awaited = [name for name in late if presence.devices[name].greeted >= called or self._rules.quorum == "all"]
+            if not len(pending.replies) < needed() <= len(pending.replies) + len(awaited):
                 break
             if not called:
                 log.warning("Still waiting after %g s, for %s.", self._rules.deadline, some_of(awaited))
@@ -124,7 +138,7 @@ class Exchanges:
                 name, f"missed the deadline of {self._rules.deadline:g} s, and the run went on without it"
             )
             # It is left out until it shows that it is free, so that it costs one deadline and not one a round.
-            presence.devices[name].present = False
+            presence.mark(presence.devices[name], False)
             presence.call_roll(name)
 
     def _reply(self, index: int, pending: Pending, request: Request) -> Reply | None:

@@ -1,5 +1,6 @@
 """Who belongs to a run, and what its first devices agreed on."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -8,12 +9,12 @@ import msgspec
 import numpy as np
 
 from frugalfed.aggregation.accounting import Account
-from frugalfed.core.errors import SettingError
+from frugalfed.core.errors import RunFailed, SettingError
 from frugalfed.core.notices import counted, log, some_of
 from frugalfed.core.secrets import Secret
 from frugalfed.data import compatibility
 from frugalfed.data.dataset import DataSpec
-from frugalfed.data.doubts import constant_columns
+from frugalfed.data.doubts import odd_columns
 from frugalfed.data.merging import merge
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.messages import RunSpec, Summary
@@ -40,10 +41,17 @@ class Membership(msgspec.Struct):
     founders: int
     understood: list[str]
     doubts: list[str] = []
+    # By name, why a device is no longer a member.
+    left: dict[str, str] = {}
 
 
 def member(name: str, summary: Summary) -> Member:
     return Member(name, summary.rows if isinstance(summary, TableSummary) and not summary.live else 0)
+
+
+def _only_listens(summary: Summary) -> bool:
+    """A live device without labels takes the schema that the others agree on."""
+    return isinstance(summary, TableSummary) and summary.live and not summary.rows
 
 
 def _some(group: Mapping[str, Summary]) -> list[Summary]:
@@ -76,6 +84,8 @@ class Admission:
 
     def founders(self, summaries: Mapping[str, Summary]) -> tuple[list[str], dict[str, str]]:
         """The largest group that fits together, or the earliest such, and why each of the others does not."""
+        listeners = [name for name, own in summaries.items() if _only_listens(own)]
+        summaries = {name: own for name, own in summaries.items() if not _only_listens(own)}
         groups: list[dict[str, Summary]] = []
         for name, summary in summaries.items():
             for group in [*groups, {}]:
@@ -85,7 +95,7 @@ class Admission:
                     break
         best = max(groups, key=len, default={})
         faults = {name: self.conflict(own, _some(best)) for name, own in summaries.items() if name not in best}
-        return in_order(best), {name: fault for name, fault in faults.items() if fault}
+        return in_order([*best, *listeners * bool(best)]), {name: fault for name, fault in faults.items() if fault}
 
     def misfit(self, summary: Summary, run_spec: RunSpec, returning: bool) -> str | None:
         """Why a device cannot join a run that has begun."""
@@ -110,7 +120,9 @@ class Admission:
             black_box = msgspec.structs.replace(specs[0], constrained=constrained)
             return Membership(run, RunSpec(black_box=black_box), members, len(members), [])
         assert self.learning
-        told = {name: own for name, own in summaries.items() if isinstance(own, TableSummary)}
+        told = {
+            name: own for name, own in summaries.items() if isinstance(own, TableSummary) and not _only_listens(own)
+        }
         if (tester := self.learning.test_client) is not None and (told.pop(tester, None) is None or not told):
             raise SettingError(
                 "test_client", f"must name one of several devices, which are {some_of(list(summaries))}."
@@ -127,7 +139,7 @@ class Admission:
         if isinstance(problem, WorstClass):
             counts = [compatibility.class_counts(own, schema) for own in told.values()]
             run_spec.rarity = problem.rarity_of(np.array(counts)).tolist()
-        return Membership(run, run_spec, members, len(members), notes, constant_columns(told))
+        return Membership(run, run_spec, members, len(members), notes, odd_columns(told))
 
     def problem(self, membership: Membership) -> Problem:
         """The server's, which holds no data and calls no objective."""
@@ -144,18 +156,25 @@ class Admission:
 def gather(presence: Presence, admission: Admission, clients: int, secret: Secret) -> Membership:
     """Wait for enough devices that fit together."""
     log.info("Waiting for %s.", counted(clients, "device"))
-    told = 0
+    told, said, known = 0, 0.0, set[str]()
     with presence.changed:
-        while True:
-            if len(presence.applying) != told:
-                here = list(presence.applying)
-                log.info("%d of %d are here: %s.", len(here), clients, some_of(here) or "none")
-            if (told := len(presence.applying)) >= clients:
-                names, refused = admission.founders(presence.applying)
-                for name, reason in refused.items():
-                    presence.refuse(name, reason)
+        while not presence.finishing:
+            here = presence.applying
+            if len(here) != told and (clients <= 20 or time.monotonic() > said + 2):
+                log.info("%d of %d are here: %s.", len(here), clients, some_of(list(here)) or "none")
+                said = time.monotonic()
+            changed, told, known = here.keys() != known, len(here), set(here)
+            if changed and told >= clients:
+                names, misfits = admission.founders(here)
+                for name, reason in misfits.items():
+                    # One against one does not show which is the odd one, so both wait for a third.
+                    if len(names) >= min(2, clients) or admission.conflict(here[name], []):
+                        presence.refuse(name, reason)
+                    else:
+                        presence.complain(
+                            name, f"and {some_of(names)} do not fit together, so more are awaited: {reason}"
+                        )
                 if len(names) >= clients:
-                    return admission.found(
-                        presence.settings.run, {name: presence.applying[name] for name in names}, secret
-                    )
+                    return admission.found(presence.settings.run, {name: here[name] for name in names}, secret)
             presence.wait(1)
+    raise RunFailed("The run was finished before it had its devices, so there is no model.")

@@ -9,11 +9,10 @@ from frugalfed.core.errors import NoReplies, RunFailed, Stop
 from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Method, SearchClient, Server
 from frugalfed.core.needs import Needs
+from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array, Payload, State
-from frugalfed.kernels.random import generator
 from frugalfed.methods.feasibility import gaps_at, make_feasible, projection_reply
 from frugalfed.methods.search.region import Region
-from frugalfed.methods.search.strategy import search
 from frugalfed.methods.search.trials import Batch, Found, Trials
 
 _MOST_RETRIES, _MOST_OUTSIDE = 2, 1000
@@ -23,6 +22,9 @@ class _Search:
     """A search in progress. It cannot be saved, but sending it the log's values again makes it anew."""
 
     def __init__(self, state: State, server: Server) -> None:
+        # It loads SciPy, which a device that only names this method must not.
+        from frugalfed.methods.search.strategy import search
+
         self.first = state["first"]
         self.trials = Trials(Region(server.problem.space, state["origin"]), generator(state["key"], self.first))
         self._stages = search(self.trials)

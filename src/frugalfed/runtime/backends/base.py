@@ -11,7 +11,7 @@ from frugalfed.core.messages import Exchange, Reply, Request
 from frugalfed.core.method import Replicating
 from frugalfed.core.types import Metrics, State
 from frugalfed.data.partitions import group_rows
-from frugalfed.kernels.sharing import ALONE
+from frugalfed.kernels.crew import ALONE
 from frugalfed.problems.evaluation import figures, marks_of, score_sums
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.clients import Clients
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Backend(ABC):
-    simulated = False
+    simulated = live = False
     # The threads that the server may use for a large mean.
     crew = ALONE
 

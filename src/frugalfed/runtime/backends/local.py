@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from frugalfed.core import checks
+from frugalfed.core.clock import working_time
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.threads import DaemonPool
-from frugalfed.kernels.compiling import working_time
-from frugalfed.kernels.sharing import ALONE, Crew
+from frugalfed.kernels.crew import ALONE, Crew
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.cohorts import Cohorts
 

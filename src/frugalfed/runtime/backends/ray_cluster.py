@@ -18,7 +18,7 @@ from frugalfed.core.extras import optional
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.notices import log
 from frugalfed.core.paths import USER_MODULES
-from frugalfed.kernels.sharing import ALONE
+from frugalfed.kernels.crew import ALONE
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.backends.base import Simulation
 from frugalfed.runtime.backends.ray_session import restore_home, started_ray

@@ -1,0 +1,72 @@
+"""`frugalfed fleet`: set a fleet up, and operate a running one."""
+
+from typing import Annotated
+
+import typer
+
+from frugalfed.cli.output import print_json, say
+
+Folder = Annotated[str, typer.Argument(help="The broker's folder.", metavar="DIR")]
+Run = Annotated[str, typer.Argument(help="The server's run folder.", metavar="RUN")]
+Name = Annotated[str, typer.Argument(help="A device's name.", metavar="NAME")]
+
+
+def init(
+    folder: Folder,
+    host: Annotated[str, typer.Option(help="The name or address that devices reach the broker at.", metavar="NAME")],
+    port: Annotated[int, typer.Option(help="The broker's port.", metavar="N")] = 8883,
+    devices: Annotated[str, typer.Option(help="The devices to invite.", metavar="A,B", show_default=False)] = "",
+) -> None:
+    """Write a broker's configuration with TLS and passwords, and an invitation for each party."""
+    from frugalfed.fleet.setup.broker_folder import BrokerFolder
+
+    names = [name.strip() for name in devices.split(",") if name.strip()]
+    BrokerFolder(folder).create(host, port, names)
+    say(
+        f"Wrote {folder}. Give each party only its own invitation from there. Then run:\n"
+        f"  in {folder}:  mosquitto -c mosquitto.conf\n"
+        f"  on the server:  frugalfed serve --invite server.toml --clients {len(names) or 'N'} --label COL --out RUN\n"
+        f"  on a device:  frugalfed join FILE --invite {names[0] if names else 'NAME'}.toml"
+    )
+
+
+def add(folder: Folder, name: Name) -> None:
+    """Invite one more device."""
+    from frugalfed.fleet.setup.broker_folder import BrokerFolder
+
+    say(f"Wrote {BrokerFolder(folder).add(name)}.")
+
+
+def revoke(folder: Folder, name: Name) -> None:
+    """Withdraw a device's invitation."""
+    from frugalfed.fleet.setup.broker_folder import BrokerFolder
+
+    BrokerFolder(folder).revoke(name)
+    say(f"Revoked {name!r}.")
+
+
+def status(
+    run: Run, json: Annotated[bool, typer.Option("--json", help="Print it as one JSON object.")] = False
+) -> None:
+    """Show the round, the latest figures and each device."""
+    from frugalfed.api import operating
+
+    found = operating.status(run)
+    print_json(found) if json else print(operating.status_text(found))
+
+
+def remove(run: Run, name: Name) -> None:
+    """Take a device out of the run for good."""
+    from frugalfed.api import operating
+
+    say(operating.remove(run, name))
+
+
+def finish(run: Run) -> None:
+    """End the run now. Devices get the last model, and end too."""
+    from frugalfed.api import operating
+
+    say(operating.finish(run))
+
+
+COMMANDS = (init, add, revoke, status, remove, finish)

@@ -1,0 +1,73 @@
+"""The server's side of `fleet status`, `remove` and `finish`, on a thread of its own so that no round delays it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from frugalfed.core.types import Metrics
+from frugalfed.fleet.server.presence import REMOVED, DeviceStatus, Presence
+from frugalfed.storage.folder import to_json
+from frugalfed.storage.orders import FINISH, REMOVE, STATUS
+
+_LOOK_EVERY, _LOOKS_A_STATUS = 0.25, 4
+
+
+class Console:
+    """`progress` gives the status's `round`, `figures`, `doing`, `removable` and `members`."""
+
+    def __init__(self, folder: Path, presence: Presence, progress: Callable[[], Metrics]) -> None:
+        self._folder, self._presence, self._progress = folder, presence, progress
+
+    @contextmanager
+    def attending(self) -> Iterator[None]:
+        # It was meant for an earlier server.
+        (self._folder / FINISH).unlink(missing_ok=True)
+        thread = threading.Thread(target=self._attend, args=(done := threading.Event(),), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self._write_status(running=False)
+
+    def _attend(self, done: threading.Event) -> None:
+        looks = 0
+        while not done.wait(_LOOK_EVERY * bool(looks)):
+            orders = [*self._folder.glob(f"{REMOVE}*"), *self._folder.glob(FINISH)]
+            with self._presence.changed:
+                for order in orders:
+                    if order.name == FINISH:
+                        self._presence.finishing = True
+                    else:
+                        self._presence.dismiss(order.name.removeprefix(REMOVE), REMOVED)
+                    self._presence.changed.notify()
+            if orders or looks % _LOOKS_A_STATUS == 0:
+                self._write_status(running=True)
+            for order in orders:
+                order.unlink(missing_ok=True)
+            looks += 1
+
+    def _device(self, name: str) -> Metrics:
+        presence = self._presence
+        own = presence.devices.get(name) or DeviceStatus(name)
+        return {
+            "name": name,
+            "connected": own.instance is not None and (own.present or own.number is None or own.busy),
+            "last_answer": presence.answered.get(name),
+            "left": presence.left.get(name),
+            "warnings": list(presence.warnings.get(name, {}).values()),
+        }
+
+    def _write_status(self, *, running: bool) -> None:
+        with self._presence.changed:
+            status: Metrics = self._progress() | {"running": running, "time": time.time()}
+            status["devices"] = list(
+                map(self._device, dict.fromkeys([*status.pop("members"), *self._presence.devices]))
+            )
+        # A full disk is reported by the next checkpoint.
+        with suppress(OSError):
+            (partial := self._folder / f".{STATUS}.partial").write_bytes(to_json(status))
+            partial.replace(self._folder / STATUS)

@@ -1,0 +1,1 @@
+"""Make and change the folder that a fleet's broker runs in."""

@@ -1,0 +1,140 @@
+"""The broker's folder: its configuration, its passwords, and an invitation for each party."""
+
+import base64
+import getpass
+import hashlib
+import os
+import re
+import secrets
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import resources
+from pathlib import Path
+from string import Template
+
+from filelock import FileLock
+
+from frugalfed.core import checks
+from frugalfed.core.errors import Error, InputError, SettingError
+from frugalfed.core.notices import log
+from frugalfed.fleet import messages
+from frugalfed.fleet.broker import SERVER, Broker, check_name, is_loopback
+from frugalfed.fleet.connection import Connection
+from frugalfed.fleet.invitation import Invitation
+from frugalfed.fleet.setup.certificates import certificates
+from frugalfed.storage.arrays import write_atomically
+
+_PASSWORDS, _ADDRESS, _OWNER_ONLY = "passwords", "address", 0o600
+# Mosquitto's own number. A password of 192 random bits needs no more.
+_ITERATIONS = 101
+
+
+def _entry(name: str, password: str) -> str:
+    """A line of Mosquitto's password file."""
+    salt = secrets.token_bytes(12)
+    digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, _ITERATIONS)
+    return f"{name}:$7${_ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(digest).decode()}"
+
+
+def _check_new(names: Sequence[str], taken: Sequence[str], setting: str) -> None:
+    seen = {name.lower() for name in (*taken, SERVER)}
+    for name in names:
+        check_name(setting, name)
+        if name.lower() in seen:
+            raise SettingError(setting, f"cannot have {name!r}: that name is taken, and no secret is overwritten.")
+        seen.add(name.lower())
+
+
+class BrokerFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+
+    def create(self, host: str, port: int, devices: Sequence[str]) -> None:
+        checks.whole("port", port, most=65535)
+        if not re.fullmatch(
+            r"[\w-]{1,63}(\.[\w-]{1,63})*|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*", host
+        ) or host in ("0.0.0.0", "::"):
+            raise SettingError("host", f"must be the name or address that devices reach the broker at, not {host!r}.")
+        _check_new(devices, [], "devices")
+        if self.path.exists() and (self.path.is_file() or any(self.path.iterdir())):
+            raise InputError(
+                f"{self.path} is already in use, and no secret is overwritten. Choose a new or empty folder."
+            )
+        configuration, access = (
+            resources.files(__package__).joinpath(own).read_text() for own in ("mosquitto.conf", "access-list")
+        )
+        listener = f"{port} {host}" if is_loopback(host) else port
+        files = certificates(host) | {
+            "mosquitto.conf": Template(configuration).substitute(listener=listener, user=getpass.getuser()).encode(),
+            "access-list": access.encode(),
+            _ADDRESS: f"mqtts://{f'[{host}]' if ':' in host else host}:{port}\n".encode(),
+        }
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+        for name, content in files.items():
+            write_atomically(self.path / name, content, _OWNER_ONLY)
+        self._save([self._invite(name) for name in (SERVER, *devices)])
+
+    def _invite(self, name: str) -> str:
+        address, authority = ((self.path / own).read_text() for own in (_ADDRESS, "ca.crt"))
+        invitation = Invitation(name, address.strip(), secrets.token_hex(24), authority)
+        write_atomically(self.path / f"{name}.toml", invitation.text().encode(), _OWNER_ONLY)
+        return _entry(name, invitation.password)
+
+    def _save(self, entries: list[str]) -> None:
+        write_atomically(self.path / _PASSWORDS, "".join(f"{entry}\n" for entry in entries).encode(), _OWNER_ONLY)
+
+    def _locked(self) -> FileLock:
+        if not (self.path / _ADDRESS).is_file():
+            raise InputError(f"{self.path} is not a fleet's folder. Make one with `frugalfed fleet init`.")
+        return FileLock(self.path / ".lock", mode=_OWNER_ONLY)
+
+    def _entries(self) -> dict[str, str]:
+        return {line.partition(":")[0]: line for line in (self.path / _PASSWORDS).read_text().splitlines()}
+
+    def add(self, name: str) -> Path:
+        with self._locked():
+            entries = self._entries()
+            _check_new([name], [*entries, *(own.stem for own in self.path.glob("*.toml"))], "NAME")
+            self._save([*entries.values(), self._invite(name)])
+        self._reload()
+        return self.path / f"{name}.toml"
+
+    def revoke(self, name: str) -> None:
+        with self._locked():
+            entries = self._entries()
+            checks.one_of("NAME", name, [own for own in entries if own != SERVER])
+            if self._broker_process():
+                self._announce_revoked(name)
+            self._save([entry for own, entry in entries.items() if own != name])
+            (self.path / f"{name}.toml").unlink(missing_ok=True)
+        self._reload()
+
+    def _announce_revoked(self, name: str) -> None:
+        """Mosquitto sends no will for a party that it throws out, so the server would wait for it."""
+        try:
+            broker = Broker.invited(self.path / f"{name}.toml")
+            with (
+                connection := Connection(broker, name, [broker.topic("to", name)], lambda *_: None, lambda: None)
+            ).opened():
+                connection.publish(broker.topic("from", name), messages.encode(messages.Gone(0, messages.REVOKED)))
+        except Error:
+            log.warning(
+                "The server could not be told. If a run is going on, use `frugalfed fleet remove RUN %s`.", name
+            )
+
+    def _broker_process(self) -> int | None:
+        """Only if that process is a Mosquitto in this folder, since a number in an old file may be anybody's now."""
+        with suppress(OSError, ValueError):
+            process = Path("/proc", str(int((self.path / "mosquitto.pid").read_text())))
+            if (process / "comm").read_text().strip() == "mosquitto" and (process / "cwd").samefile(self.path):
+                return int(process.name)
+        return None
+
+    def _reload(self) -> None:
+        if process := self._broker_process():
+            os.kill(process, signal.SIGHUP)
+            log.info("The broker has been reloaded.")
+        else:
+            log.warning("If the broker is running, this takes effect once you reload it, with SIGHUP or a restart.")

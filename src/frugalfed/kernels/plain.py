@@ -1,0 +1,80 @@
+"""What a live device of the scalar method needs, in NumPy, so that it need not hold a compiler in memory.
+
+Each has the bits of its twin in `compiled`, but for a direction on the sphere, which no other party draws again.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from frugalfed.core.seeds import generator
+from frugalfed.core.types import Array
+from frugalfed.kernels.admission import survivors
+from frugalfed.kernels.layouts import BATCH, DIRECTION, NOISE, PARITY_WORD, PRIORITY, ROTATIONS
+
+_WORD, _DIRECTIONS_AT_ONCE = 0xFFFFFFFF, 64
+
+__all__ = ["batch_picks", "direction", "noise_key", "replay", "survivors", "uniforms"]
+
+
+def _word_pair(key: Any, first: Any, second: Any) -> Any:
+    """Threefry-2x32-20, on whole numbers or arrays of uint64."""
+    keys = [key & _WORD, key >> 32 & _WORD]
+    keys.append(keys[0] ^ keys[1] ^ PARITY_WORD)
+    a, b = (first + keys[0]) & _WORD, (second + keys[1]) & _WORD
+    for done in range(1, 21):
+        rotation, a = ROTATIONS[(done - 1) % 8], (a + b) & _WORD
+        b = ((b << rotation | b >> 32 - rotation) ^ a) & _WORD
+        if done % 4 == 0:
+            a, b = (a + keys[done // 4 % 3]) & _WORD, (b + keys[(done // 4 + 1) % 3] + done // 4) & _WORD
+    return a | b << 32
+
+
+def _subkey(key: int, round: int, purpose: int, number: Any) -> Any:
+    return _word_pair(_word_pair(int(key), int(round), purpose), number, number >> 32)
+
+
+@lru_cache(4)
+def _sign_words(key: int, round: int, block: int, size: int) -> Array:
+    numbers = np.arange(_DIRECTIONS_AT_ONCE, dtype=np.uint64)[:, None] + block * _DIRECTIONS_AT_ONCE
+    return _word_pair(_subkey(key, round, DIRECTION, numbers), np.arange(-(-size // 64), dtype=np.uint64), 0)
+
+
+def _signs(key: int, round: int, number: int, size: int) -> Array:
+    block, place = divmod(int(number), _DIRECTIONS_AT_ONCE)
+    bits = np.unpackbits(_sign_words(key, round, block, size)[place].view(np.uint8), count=size, bitorder="little")
+    return 1 - 2 * bits.astype(np.float32)
+
+
+def direction(key: int, round: int, number: int, signs: bool, size: int, radius: float) -> Array:
+    raw = (
+        _signs(key, round, number, size).astype(np.float64)
+        if signs
+        else generator(key, round, number).normal(size=size)
+    )
+    return raw * (radius / math.sqrt(raw @ raw))
+
+
+def replay(start: Array, key: int, first: int, amounts: Array) -> Array:
+    x = start.copy()
+    for j in np.flatnonzero(amounts).tolist():
+        x += amounts[j] * _signs(key, 0, first + j, x.size)
+    return x
+
+
+def batch_picks(key: int, round: int, number: int, held: int, size: int) -> Array:
+    if held <= size:
+        return np.arange(held)
+    words = _word_pair(_subkey(key, round, BATCH, number), np.arange(size, dtype=np.uint64), 0)
+    return ((words & _WORD) * held >> 32).astype(np.int64)
+
+
+def noise_key(key: int, round: int, number: int) -> int:
+    return (_subkey(key, round, NOISE, number) + 2**63) % 2**64 - 2**63
+
+
+def uniforms(key: int, numbers: Array) -> Array:
+    stream = _subkey(key, 0, PRIORITY, 0)
+    return np.array([((_word_pair(stream, own, own >> 32) & _WORD) + 0.5) / 2.0**32 for own in numbers.tolist()])
