@@ -4,13 +4,27 @@ PYTHON ?= python3
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo test lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-text bench-rest
+.PHONY: demo test test-newest test-lowest lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-text bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
 
 test: lint
 	.venv/bin/pytest -q -n auto
+
+# NEWEST is the newest Python that the dependencies allow.
+NEWEST ?= python3.13
+test-newest:
+	$(NEWEST) -m venv .venv-newest
+	.venv-newest/bin/pip install -q -e ".[dev]"
+	.venv-newest/bin/pytest -q -n auto
+
+# Every direct dependency at its lower bound.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/pip install -q uv
+	.venv-lowest/bin/uv pip install -q --python .venv-lowest --resolution lowest-direct -e ".[dev]"
+	.venv-lowest/bin/pytest -q -n auto
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -34,3 +34,10 @@ def command(tmp_path, broker):
     yield start
     for own in commands:
         own.kill()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    from texts import saved_model
+
+    return saved_model(tmp_path_factory.mktemp("tiny"))

@@ -42,6 +42,7 @@ from .methods.lower import LFD as LFD, FedAc as FedAc, LocalSGD as LocalSGD
 from .methods.scaffnew import Scaffnew as Scaffnew
 from .methods.scalar import FedRZOScalar as FedRZOScalar
 from .methods.search.method import FedSearch as FedSearch
+from .methods.server_steps import FedAdam as FedAdam, FedAvgM as FedAvgM
 from .methods.theory import theory_settings as theory_settings
 from .models.builtin import MLP as MLP, Linear as Linear, ReLUNetwork as ReLUNetwork
 from .models.pretrained import Pretrained as Pretrained
@@ -64,8 +65,9 @@ from .selection.baselines import (
     Reservoir as Reservoir,
 )
 from .selection.buffer import Buffer as Buffer
-from .selection.default import Fresh as Fresh
+from .selection.fresh import Fresh as Fresh
 from .selection.ode import ODE as ODE
+from .selection.rehearsal import Rehearsal as Rehearsal
 from .storage.result import Result as Result
 
 __version__: str

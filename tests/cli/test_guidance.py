@@ -62,3 +62,10 @@ def test_a_black_boxs_answer_is_in_its_summary(tmp_path):
 def test_a_comparisons_folder_lists_its_runs(tmp_path):
     ff.compare(ff.Learning(blobs()), {"a": ff.FedAvg()}, seeds=1, rounds=1, out=tmp_path)
     assert "Name the folder of one: '1-a-seed0'" in cli("predict", tmp_path, "rows.csv").stderr
+
+
+@pytest.mark.parametrize("command", ["", "train", "join", "demo", "reproduce", "fleet", "fleet status"])
+def test_help_shows_no_type_beside_a_switch_and_a_first_runs_options_before_the_rest(command):
+    text = cli(*command.split(), "--help").stdout
+    assert "--help" in text and "bool" not in text.lower()
+    assert command != "train" or text.index("--label") < text.index("--out") < text.index("--time")

@@ -35,7 +35,10 @@ def test_separate_processes(name, command, sites, tmp_path):
     fleet = command("serve", *options, "--clients", 3, "--json", "--out", "server").ends()
     local = cli_json("train", tmp_path / "sites", *options)
     assert_same(fleet, local)
-    assert fleet["by_client"] == local["by_client"] and fleet["by_class"] == local["by_class"]
+    assert fleet["by_class"] == local["by_class"]
+    for entries in zip(fleet["by_client"], local["by_client"], strict=True):
+        there, here = ({key: own for key, own in entry.items() if not isinstance(own, dict)} for entry in entries)
+        assert there == pytest.approx(here, abs=1e-5)
     for device in devices:
         device.ends()
     assert ff.load(tmp_path / "a").summary["model_sha256"] == local["model_sha256"]

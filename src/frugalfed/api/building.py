@@ -25,6 +25,8 @@ METHODS: dict[str, ff.Method] = {
     "fedrzo-scalar": ff.FedRZOScalar(),
     "search": ff.FedSearch(),
     "fedavg": ff.FedAvg(),
+    "fedavgm": ff.FedAvgM(),
+    "fedadam": ff.FedAdam(),
     "fedprox": ff.FedProx(),
     "fedmspp": ff.FedMSPP(),
     "scaffnew": ff.Scaffnew(),
@@ -34,7 +36,8 @@ SELECTORS: dict[str, ff.Selector] = {
     selector.name: selector
     for selector in (
         *(
-            DEFAULT_SELECTOR,
+            ff.Rehearsal(),
+            ff.Fresh(),
             ff.FIFO(),
             ff.Reservoir(),
             ff.Balanced(),
@@ -43,7 +46,7 @@ SELECTORS: dict[str, ff.Selector] = {
             ff.FedBalancer(),
             ff.SLD(),
         ),
-        *(ff.ODE(), ff.ODE(exact=True), ff.ODE(last_layer=True), ff.FullData()),
+        *(ff.ODE(), ff.ODE(weighting="rates"), ff.ODE(exact=True), ff.ODE(last_layer=True), ff.FullData()),
     )
 }
 AGGREGATORS: dict[str, ff.Aggregator] = {"mean": ff.Mean(), "robust": ff.Robust(), "masked": ff.Masked()}

@@ -17,7 +17,7 @@ from frugalfed.selection.default import selector_of
 # The public classes that a description or a server's settings may name. Each is made of plain settings alone.
 BUILT_IN = {
     *("FedRZO", "FedRZOScalar", "FedRZOBilevel", "FedAvg", "FedProx", "FedMSPP", "Scaffnew"),
-    *("LocalSGD", "FedAc", "LFD", "FedSearch", "Mean", "Masked", "Robust"),
+    *("LocalSGD", "FedAc", "LFD", "FedSearch", "FedAvgM", "FedAdam", "Rehearsal", "Mean", "Masked", "Robust"),
     *(
         "Linear",
         "MLP",

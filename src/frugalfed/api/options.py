@@ -102,7 +102,8 @@ TRAINING = {
         "Method",
         "NAME",
         _text,
-        "fedrzo (the default), auto, search, fedrzo-scalar, fedavg, fedprox, fedmspp, scaffnew, fedrzo-bilevel or "
+        "fedrzo (the default), auto, search, fedrzo-scalar, fedavg, fedavgm, fedadam, fedprox, fedmspp, "
+        "scaffnew, fedrzo-bilevel or "
         "file.py:name. compare also takes alone and pooled.",
         True,
     ),
@@ -126,8 +127,8 @@ TRAINING = {
         "Stream",
         "NAME",
         _text,
-        "fresh (the default), fifo, reservoir, balanced, high-loss, grad-norm, fedbalancer, sld, ode, ode-exact, "
-        "ode-last-layer, full or file.py:name.",
+        "fresh (the default), fifo, reservoir, balanced, high-loss, grad-norm, fedbalancer, sld, ode, "
+        "ode-rates, ode-exact, ode-last-layer, full or file.py:name.",
         True,
     ),
     "epsilon": Option("Privacy", "E", _number, "Differential privacy with this budget, for the whole run."),
@@ -149,7 +150,9 @@ TRAINING = {
     "diagnostics": Option("Run", "", _switch, "Record the analyses' diagnostics at each evaluation."),
 }
 _BROKER = {
-    "invite": Option("Broker", "FILE", _text, "This party's invitation from fleet init, in place of all below."),
+    "invite": Option(
+        "Broker", "FILE", _text, "This party's invitation, from fleet init. It stands for the Broker options."
+    ),
     "broker": Option("Broker", "URL", _text, "mqtts://HOST:PORT, or mqtt://localhost:PORT in plain text."),
     "fleet": Option("Broker", "NAME", _text, "Keeps runs on one broker apart (default)."),
     "password_file": Option("Broker", "FILE", _text, "Holds the password; or set FRUGALFED_PASSWORD."),
@@ -205,6 +208,17 @@ JOINING = {
     "model": Option("Parts that are not built in", "MODEL", _text, "This device's copy: file.py:name or hf:NAME."),
     "device": replace(TRAINING["device"], group="Parts that are not built in"),
 }
+
+
+def _first(options: dict[str, Option], *names: str) -> dict[str, Option]:
+    return {name: replace(options[name], group="For a first run") for name in names} | {
+        name: own for name, own in options.items() if name not in names
+    }
+
+
+TRAINING = _first(TRAINING, "label", "client", "method", "model", "rounds", "out")
+SERVING = _first(SERVING, "invite", "clients", "label", "method", "model", "rounds", "out")
+JOINING = _first(JOINING, "invite", "out")
 OPTIONS = JOINING | SERVING | TRAINING
 _COLUMN_LISTS = ("data.keep", "data.categorical", "data.drop")
 SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "aggregator", "run")

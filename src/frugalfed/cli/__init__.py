@@ -9,10 +9,11 @@ import typer
 
 import frugalfed
 from frugalfed.cli import compare, demo, export, fleet, join, predict, report, reproduce, resume, serve, train
+from frugalfed.cli.flags import Group, Leaf
 from frugalfed.cli.output import speaking
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+    cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
 )
 for command in (
     demo.demo,
@@ -26,11 +27,11 @@ for command in (
     serve.serve,
     join.join,
 ):
-    app.command()(speaking(command))
+    app.command(cls=Leaf)(speaking(command))
 
-fleet_app = typer.Typer(no_args_is_help=True, help="Set up a fleet with TLS, and operate a running one.")
+fleet_app = typer.Typer(cls=Group, no_args_is_help=True, help="Set up a fleet with TLS, and operate a running one.")
 for command in fleet.COMMANDS:
-    fleet_app.command()(speaking(command))
+    fleet_app.command(cls=Leaf)(speaking(command))
 app.add_typer(fleet_app, name="fleet")
 
 
@@ -43,7 +44,7 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _frugalfed(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", metavar="", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Federated learning for clients that lack gradients, storage or bandwidth."""

@@ -10,7 +10,7 @@ _SECOND = {"method": "fedrzo-scalar", "model": "mlp:32", "buffer": 5, "rounds": 
 
 
 def demo(
-    json: Annotated[bool, typer.Option("--json", help="Print the results as one JSON object.")] = False,
+    json: Annotated[bool, typer.Option("--json", metavar="", help="Print the results as one JSON object.")] = False,
     out: Annotated[str | None, typer.Option(help="A new folder to keep the first run in.", metavar="DIR")] = None,
 ) -> None:
     """Learn to read digits with no gradients, then with five samples and a few hundred bytes too. Offline."""

@@ -5,12 +5,30 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from frugalfed.api.options import Option
 
 Command = Callable[..., None]
-_SOURCE = "digits, mnist, fashion-mnist, cifar10, synthetic, a file, a folder with a file a client, or file.py:name."
+_SOURCE = "A file, a folder with a file a client, file.py:name, or a named set such as digits or mnist."
 _SET = "Any other setting, as in method.difference=central. May be repeated."
+
+
+class _PlainHelp:
+    """Typer shows a type beside a switch that has no metavar, and its own --help has none."""
+
+    def get_help_option(self, ctx: Any) -> Any:
+        option = super().get_help_option(ctx)  # type: ignore[misc]
+        option.metavar = ""
+        return option
+
+
+class Leaf(_PlainHelp, TyperCommand):
+    pass
+
+
+class Group(_PlainHelp, TyperGroup):
+    pass
 
 
 def _parameter(name: str, kind: Any, info: Any, default: Any = None) -> inspect.Parameter:
@@ -28,7 +46,7 @@ def _with_options(command: Command, options: dict[str, Option], source: str) -> 
     for name, option in options.items():
         flag = "--" + name.replace("_", "-")
         info = typer.Option(
-            flag, help=option.help, metavar=option.value or None, rich_help_panel=option.group, show_default=False
+            flag, help=option.help, metavar=option.value, rich_help_panel=option.group, show_default=False
         )
         parameters.append(
             _parameter(name, bool, info, False)

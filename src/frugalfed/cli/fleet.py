@@ -46,7 +46,7 @@ def revoke(folder: Folder, name: Name) -> None:
 
 
 def status(
-    run: Run, json: Annotated[bool, typer.Option("--json", help="Print it as one JSON object.")] = False
+    run: Run, json: Annotated[bool, typer.Option("--json", metavar="", help="Print it as one JSON object.")] = False
 ) -> None:
     """Show the round, the latest figures and each device."""
     from frugalfed.api import operating

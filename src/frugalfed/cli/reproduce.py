@@ -8,9 +8,9 @@ from frugalfed.cli.output import say, working
 
 def reproduce(
     name: Annotated[str | None, typer.Argument(help="The experiment.", metavar="NAME")] = None,
-    show_list: Annotated[bool, typer.Option("--list", help="List the experiments.")] = False,
+    show_list: Annotated[bool, typer.Option("--list", metavar="", help="List the experiments.")] = False,
     quick: Annotated[
-        bool, typer.Option("--quick", help="A few seconds on embedded data, to see that it runs.")
+        bool, typer.Option("--quick", metavar="", help="A few seconds on embedded data, to see that it runs.")
     ] = False,
     method: Annotated[str | None, typer.Option(help="A method to join it.", metavar="NAME|file.py:name")] = None,
     selector: Annotated[str | None, typer.Option(help="A selector to join it.", metavar="NAME|file.py:name")] = None,

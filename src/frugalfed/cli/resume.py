@@ -14,7 +14,7 @@ def resume(
     backend: Annotated[str, typer.Option(help="Where clients run: local or ray.", metavar="NAME")] = "local",
     threads: Annotated[int | None, typer.Option(help="Threads to use (all cores).", metavar="N")] = None,
     quorum: Annotated[str | None, typer.Option(help="For a server, a new quorum.", metavar="N|SHARE|all")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+    json: Annotated[bool, typer.Option("--json", metavar="", help="Print the result as one JSON object.")] = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
     from frugalfed.api import saved

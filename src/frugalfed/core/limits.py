@@ -1,6 +1,6 @@
 """Stated limits, well above what users really bring, and the check that a job fits in memory."""
 
-import os
+from functools import cache
 from pathlib import Path
 
 from frugalfed.core.errors import InputError
@@ -11,12 +11,12 @@ MAX_CLASSES = 10_000
 MAX_UNPACKED_BYTES = 2 * 2**30
 
 
+@cache
 def memory_bytes() -> float:
     """This machine's memory, or its container's if that is less."""
-    try:
-        total = float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    except (AttributeError, ValueError, OSError):
-        return float("inf")
+    import psutil
+
+    total = float(psutil.virtual_memory().total)
     try:
         return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     except (OSError, ValueError):

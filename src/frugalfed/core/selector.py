@@ -91,6 +91,10 @@ class Selector(Protocol):
     reads_features: ClassVar[bool] = True
     # True if an arrival's priority does not depend on those shown with it. Then no arrival waits for a chunk.
     decides_alone: ClassVar[bool] = False
+    # The simulator shows such a selector at most so many arrivals at once, cut by their numbers.
+    most_at_once: ClassVar[int] = 1024
+    # The rounds that the served model is averaged over, unless the stream says otherwise.
+    average: ClassVar[int] = 1
 
     @property
     def name(self) -> str:
@@ -107,6 +111,10 @@ class Selector(Protocol):
     def open(self, store: Store) -> None:
         """Client half: set up an empty store."""
         return
+
+    def head_start(self, store: Store, step: float) -> Array | None:
+        """Client half, under FedAvg and its kin: what to add to the new model before the local steps of size `step`."""
+        return None
 
     def upload(self, store: Store) -> Payload:
         """Client half: what to send on taking part, before the new model arrives."""
@@ -131,6 +139,10 @@ class Selector(Protocol):
     def collect(self, state: State, uploads: dict[int, Payload], clients: int) -> State:
         """Server half: the next state, from this round's uploads by client number. A fleet's `clients` can grow."""
         return state
+
+    def doubt(self, state: State) -> str | None:
+        """Server half: a warning about the run, if its last state calls for one."""
+        return None
 
 
 def must_be_selector(selector: object) -> None:

@@ -15,7 +15,7 @@ from frugalfed.data.images import IMAGE_SETS, read_images
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
 from frugalfed.data.schema import Moments, Number, Schema
 
-NAMES = ("digits", *IMAGE_SETS, "synthetic")
+NAMES = ("digits", *IMAGE_SETS, "synthetic", "synthetic-leaf")
 
 
 def _digits() -> tuple[Array, Array]:
@@ -42,7 +42,7 @@ def load_dataset(
     """Load a public data set, divided among clients.
 
     Args:
-        name: `digits`, `mnist`, `fashion-mnist`, `cifar10` or `synthetic`.
+        name: `digits`, `mnist`, `fashion-mnist`, `cifar10`, `synthetic` or `synthetic-leaf`.
         clients: How many there are.
         partition: `iid`, `dirichlet:ALPHA` or `labels:K`. Left out, it is `iid`, and `synthetic` keeps its own clients.
         test: The share that each client sets aside, in place of a set's official test rows.
@@ -57,14 +57,16 @@ def load_dataset(
     check_test_share(test)
     if rows is not None:
         checks.whole("rows", rows, most=50_000_000)
-        if name != "synthetic":
+        if not name.startswith("synthetic"):
             raise SettingError("rows", f"is the size of the synthetic set; {name} has a fixed size.")
     folder = None if data_dir is None else Path(data_dir).resolve()
 
     classes, image, official, owner = list("0123456789"), None, None, None
-    if name == "synthetic":
+    if name.startswith("synthetic"):
         checks.whole("clients", clients, most=1_000_000)
-        raw, labels, owner = synthetic.generate(clients, rows or max(10_000, 50 * clients), seed)
+        raw, labels, owner = synthetic.generate(
+            clients, rows or max(10_000, 50 * clients), seed, one_rule=name != "synthetic"
+        )
     elif name == "digits":
         (raw, labels), image = _digits(), (1, 8, 8)
     else:

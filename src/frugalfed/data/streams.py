@@ -25,6 +25,9 @@ class Stream:
             with a time column, and otherwise `shuffled`.
         selector: Decides which samples to keep. Left out, it is `Fresh()`.
         chunk: Arrivals that are scored at once: by default 16, or 1 for a selector that needs no chunk.
+        average: The model that is evaluated and kept is a running average over about so many rounds. With 1 it is
+            the last model. Left out, the selector decides.
+        prequential: Whether each evaluation also scores the next round's arrivals, as `arrival_accuracy`.
 
     Example:
         ff.Learning(data, stream=ff.Stream(slots=5))
@@ -35,12 +38,16 @@ class Stream:
     order: str | None = None
     selector: Selector | None = None
     chunk: int | None = None
+    average: int | None = None
+    prequential: bool = False
 
     def __post_init__(self) -> None:
         checks.whole("slots", self.slots)
         checks.whole("period", self.period)
-        if self.chunk is not None:
-            checks.whole("chunk", self.chunk)
+        for name in ("chunk", "average"):
+            if getattr(self, name) is not None:
+                checks.whole(name, getattr(self, name))
+        checks.flag("prequential", self.prequential)
         kind, _, length = str(self.order).partition(":")
         if kind == "bursts":
             if not length.isdecimal() or int(length) < 1:

@@ -10,7 +10,16 @@ from frugalfed.api.building import METHODS, SELECTORS, named
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import counted
-from frugalfed.experiments import complexity, frugal, hierarchical, ode_studies, ode_tables, relu_network
+from frugalfed.experiments import (
+    complexity,
+    drift,
+    frugal,
+    hierarchical,
+    ode_headline,
+    ode_studies,
+    ode_tables,
+    relu_network,
+)
 from frugalfed.experiments.lab import Findings, Lab
 from frugalfed.reports.formats import markdown_table
 from frugalfed.reports.plots import draw
@@ -23,13 +32,15 @@ EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
     "fedrzo-fairness": ("Training for the worst class", hierarchical.fairness),
     "fedrzo-exchanges": ("The lower solvers' exchanges as clients are added", complexity.exchanges),
     "fedrzo-rate": ("FedRZO's error beside 1/√(mK)", complexity.rate),
-    "ode-synthetic": ("ODE and its rivals on synthetic data", ode_tables.synthetic),
+    "ode-synthetic": ("ODE's headline, on the paper's kind of data", ode_headline.leaf),
+    "ode-weights": ("ODE's weights where each client has its own rule", ode_headline.weights),
     "ode-fashion-mnist": ("ODE and its rivals on Fashion-MNIST with LeNet", ode_tables.fashion),
     "ode-activity": ("ODE and its rivals on activity recognition", ode_tables.activity),
     "ode-traffic": ("ODE and its rivals on network traffic", ode_tables.traffic),
     "ode-ablations": ("ODE without each of its three parts", ode_studies.ablations),
     "ode-sweeps": ("ODE over slots, local steps and participation", ode_studies.sweeps),
-    "ode-default": ("The default selector against full data on three streams", ode_studies.default_selector),
+    "ode-default": ("Five slots against full data on four streams", ode_studies.default_selector),
+    "ode-drift": ("Streams that change half-way", drift.recovery),
     "scalar-activity": ("No gradients, five samples and a few hundred bytes", frugal.activity),
 }
 
@@ -63,8 +74,9 @@ def reproduce(
     findings = experiment(Lab(quick, seeds, own_method, own_selector, data_dir, threads))
     minutes = (time.process_time() - began) / 60
 
+    flags = " --quick" * quick + f" --seeds {seeds}" * (seeds != (2 if quick else 3))
     how = (
-        f"Made by `frugalfed reproduce {name}{' --quick' * quick}` in {minutes:.1f} processor minutes. Figures are "
+        f"Made by `frugalfed reproduce {name}{flags}` in {minutes:.1f} processor minutes. Figures are "
         f"means over {counted(seeds, 'seed')}, ± one standard deviation, and bands run from the lowest seed to the "
         "highest. A best step is never chosen on test rows."
     )
@@ -80,7 +92,7 @@ def reproduce(
     verdicts = [
         f"- **{'Held' if own.held else 'Did not hold'}.** {own.claim}: {own.evidence}." for own in findings.verdicts
     ]
-    parts += [] if quick else ["\n".join(verdicts)]
+    parts += [] if quick or not verdicts else ["\n".join(verdicts)]
     parts += [f"## {caption}\n\n{markdown_table(table[0], table[1:])}" for caption, table in findings.tables.items()]
     text = "\n\n".join([*parts, f"![{title}]({name}.png)"]) + "\n"
     (out / f"{name}.md").write_text(text, encoding="utf-8")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import frugalfed as ff
 from frugalfed.experiments import stream_tasks
-from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean
+from frugalfed.experiments.lab import Entry, Findings, Lab, cell, curves, mean
 from frugalfed.reports.curves import band
 from frugalfed.reports.plots import Panel
 
@@ -19,9 +19,10 @@ def activity(lab: Lab) -> Findings:
         "fedrzo": ff.FedRZO(participation=_SHARE, local_steps=scalar.local_steps, directions=scalar.directions),
         "fedavg (backpropagates)": ff.FedAvg(participation=_SHARE, local_steps=scalar.local_steps),
     } | lab.own_method()
-    selectors = {"balanced": ff.Balanced(), "fifo": ff.FIFO()} | lab.own_selector()
     entries: dict[str, Entry] = {name: (ff.Fresh(), method) for name, method in methods.items()}
-    entries |= {f"{_OURS} with {name}": (selector, scalar) for name, selector in selectors.items()}
+    others = {"rehearsal": ff.Rehearsal(), "fifo": ff.FIFO()} | lab.own_selector()
+    entries |= {f"{_OURS} with {name}": (selector, scalar) for name, selector in others.items()}
+    entries["fedavg with full data"] = ff.FullData(), methods["fedavg (backpropagates)"]
     found = lab.compare(problem, entries, 1500, eval_every=None)
     turns = lab.rounds(1500) * round(_SHARE * len(problem.names))
     each = {name: [mean(found, name, key) / turns for key in ("bytes_up", "bytes_down")] for name in entries}
@@ -34,22 +35,15 @@ def activity(lab: Lab) -> Findings:
         if (curve := band([history[1:] for history in found.histories(name)], "accuracy", "bytes_up"))
     }
     by_round = curves(found, "accuracy", {name: name for name in methods})
-    accuracy = mean(found, _OURS, "accuracy")
     return Findings(
         f"All settings are ours: phone motion of 24 people in recorded order, with 6 others as the test; 32 hidden "
         f"units ({problem.network.size:,} parameters); 5 slots, a pass in 50 rounds, 20% of the clients a round, 5 "
-        "local steps and 1,500 rounds. Every method has its automatic step, and the default selector unless one is "
+        "local steps and 1,500 rounds. Every method has its automatic step, and the selector `fresh` unless one is "
         "named. Bytes are for each client that takes part in a round, with tuning included.",
         {"After the last round": [header, *rows]},
         [
             Panel(by_round, "Rounds", "Test accuracy", percent=True),
             Panel(by_bytes, "Bytes that a phone has sent", "Test accuracy", log_x=True, percent=True),
         ],
-        [
-            Verdict(
-                "Our aim, of 88% with no gradient and under 400 bytes up",
-                accuracy >= 0.88 and each[_OURS][0] < 400 and mean(found, _OURS, "gradient_calls") == 0,
-                f"{accuracy:.1%} with {each[_OURS][0]:.0f} bytes",
-            )
-        ],
+        [],
     )

@@ -17,7 +17,7 @@ _QUICK_ROUNDS = 6
 # What `ff.compare` takes: a method, a selector, or a pair of a selector or a problem and a method.
 Entry = Any
 _BASELINES = (ff.FIFO(), ff.Reservoir(), ff.HighLoss(), ff.GradientNorm(), ff.FedBalancer(), ff.SLD(), ff.FullData())
-SELECTORS = {selector.name: selector for selector in (*_BASELINES, ff.Balanced(), ff.Fresh(), ff.ODE())}
+SELECTORS = {selector.name: selector for selector in (*_BASELINES, ff.Balanced(), ff.Fresh(), ff.Rehearsal(), ff.ODE())}
 
 
 @dataclass(frozen=True)

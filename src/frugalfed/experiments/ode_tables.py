@@ -14,7 +14,6 @@ from frugalfed.reports.plots import Panel
 _RIVALS = ("fifo", "reservoir", "high-loss", "grad-norm", "fedbalancer", "sld")
 _IN_THE_PAPER = ("fifo", "high-loss", "grad-norm", "fedbalancer", "sld", "ode-exact", "ode", "full")
 _PAPER = {
-    "synthetic": ("79.56", "78.44", "83.28", "78.56", "82.38", "87.12 (9.52×)", "82.80 (5.88×)", "88.14"),
     "fashion": ("71.31", "51.95", "41.45", "60.43", "69.15", "72.71 (1.35×)", "72.70 (1.20×)", "71.37"),
     "activity": ("67.25", "48.16", "51.02", "48.33", "56.24", "73.63 (2.22×)", "70.39 (1.55×)", "77.54"),
     "traffic": ("89.3", "69.0", "69.3", "72.19", "72.30", "95.3 (2.51×)", "95.3 (2.50×)", "96.0"),
@@ -22,7 +21,7 @@ _PAPER = {
 _PLOTTED = ("fifo", "reservoir", "high-loss", "sld", "ode-exact", "ode", "fresh", "full")
 
 
-def _speed_ups(found: ff.Comparison) -> dict[str, float | None]:
+def speed_ups(found: ff.Comparison) -> dict[str, float | None]:
     """The rounds that FIFO needs for its final accuracy, over the rounds that each needs for it."""
     target = mean(found, "fifo", "accuracy")
     rounds = {name: first_reaching(found.histories(name), "accuracy", target) for name in found.results}
@@ -39,7 +38,7 @@ def _table(found: ff.Comparison, last_header: str, last: Mapping[str, str]) -> l
             figure("bytes", mean(found, name, "bytes_up") + mean(found, name, "bytes_down")),
             cell(found, name, "max_stored_samples"),
         ]
-        for name, speed_up in _speed_ups(found).items()
+        for name, speed_up in speed_ups(found).items()
     ]
     return [["Selector", "Test accuracy", "Speed-up", last_header, "Bytes", "Stored"], *rows]
 
@@ -47,7 +46,7 @@ def _table(found: ff.Comparison, last_header: str, last: Mapping[str, str]) -> l
 def _verdicts(found: ff.Comparison, where: str) -> list[Verdict]:
     scores = {name: mean(found, name, "accuracy") for name in found.results}
     rival = max((name for name in _RIVALS if name in scores), key=scores.__getitem__)
-    speed_up = _speed_ups(found)["ode"]
+    speed_up = speed_ups(found)["ode"]
     return [
         Verdict(
             f"ODE ends above every baseline {where}",
@@ -102,10 +101,6 @@ def _findings(lab: Lab, name: str, task: Task, *, costly: bool = False) -> Findi
         ],
         _verdicts(given, "at the paper's step") + _verdicts(tuned, "at the best steps"),
     )
-
-
-def synthetic(lab: Lab) -> Findings:
-    return _findings(lab, "synthetic", stream_tasks.synthetic(lab))
 
 
 def fashion(lab: Lab) -> Findings:

@@ -42,16 +42,16 @@ def activity_data(lab: Lab) -> ff.Dataset:
     return ff.read_table(train, label="activity", client="user", time="window", test=test)
 
 
-def synthetic(lab: Lab) -> Task:
-    data = ff.load_dataset("synthetic", clients=20 if lab.quick else 200, rows=20_000 if lab.quick else 1_250_000)
+def synthetic(lab: Lab, name: str, steps: tuple[float, ...]) -> Task:
+    data = ff.load_dataset(name, clients=20 if lab.quick else 200, rows=20_000 if lab.quick else 1_250_000)
     return Task(
         ff.Learning(data, ff.Linear(), stream=ff.Stream(slots=10, period=500, chunk=64)),
         _method(1e-4, 0.05),
         1000,
-        (3e-3, 1e-2, 3e-2, 1e-1),
-        "As in the paper: 1.0 M training rows, a linear model, 200 clients, 5% a round, 10 slots, 5 local steps, "
-        "1,000 rounds, a pass in 500 rounds. Ours: the paper's generator settings are unpublished, so the data is "
-        "FedProx's synthetic(1, 1), and its accuracies cannot be expected to match; chunks of 64.",
+        steps,
+        "As in the paper: 1.0 M training rows with no scaling, a linear model, 200 clients, 5% a round, 10 slots, "
+        "1,000 rounds, a pass in 500 rounds, and a step that falls by 0.95 every 100 rounds. Ours: "
+        "log-normal client sizes, and chunks of 64.",
     )
 
 

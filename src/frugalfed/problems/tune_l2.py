@@ -74,11 +74,11 @@ class TuneL2(Learning):
             least_first_step=8.0 * len(data.names),
         )
         if isinstance(data, Dataset):
-            fitted, self.held = set_aside(data.names, data.rows, held_out, "tune-l2")
+            fitted, self.held = set_aside(data.names, self.data.rows, held_out, "tune-l2")
             if not any(map(len, self.held)):
                 raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
             self.spec, self._shares = (
-                replace(data, rows=fitted),
+                replace(self.data, rows=fitted),
                 np.array([self.client_weight(len(rows)) for rows in fitted]),
             )
 

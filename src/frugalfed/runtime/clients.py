@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
 
 from frugalfed.aggregation.base import OWN, Aggregator, Update
@@ -12,6 +13,7 @@ from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.core.method import Replicating
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array, Payload, State
+from frugalfed.methods.fedavg import FedAvg
 from frugalfed.problems.base import BaseClient, Visit
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
@@ -27,6 +29,8 @@ class Stores(Protocol):
     states: dict[int, State]
 
     def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload: ...
+
+    def head_start(self, client: int, round: int, step: float) -> Array | None: ...
 
     def working(self, client: int) -> State:
         return {}
@@ -106,6 +110,7 @@ class Clients:
 
     def _answer(self, index: int, opened: _OpenClient, request: Request) -> Reply:
         client, state, model, extras = opened.client, self._method_state(index), request.extras.get(MODEL), {}
+        ahead = None
         if request.kind.startswith(OWN):
             return Reply(self._aggregator.answer(request, self.secret(index), opened.memory), {}, 1.0, client.usage)
         if request.extras and (news := unprefixed(NEWS, request.extras)):
@@ -117,20 +122,24 @@ class Clients:
                 client.network = client.network.with_buffers(buffers)
             if self._stores and not opened.supplied:
                 download = unprefixed(SELECTOR, request.extras) if TAKE_PART in request.extras else None
+                if download is not None and isinstance(self.method, FedAvg) and "step" in request.payload:
+                    ahead = self._stores.head_start(index, request.round, request.payload["step"])
                 extras, opened.supplied = prefixed(SELECTOR, self._stores.serve(client, model, download)), True
         if not client.weight > 0:
             self._working[index] = state
             return Reply({}, extras, client.weight, client.usage)
-        aggregator, weight = self._aggregator, client.weight
+        aggregator, weight, work = self._aggregator, client.weight, request
+        if ahead is not None and np.isfinite(ahead).all():
+            work = msgspec.structs.replace(request, payload=request.payload | {"x": request.payload["x"] + ahead})
         if self._account:
             assert isinstance(self.problem, Learning) and isinstance(client, Learner)
             private = PrivateClient(self._account, self.method, self.problem, self.secret(index))
-            self._working[index], payload = self.method.reply(dict(state), request, private.oracles(client, request))
+            self._working[index], payload = self.method.reply(dict(state), work, private.oracles(client, request))
             payload, weight = private.told(payload)
             if self._account.unit == "client":
                 aggregator = noisy_mean(self._account, self.method, self.problem, Secret(b""), request.round)
         else:
-            self._working[index], payload = self._work(client, state, request)
+            self._working[index], payload = self._work(client, state, work)
         if isinstance(client, Learner) and client.network.buffers:
             extras |= prefixed(BUFFERS, client.network.buffers)
         if type(aggregator).contribute is not Aggregator.contribute:

@@ -13,13 +13,14 @@ from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.layouts import BEGIN, DIRECTION_KEY, END, KEY, Rows
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.server_steps import FedAdam, FedAvgM
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.problems.cohort import NO_VALUES, Cohort
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.parts import Parts
 
 # Their clients keep no state, and do nothing but call a fused loop. A subclass may do more.
-_METHODS = (FedRZO, FedAvg, FedProx, FedMSPP)
+_METHODS = (FedRZO, FedAvg, FedProx, FedMSPP, FedAvgM, FedAdam)
 
 
 def client_key(seed: int, name: str, probe: int) -> int:

@@ -218,7 +218,7 @@ class Loop:
 
     def _evaluate(self) -> None:
         state = self._training.state
-        figures = self._training.evaluate(state.method, final=False)
+        figures = self._training.evaluate(self._training.served(state.method), final=False)
         record = self._record(figures | (self._training.diagnose(state.method) if self._plan.diagnostics else {}))
         self._keep(record)
         if self._callback is not None:
@@ -266,7 +266,7 @@ class Loop:
             self._folder.replace_history(self._earlier[1])
             summary = self._earlier[0] | {"status": reason, "stopped_by": reason}
             return result_of(problem, state.method, state.buffers, summary, self._earlier[1])
-        answer = self._answer(reason)
+        answer = training.served(self._answer(reason))
         figures = training.evaluate(answer, final=True)
         if reason not in _STATUS:
             try:
@@ -279,7 +279,8 @@ class Loop:
         elif reason not in _STATUS:
             self._warn_of_no_progress(reason, figures)
 
-            if state.round and (doubt := no_better_than_constant(figures)):
+            of_selector = training.selector.doubt(state.selector) if training.selector else None
+            for doubt in filter(None, [no_better_than_constant(figures), of_selector] if state.round else []):
                 training.warn(doubt)
         scores = {name: own for name, own in figures.items() if isinstance(own, Real) and "rows" not in name.split("_")}
         record = self._record(scores | {name: figures[name] for name in COUNTED if name in figures})

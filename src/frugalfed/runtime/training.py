@@ -15,6 +15,7 @@ from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Array, Metrics, State
 from frugalfed.problems.base import ONE_AT_A_TIME
 from frugalfed.runtime.auto_step import AutoStep
+from frugalfed.runtime.averaging import averaged
 from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.extras import Extras, Selecting
@@ -22,7 +23,7 @@ from frugalfed.runtime.parts import Parts, check_parts, check_releases
 from frugalfed.runtime.privacy import facts_of, step_for
 from frugalfed.runtime.replies import fault
 from frugalfed.runtime.round import RoundServer
-from frugalfed.selection.default import selector_of
+from frugalfed.selection.default import average_of, selector_of
 
 # The share of a budget that the automatic step's first search may use.
 _SEARCH_SHARE = 1 / 3
@@ -49,6 +50,8 @@ class ServerState:
     started: bool = True
     # By client name: the rounds in which the aggregator set it aside, and those in which it was judged.
     set_aside: dict[str, Array] = field(default_factory=dict)
+    # The running average of the model, where that is what is served.
+    average: State = field(default_factory=dict)
 
 
 class Training:
@@ -115,6 +118,10 @@ class Training:
             # These counts are exact, so a private run does not tell them.
             facts = facts | dict.fromkeys(("train_rows", "test_rows")) | facts_of(account)
         return facts
+
+    def served(self, state: State) -> State:
+        """A method's state with the model that is evaluated and kept."""
+        return state | {self.problem.model_key: self.state.average["x"]} if self.state.average else state
 
     def evaluate(self, state: State, *, final: bool) -> Metrics:
         """Under privacy, the clients' rows are scored once, when the planned rounds are done."""
@@ -191,7 +198,7 @@ class Training:
         if not (self.auto and state.tuning and (back := self.auto.retreat(state.tuning))):
             return False
         state.tuning, state.method = back
-        state.latest, self._before = {"went_back": True}, {}
+        state.latest, self._before, state.average = {"went_back": True}, {}, {}
         self.backend.forget()
         return True
 
@@ -216,6 +223,8 @@ class Training:
         self._watch(following, server)
         self._accept(extras, server.refused, server.unheard)
         self._before, state.method, state.buffers = state.method, following, extras.buffers()
+        if (longest := average_of(self.problem.stream)) > 1:
+            state.average = averaged(state.average, following[self.problem.model_key], longest)
         for index, distrusted in server.set_aside.items():
             name = self.problem.names[index]
             state.set_aside[name] = state.set_aside.get(name, 0) + np.array([distrusted, 1])

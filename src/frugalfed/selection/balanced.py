@@ -16,6 +16,7 @@ class Balanced(Coordinated):
         coordinate: As in `ODE`.
         clients_per_label: As in `ODE`.
         labels_per_client: As in `ODE`.
+        weighting: As in `ODE`.
     """
 
     name = "balanced"

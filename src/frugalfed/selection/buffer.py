@@ -92,6 +92,11 @@ class Buffer:
             self._waiting = []
             self._rows = {int(handle): self._rows[handle] for handle in self._store.state["handles"]}
 
+    def head_start(self, step: float) -> Array | None:
+        """Before `take_part`: what the selector has learnt since the last turn, to add to the new model."""
+        self._flush()
+        return self._store.selector.head_start(self._store, step)
+
     def take_part(self, round: int, model: Array | None = None, download: Payload | None = None) -> Payload:
         """Receive a round's model and the selector's broadcast, and return the selector's upload."""
         if model is not None and self._size not in (None, np.size(model)):

@@ -8,6 +8,7 @@ from frugalfed.core import checks
 from frugalfed.core.network import Network
 from frugalfed.core.selector import Selector, Store
 from frugalfed.core.types import Array, Payload, State
+from frugalfed.selection.fresh import weights_by_rate
 
 
 def plan_slots(
@@ -69,9 +70,11 @@ class Coordinated(Selector):
     coordinate: bool = True
     clients_per_label: int | None = None
     labels_per_client: int | None = None
+    weighting: str = "paper"
 
     def __post_init__(self) -> None:
         checks.flag("coordinate", self.coordinate)
+        checks.one_of("weighting", self.weighting, ("paper", "rates"))
         for name in ("clients_per_label", "labels_per_client"):
             if getattr(self, name) is not None:
                 checks.whole(name, getattr(self, name))
@@ -91,6 +94,8 @@ class Coordinated(Selector):
     def weights(self, store: Store) -> tuple[Array, float]:
         if not self.coordinate:
             return super().weights(store)
+        if self.weighting == "rates":
+            return weights_by_rate(store)
         weights = store.state.get("label_weights", np.ones(store.classes))[store.queues(store.samples())]
         return weights, float(weights.sum())
 
@@ -98,6 +103,18 @@ class Coordinated(Selector):
         if client >= len(state.get("plan", ())):
             return {}
         return {"quota": state["plan"][client], "label_weights": state["label_weights"]}
+
+    def doubt(self, state: State) -> str | None:
+        """The paper's weights restore each label's share, but not each client's share of that label."""
+        if self.weighting != "paper" or "plan" not in state or len(state["plan"]) != len(state["rates"]):
+            return None
+        weighed, arriving = state["plan"] * state["label_weights"], state["rates"]
+        if (moved := abs(weighed / weighed.sum() - arriving / arriving.sum()).sum() / 2) <= 0.4:
+            return None
+        return (
+            f"The ODE paper's weights move {moved:.0%} of the objective between clients and labels, since the clients' "
+            "rates differ. That may cost accuracy. Use ode-rates, or weighting='rates'."
+        )
 
     def accepts(self, upload: Payload, classes: int, network: Network) -> bool:
         rates, slots = upload.get("rates", ()), upload.get("slots")

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 
 from frugalfed.core.seeds import generator, key_of
+from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.problems.base import Problem
@@ -49,9 +50,11 @@ class Feed:
 
     def _arrivals(self, client: int, store: SlotStore, round: int) -> Array:
         """The rows that have arrived, up to and in `round`, and that the store has not been offered."""
-        count = len(self._data.rows[client])
-        first, last = store.state["seen"], self.stream.arrived(count, round + 1)
         store.state["rounds"] = round + 1
+        return self._rows_between(client, store.state["seen"], round)
+
+    def _rows_between(self, client: int, first: int, round: int) -> Array:
+        last = self.stream.arrived(count := len(self._data.rows[client]), round + 1)
         passes = [self._one_pass(client, self._seed, number) for number in range(first // count, last // count + 1)]
         return (passes[0] if len(passes) == 1 else np.concatenate(passes))[first % count :][: last - first]
 
@@ -59,13 +62,26 @@ class Feed:
         store = self._store(client)
         rows = self._arrivals(client, store, round)
         # Deciding alone gives the same result however many arrivals are shown, so the simulator may hurry.
-        chunk = _ROWS_AT_ONCE if self._chunk == 1 and self.selector.decides_alone else self._chunk
+        chunk = self.selector.most_at_once if self._chunk == 1 and self.selector.decides_alone else self._chunk
         while len(rows):
             # Chunks are cut by arrival number, as a device cuts them.
             size = chunk - store.state["seen"] % chunk
             store.offer(rows[:size], self._data.labels[rows[:size]])
             rows = rows[size:]
         return store
+
+    def head_start(self, client: int, round: int, step: float) -> Array | None:
+        learns = type(self.selector).head_start is not Selector.head_start
+        return self.selector.head_start(self._caught_up(client, round), step) if learns else None
+
+    def next_arrivals(self, rounds: int) -> Array:
+        """The rows that arrive in the round after so many, at any client."""
+        return np.concatenate(
+            [
+                self._rows_between(client, self.stream.arrived(len(rows), rounds), rounds)
+                for client, rows in enumerate(self._data.rows)
+            ]
+        )
 
     def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload:
         """Give `learner` its stored rows. With a `download` it takes part, and this returns its upload."""

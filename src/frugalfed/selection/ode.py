@@ -21,6 +21,7 @@ class ODE(Coordinated):
         coordinate: Whether the server plans which client stores which labels.
         clients_per_label: The most clients that store one label. Left out, it is all slots over all labels.
         labels_per_client: The most labels that one client stores. Left out, it is its slots.
+        weighting: `paper`, or `rates` to weigh a sample by its own client's rate of its label.
         estimate: `round`, the rate-weighted mean of one round's uploads, or `printed`, the paper's running sum.
         last_layer: Whether to use only that layer's gradient.
         exact: An oracle for simulations, which uses the current model and the true gradient.
@@ -46,7 +47,7 @@ class ODE(Coordinated):
 
     @property
     def name(self) -> str:
-        return "ode-exact" if self.exact else "ode-last-layer" if self.last_layer else "ode"
+        return f"ode{'-exact' * self.exact}{'-last-layer' * self.last_layer}{'-rates' * (self.weighting == 'rates')}"
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]

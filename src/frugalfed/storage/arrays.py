@@ -3,6 +3,9 @@
 import hashlib
 import json
 import os
+import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +23,41 @@ class Damaged(Exception):
     """The file is cut short or altered."""
 
 
+def _flush(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync leaves the data in the drive's cache. Network drives lack this.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    os.fsync(descriptor)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    # Windows refuses while another process, such as a virus scanner, has the file open.
+    for _ in range(40 * (os.name == "nt")):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(0.05)
+    partial.replace(path)
+    # Otherwise a power cut could undo the renaming. Not every system can flush a folder.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            _flush(folder)
+        finally:
+            os.close(folder)
+
+
 def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
         with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+            _flush(file.fileno())
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

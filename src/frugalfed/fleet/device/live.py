@@ -99,6 +99,9 @@ class LiveStore(Stores):
             self.warnings[kind] = f"Skipped row {row:,} ({so_far}). {fault}"
             warn(self.warnings[kind])
 
+    def head_start(self, client: int, round: int, step: float) -> Array | None:
+        return self._buffer.head_start(step)
+
     def serve(self, learner: Learner, model: Array | None, download: Payload | None) -> Payload:
         upload = {}
         if download is not None:

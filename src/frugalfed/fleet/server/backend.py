@@ -102,7 +102,7 @@ class FleetBackend(Backend):
                 self._roster.admit(training.state.round, closed=training.method.needs.every_reply)
                 if training.state.round and (lacking := sorted(presence.lacking & presence.present)):
                     presence.lacking.difference_update(lacking)
-                    self._ask_for_sums(training.state.method, False, lacking, whole=False)
+                    self._ask_for_sums(training.served(training.state.method), False, lacking, whole=False)
                 if not presence.finishing and self._can_begin():
                     return
                 self._check()
@@ -191,7 +191,8 @@ class FleetBackend(Backend):
     def _ask_for_sums(self, state: State, final: bool, indices: list[int], *, whole: bool) -> dict[int, Payload]:
         training, buffers = self.training, prefixed(BUFFERS, self.training.state.buffers)
         head = training.run, training.state.round, training.budget.counts["exchanges"], EVALUATE
-        if isinstance(method := training.method, Replicating):
+        # No device can make an average of the models from the scalars that it has.
+        if isinstance(method := training.method, Replicating) and not training.state.average:
             news = [prefixed(NEWS, method.news(state, None if whole else index)) for index in indices]
             requests = [Request(*head, {"final": final}, buffers | own) for own in news]
         else:

@@ -127,6 +127,19 @@ class Simulation(Backend):
     def evaluate(self, state: State, *, final: bool) -> Metrics:
         problem, server = self.training.problem, self.training.state
         found = problem.evaluate(state, server.buffers, final=final)
+        if self._feed and self._feed.stream.prequential and isinstance(problem, Learning):
+            rows, model, data = (
+                self._feed.next_arrivals(server.round),
+                problem.trained(state, server.buffers),
+                problem.data,
+            )
+            marks = marks_of(model, data.features[rows], data.labels[rows])[1]
+            if len(rows):
+                found |= (
+                    {"arrival_accuracy": float(marks.mean())}
+                    if model.classes
+                    else {"arrival_rmse": float(marks.mean() ** 0.5)}
+                )
         if self._feed and final:
             found |= figures(self._feed.sums(server.round), problem.trained(state, server.buffers), [], final=True)
         return found

@@ -1,0 +1,88 @@
+"""Learn from each arrival before dropping it, mixed with the stored samples."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from frugalfed.core import checks
+from frugalfed.core.selector import Samples, Selector, Store
+from frugalfed.core.types import Array, Payload
+from frugalfed.selection.fresh import FLOOR, chances_of_labels
+
+# Of a step between turns. The rest is the arrivals'.
+_STORED_SHARE = 0.2
+_NEWER = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rehearsal(Selector):
+    """Learns from every arrival, and keeps recent, hard samples of as many labels as it can. An average is served.
+
+    Between its turns, a client adds up its arrivals' gradients, and after every `batch` of them takes a step on those
+    and on its stored samples. Its next turn starts from the server's model plus what it has learnt. Under a method
+    other than FedAvg and its kin, it takes no gradient and only keeps samples.
+
+    Args:
+        batch: The arrivals for one step.
+    """
+
+    name = "rehearsal"
+    decides_alone: ClassVar[bool] = True
+    average: ClassVar[int] = 30
+
+    batch: int = 16
+
+    def __post_init__(self) -> None:
+        checks.whole("batch", self.batch)
+
+    @property
+    def most_at_once(self) -> int:  # type: ignore[override]
+        return self.batch
+
+    def _gradient(self, store: Store, samples: Samples, weights: Array) -> Array:
+        own = store.state["own" if "own" in store.state else "model"]
+        return store.network.gradient(own, samples.features, samples.labels, weights, store.state["seen"])[1]
+
+    def _step(self, store: Store) -> None:
+        state, gradient = store.state, store.state.pop("gradients")
+        if len(stored := store.samples()):
+            weights = self.weights(store)[0]
+            gradient = gradient + self._gradient(store, stored, _STORED_SHARE * weights / weights.mean())
+        state["own"] = state.get("own", state["model"]) - np.float32(state["step"]) * gradient
+
+    def priorities(self, store: Store, arrivals: Samples) -> Array:
+        state = store.state
+        if state.get("step"):
+            if "gradients" in state and state["seen"] % self.batch == 0:
+                self._step(store)
+            weight = (1 - _STORED_SHARE) * len(arrivals) / self.batch
+            gradient = self._gradient(store, arrivals, np.full(len(arrivals), weight))
+            state["gradients"] = state["gradients"] + gradient if "gradients" in state else gradient
+        # What came since the last turn goes before all that is older, so that the store follows a change at once.
+        priorities = _NEWER * state["turns"] - np.log(-np.log(store.uniform(arrivals)))
+        return priorities + np.log(1 - chances_of_labels(store, arrivals) + FLOOR) if store.classes > 1 else priorities
+
+    def open(self, store: Store) -> None:
+        # The fullest label gives way, and among equals the lowest priority.
+        store.state |= {
+            "quota": np.zeros(store.classes),
+            "earlier": store.state["counts"],
+            "lately": np.zeros(store.classes),
+        }
+
+    def download(self, store: Store, payload: Payload) -> None:
+        if (lately := store.state["counts"] - store.state["earlier"]).any():
+            store.state |= {"earlier": store.state["counts"], "lately": lately / lately.sum()}
+
+    def weights(self, store: Store) -> tuple[Array, float]:
+        """A label's samples share its part of the arrivals: half by all of them, and half by those of the last turn."""
+        labels, rates = store.queues(store.samples()), store.rates
+        shares = rates / rates.sum() + store.state["lately"]
+        return shares[labels] / np.bincount(labels)[labels], float(rates.sum())
+
+    def head_start(self, store: Store, step: float) -> Array | None:
+        if "gradients" in store.state:
+            self._step(store)
+        own, store.state["step"] = store.state.pop("own", None), step
+        return None if own is None else own - store.state["model"]
