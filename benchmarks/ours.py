@@ -2,11 +2,15 @@
 
 import sys
 import time
+import warnings
 
 import numpy as np
 from common import CASES, FEDAVG_STEP, RADIUS, SCALAR_STEP, SECONDS, STEP, arguments, measure, report
 
 import frugalfed as ff
+
+# A few rounds are timed, and are not meant to give a good model.
+warnings.simplefilter("ignore", ff.RunWarning)
 
 
 def problem_and_method(case):

@@ -59,6 +59,7 @@ SHOWN = {
     "cournot": lambda found, exact: abs(found - exact) < 0.02,
     "fair_classification": lambda plain_worst, plain, fair_worst, fair: fair_worst > plain_worst + 20,
     "hyperparameters": lambda *figures: figures[-1] < figures[2] / 4,
+    "make_patients": lambda rows: rows + 1 == len(Path("patients.csv").read_text().splitlines()),
     "outside_program": lambda *figures: figures[:2] == pytest.approx(figures[2:], abs=0.01),
     "private_constraints": lambda *figures: figures[:3] == pytest.approx(figures[3:6], abs=0.02) and figures[6] < 1e-9,
     **dict.fromkeys(("own_aggregator", "own_method", "own_selector"), lambda accuracy: accuracy > 90),
@@ -66,7 +67,8 @@ SHOWN = {
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
-def test_examples_show_what_they_claim(example, capsys):
+def test_examples_show_what_they_claim(example, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(example, run_name="__main__")
     printed = capsys.readouterr().out
     assert SHOWN[example.stem](*map(float, re.findall(r"-?\d+\.?\d*(?:e-\d+)?", printed))), printed

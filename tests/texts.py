@@ -10,7 +10,7 @@ WORDS = [*SPECIAL, "good", "bad", "it", "was", "the", "film", "plot", "very", ".
 PROMPT = {"prompt": "{text} it was {mask} .", "words": {"no": "bad", "yes": "good"}}
 
 
-def saved_model(folder, kind="Bert", seed=0):
+def saved_model(folder, kind="Bert", seed=0, spread=0.1):
     plain = Tokenizer(models.WordLevel({word: place for place, word in enumerate(WORDS)}, "[UNK]"))
     plain.pre_tokenizer = pre_tokenizers.Whitespace()
     plain.post_processor = processors.TemplateProcessing("[CLS] $A [SEP]", special_tokens=[("[CLS]", 2), ("[SEP]", 3)])
@@ -18,7 +18,7 @@ def saved_model(folder, kind="Bert", seed=0):
     transformers.PreTrainedTokenizerFast(tokenizer_object=plain, **special).save_pretrained(folder)
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "max_position_embeddings": 40}
     config = getattr(transformers, f"{kind}Config")(
-        vocab_size=len(WORDS), initializer_range=0.1, intermediate_size=16, **sizes
+        vocab_size=len(WORDS), initializer_range=spread, intermediate_size=16, **sizes
     )
     torch.manual_seed(seed)
     model = (transformers.AutoModelForCausalLM if kind == "GPT2" else transformers.AutoModelForMaskedLM).from_config(

@@ -4,6 +4,7 @@ import csv
 import io
 
 import numpy as np
+import pytest
 from support import blobs, cli, cli_json
 
 import frugalfed as ff

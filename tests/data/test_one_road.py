@@ -90,7 +90,13 @@ def by_device(path):
 
 def by_stream(rows, options=OPTIONS):
     schema = merge([summarise_rows(rows, options)], options, "")[0]
-    return RowEncoder(schema, options, notation_of(schema))
+    encoder = RowEncoder(schema, options, notation_of(schema))
+
+    def encode(row):
+        features, cells = encoder.inputs(row)
+        return features, encoder.target(cells)
+
+    return encode
 
 
 def by_predict(path, schema):

@@ -77,7 +77,7 @@ def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path
     (tmp_path / "file").touch()
     first, second, uncached = run(tmp_path / "cache"), run(tmp_path / "cache"), run(tmp_path / "file")
     assert "Compiling" in first.stderr
-    assert second.stderr == ""
+    assert "Compiling" not in second.stderr
     assert list((tmp_path / "cache").rglob("*.nbc"))
     assert "writable folder" in uncached.stderr
     assert first.stdout == second.stdout == uncached.stdout

@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 from support import threefry
 
+from frugalfed.core.seeds import key_of
 from frugalfed.kernels import random
 from frugalfed.kernels.threefry import word_pair
 
@@ -74,7 +75,7 @@ def test_a_coordinate_on_the_sphere_in_three_dimensions_is_uniform():
 
 
 def test_every_part_of_an_address_changes_the_stream():
-    keys = [random.key_of(seed, name) for seed in (1, 11) for name in ("1", "11")]
+    keys = [key_of(seed, name) for seed in (1, 11) for name in ("1", "11")]
     streams = {subkey(key, r, p, n) for key in keys for r in (0, 1) for p in (1, 2) for n in (0, 1, 1 << 40)}
     assert len(streams) == 48
 

@@ -58,7 +58,9 @@ def test_before_training_the_logits_are_the_language_models_own(kind, tune, tmp_
     ],
 )
 @pytest.mark.filterwarnings("ignore:Not scaled")
-def test_it_learns_resumes_and_predicts(tiny, settings, method, options, tmp_path):
+def test_it_learns_resumes_and_predicts(tiny, settings, method, options, tmp_path, tmp_path_factory):
+    # With small random weights, hardly anything of the text reaches the mask's state.
+    tiny = saved_model(tmp_path_factory.mktemp("loud"), spread=0.3) if "prompt" in settings else tiny
     problem, new = problem_of(ff.Pretrained(tiny, **settings), stream=options.get("stream")), reviews(1)
     if "privacy" in options:
         result = ff.run(problem, method, 20, out=tmp_path, **options)

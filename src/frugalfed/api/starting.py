@@ -27,7 +27,7 @@ def earlier_run(earlier: Earlier) -> "ff.Result | ff.SavedRun":
 def carried_over(earlier: Earlier, training: Training) -> State:
     """What replaces a part of the `method`'s first state, and the first `buffers`."""
     problem, run = training.problem, earlier_run(earlier)
-    if isinstance(problem, Learning) != ("schema" in run.settings):
+    if isinstance(problem, Learning) != ("features" in run.summary):
         raise SettingError("start_from", "must be of this run's kind: one fits a model, and the other is a black box.")
     if training.parts.privacy:
         warn("This run's privacy account does not cover the model that it starts from.")

@@ -90,7 +90,7 @@ class Connection:
         wishes = self._properties("CONNECT", SessionExpiryInterval=_SESSION, ReceiveMaximum=2**16 - 1)
         self._client, self._ended = client, False
         client.connect(host, port, self._keepalive, clean_start=not self._ever_ready, properties=wishes)
-        client.loop_start()
+        client.disconnect() if self._closing.is_set() else client.loop_start()
 
     def _guarded(self, callback: Callable[..., None]) -> Callable[..., None]:
         """An error would end paho's thread unseen, so it is kept for `check` to raise."""

@@ -259,6 +259,7 @@ class Loop:
 
     def _conclude(self, reason: str, message: str | None) -> Result:
         training, problem, state = self._training, self._problem, self._training.state
+        training.backend.concluding = True
         if self._folder and self._started:
             self._checkpoint(self._folder)
         if self._folder and reason == "interrupted" and self._earlier[0].get("rounds") == state.round:

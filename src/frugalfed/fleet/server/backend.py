@@ -90,9 +90,7 @@ class FleetBackend(Backend):
 
     def _check(self, kind: str = "") -> None:
         self.training.budget.check_for(kind)
-        if self._presence.finishing:
-            # The method's last work is then not broken off.
-            self._presence.finishing = False
+        if self._presence.finishing and not self.concluding:
             raise Stop("operator")
 
     def wait(self) -> None:

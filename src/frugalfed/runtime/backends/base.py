@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 class Backend(ABC):
     simulated = live = False
+    # Set for the last work of a run, which an order to finish must not break off.
+    concluding = False
     # The threads that the server may use for a large mean.
     crew = ALONE
 
