@@ -18,7 +18,7 @@ from devices import CLASSES, FEATURES, HIDDEN, PATIENCE, free_port, listens, pro
 
 import frugalfed as ff
 
-A_PROCESS, COHORT, ROUNDS = 200, 50, 300
+A_PROCESS, COHORT, ROUNDS = 200, 50, 200
 
 
 def devices(broker, first):
@@ -27,6 +27,10 @@ def devices(broker, first):
         table = dict(zip("abcdefgh", inputs := rng.normal(size=(8, 50)), strict=True))
         ff.join(table | {"y": inputs[0] + inputs[1] > 0}, name=f"d{number}", broker=broker)
 
+    # Hundreds of threads that wait for the GIL would each wake every 5 ms, and so fill both cores.
+    sys.setswitchinterval(1.0)
+    # Imports and kernels are loaded once, before the threads.
+    ff.run(ff.Learning(ff.load_dataset("digits")), ff.FedAvg(step_size=0.1), 1, threads=1, progress=False)
     for number in range(first, first + A_PROCESS):
         threading.Thread(target=device, args=[number]).start()
         time.sleep(0.02)

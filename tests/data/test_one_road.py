@@ -15,7 +15,7 @@ from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.live import RowEncoder, warm_up
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions
-from frugalfed.io.cells import Cells
+from frugalfed.io.cells import Cells, Notation
 from frugalfed.io.lines import LineReader, lines_of
 from frugalfed.io.sources import read_source
 
@@ -188,3 +188,13 @@ def test_devices_with_a_leaf_file_of_many_classes_classify(tmp_path):
     tables = [LabelledTable(read_source(path, OPTIONS.wanted), ReadOptions(), Site(name), 0) for name in users]
     schema = merge([summary for table in tables for summary in table.summaries()], ReadOptions(), "")[0]
     assert len(schema.classes) == 62 and schema == ff.read_table(path).schema
+
+
+@pytest.mark.parametrize("cell", ["1.250", "-3e2", " 7 ", "", "nan", "1_0", "inf", "x", "1,5", "٣"])
+def test_a_plain_live_rows_short_cut_gives_what_the_whole_road_does(cell):
+    schema = ff.read_table({"u": [0.5, np.nan, 2.5, 9] * 5, "v": [1.5, 2, 4, 3] * 5, "y": ["a", "b"] * 10}, "y").schema
+    (row,) = LineReader(OPTIONS.wanted).tables(["v;u;y", f"2.5;{cell};a"])
+    encoder, quick = Encoder(schema), Encoder(schema).plain_row(row)
+    assert (quick is None) == (cell in ("", "nan", "1_0", "inf", "x", "1,5"))
+    if quick is not None:
+        assert quick.tolist() == encoder.inputs(Cells(row, Notation(".")), np.arange(1))[0][0].tolist()

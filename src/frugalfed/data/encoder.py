@@ -76,6 +76,7 @@ class Encoder:
         self._categories = {
             own.name: {key: start + place for place, key in enumerate(own.categories)} for own, start in placed
         }
+        self._all_plain = schema.encoded and not (placed or any(own.date or own.unit for own in self.numbers))
         self._hashed = {own.name: (start, own.buckets) for own, start in placed if own.buckets}
 
     def found_in(self, table: Table) -> dict[str, str]:
@@ -127,6 +128,21 @@ class Encoder:
         """A matrix of float32 for each part's row numbers. A large one that is mostly zeros is `SparseRows`."""
         numbers, hot = self._read(cells)
         return [self._matrix(numbers, hot, rows) for rows in parts]
+
+    def plain_row(self, row: Table) -> Array | None:
+        """One row's inputs, if each is a number as Python writes it. It spares a live row the cost of a table."""
+        if not self._all_plain:
+            return None
+        try:
+            cells = [row.columns[name].item(0) for name in self.names]
+            values = np.array(list(map(float, cells)))
+        except (KeyError, TypeError, ValueError):
+            return None
+        if not (abs(values) < 1e100).all() or any(isinstance(cell, str) and "_" in cell for cell in cells):
+            return None
+        features = np.zeros(self._width, np.float32)
+        features[self.places] = _standardised(values, self._means, self._scales)
+        return features
 
     def _matrix(self, numbers: list[Array], hot: list[Array], rows: Array) -> Array | SparseRows:
         places = np.concatenate([self.places, self.places[self._flagged] + 1])

@@ -11,7 +11,6 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.network import TextReader
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
-from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder
 from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.labels import labelled_rows
@@ -121,14 +120,15 @@ class RowEncoder:
     def inputs(self, row: Table) -> tuple[Array, Cells]:
         """Raises `InputError` with the reason for a row that cannot be used, as does `target`."""
         encoder, cells = self._encoder, Cells(without_codes(row, self._options.missing), self.notation)
-        features = encoder.inputs(cells, _FIRST)[0][0]
+        if self.notation.decimal != "." or (features := encoder.plain_row(cells.table)) is None:
+            features = encoder.inputs(cells, _FIRST)[0][0]
         if len(far := np.flatnonzero((abs(features[encoder.places]) > _FARTHEST) & encoder.schema.encoded)):
             raise InputError(f"Column {encoder.numbers[far[0]].name!r} is far outside its scale.")
         self.notation = cells.notation
         for note in [note for note in row.notes if note not in self._said and len(self._said) < 20]:
             self._said.add(note)
             warn(note)
-        return with_text(features[None], encoder.texts(cells.table), self._reader)[0], cells
+        return np.append(features, self._reader(encoder.texts(cells.table))) if self._reader else features, cells
 
     def target(self, cells: Cells) -> float | None:
         """None for a row without a label."""

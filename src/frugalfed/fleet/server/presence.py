@@ -256,7 +256,7 @@ class Presence:
     def _bring_on(self, device: DeviceStatus, hello: Hello) -> None:
         """Send whatever the device needs for its next step."""
         device.unheard = 0 if hello.session else device.unheard + 1
-        if device.unheard == 6:
+        if device.unheard == 10:
             self.complain(device.name, "does not seem to hear the server. The broker's access list must let it read")
         # A device that believes itself admitted, and is not, was taken for dead. It applies again.
         if hello.session != self.session or hello.ready != (device.number is not None):
