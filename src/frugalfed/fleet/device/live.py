@@ -63,18 +63,21 @@ class LiveStore(Stores):
 
     def arrive(self, arrival: Arrival, model: TrainedModel | None, answer: Callable[[Array | None], None]) -> None:
         """`answer` gets the row's inputs before anything is learnt from them."""
-        features = label = fault = None
         try:
             if arrival.row is None:
                 raise InputError(arrival.fault)
             features, cells = self._encode.inputs(arrival.row)
-            label = self._encode.target(cells)
-        except InputError as error:
-            fault = error
-        answer(features)
-        if fault:
+        except InputError as fault:
+            answer(None)
             self._skip(fault)
-        elif features is None or label is None:
+            return
+        answer(features)
+        try:
+            label = self._encode.target(cells)
+        except InputError as fault:
+            self._skip(fault)
+            return
+        if label is None:
             self.counts["unlabelled_rows"] += 1
         else:
             self._learn(features, label, model)
