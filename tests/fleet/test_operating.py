@@ -64,7 +64,8 @@ def test_from_an_empty_folder_to_a_finished_run_over_tls(fleet, tmp_path):
 
     assert cli("fleet", "add", folder, "d").exit_code == 0
     late = started(ff.join, sites["d"], broker=ff.Broker.invited(folder / "d.toml"))
-    until(lambda: connected(run) == list("abd"))
+    until(lambda: any(own["name"] == "d" and own["last_answer"] for own in status(run)["devices"]))
+    assert connected(run) == list("abd")
     (tmp_path / "kept.toml").write_bytes((folder / "b.toml").read_bytes())
     assert cli("fleet", "revoke", folder, "b").exit_code == 0
     devices["b"].ends(2)

@@ -70,6 +70,7 @@ sys.addaudithook(refuse)
 def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path):
     def run(cache, before=""):
         code = before + "import frugalfed as ff; problem = ff.Learning(ff.load_dataset('synthetic'), ff.MLP())"
+        code += "; import warnings; warnings.filterwarnings('ignore', 'The model is little or no better')"
         code += "; print(ff.run(problem, rounds=3).x.tobytes())"
         environment = os.environ | {"FRUGALFED_CACHE": str(cache)}
         return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
@@ -77,7 +78,7 @@ def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path
     (tmp_path / "file").touch()
     first, second, uncached = run(tmp_path / "cache"), run(tmp_path / "cache"), run(tmp_path / "file")
     assert "Compiling" in first.stderr
-    assert "Compiling" not in second.stderr
+    assert second.stderr == ""
     assert list((tmp_path / "cache").rglob("*.nbc"))
     assert "writable folder" in uncached.stderr
     assert first.stdout == second.stdout == uncached.stdout
