@@ -101,3 +101,33 @@ def test_the_papers_weights_are_warned_of_where_weights_by_rates_keep_up_with_fi
         paper["accuracy"] + 0.05 < by_rates["accuracy"] > summary(ff.FIFO())["accuracy"] - 0.03
         and not by_rates["warnings"]
     )
+
+
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [(METHOD, "rehearsal"), (ff.FedProx(step_size=0.1), "rehearsal"), ("auto", "rehearsal"), (ff.FedRZO(), "fresh")],
+)
+def test_the_default_selector_follows_the_method_in_a_simulation_and_a_fleet(broker, sites, method, name):
+    stream = ff.Stream(slots=4, period=3)
+    fleet = served(broker, sites, ff.RemoteLearning(label="ill", stream=stream), method, 3, joining={"min_count": 1})
+    local = ff.run(ff.Learning(ff.read_table(sites["a"].parent, "ill"), stream=stream), method, 3)
+    assert fleet.summary["selector"] == local.summary["selector"] == name and sha(fleet) == sha(local)
+
+
+@pytest.mark.parametrize("began_with", [None, ff.Fresh()])
+def test_a_run_goes_on_with_the_default_that_it_began_with(tmp_path, began_with):
+    def problem(selector=None):
+        return ff.Learning(blobs(), stream=ff.Stream(slots=4, period=5, selector=selector))
+
+    ff.run(problem(began_with), METHOD, 3, out=tmp_path)
+    assert sha(ff.resume(tmp_path, 6, problem=problem())) == sha(ff.run(problem(began_with), METHOD, 6))
+
+
+def test_arrivals_leave_a_modules_running_statistics_alone():
+    from torch import nn
+
+    model = ff.TorchModel(nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 3)))
+    problem = ff.Learning(blobs(), model, stream=ff.Stream(slots=4, period=2, selector=ff.Rehearsal()))
+    first, second = (ff.run(problem, METHOD, 4, threads=threads) for threads in (1, 2))
+    assert sha(first) == sha(second)
+    assert ff.run(problem.but(stream=ff.Stream(slots=4, period=2)), METHOD, 4).summary["selector"] == "fresh"

@@ -18,7 +18,6 @@ from frugalfed.data.named import NAMES, load_dataset
 from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
 from frugalfed.problems.base import Problem
 from frugalfed.problems.objectives import OBJECTIVES
-from frugalfed.selection.default import DEFAULT_SELECTOR
 
 METHODS: dict[str, ff.Method] = {
     "fedrzo": ff.FedRZO(),
@@ -149,9 +148,12 @@ def build_stream(settings: Settings) -> ff.Stream | None:
     if "buffer" not in settings and settings.get("selector") != "full":
         refuse(settings, STREAM_OPTIONS, ("stream", "selector"), "there is no stream without --buffer SLOTS.")
         return None
-    selector = named("selector", settings.get("selector", DEFAULT_SELECTOR.name), SELECTORS, ff.Selector)
     given = picked(settings, ("period", "order")) | {"slots": settings.get("buffer", 1)}
-    stream = ff.Stream(selector=_changed("selector", selector, section_of(settings, "selector")), **given)
+    if (changes := section_of(settings, "selector")) or "selector" in settings:
+        # Release 0.1 gave such settings to its one default.
+        selector = named("selector", settings.get("selector", "fresh"), SELECTORS, ff.Selector)
+        given["selector"] = _changed("selector", selector, changes)
+    stream = ff.Stream(**given)
     return _changed("stream", stream, section_of(settings, "stream"))
 
 

@@ -1,6 +1,7 @@
-"""The method and the limit of a run that names none."""
+"""The method, the selector and the limit of a run that names none."""
 
 from dataclasses import replace
+from typing import Any
 
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
@@ -10,9 +11,13 @@ from frugalfed.methods.fedavg import FedAvg
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
+from frugalfed.models.pytorch import TorchModel
 from frugalfed.problems.base import Problem
 from frugalfed.runtime.loop import Plan
 from frugalfed.runtime.parts import Parts
+from frugalfed.selection.default import Streamed, with_default
+from frugalfed.selection.fresh import Fresh
+from frugalfed.selection.rehearsal import Rehearsal
 
 ROUNDS, _POINTS_A_PARAMETER = 200, 200
 # docs/black-boxes.md has the measurements behind these.
@@ -45,6 +50,18 @@ def chosen_method(method: Method | str | None, problem: Problem, max_calls: int 
         method, reason = _best(problem, max_calls)
         log.info("Chose %s, since %s.", type(method).__name__, reason)
     return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
+
+
+def with_selector(problem: Streamed, method: Method | str | None) -> Streamed:
+    """`Rehearsal` where it can learn from arrivals. A user's own module may not take a gradient on one row."""
+    learns = isinstance(method, FedAvg) or (method == "auto" and getattr(problem, "objective", "") == "plain")
+    own_module = isinstance(getattr(problem, "model", None), TorchModel)
+    return with_default(problem, Rehearsal() if learns and not own_module else Fresh())
+
+
+def with_earlier_selector(problem: Streamed, description: dict[str, Any]) -> Streamed:
+    """A run goes on with the default that it began with. Release 0.1 had only `Fresh`, and did not name it here."""
+    return with_default(problem, Rehearsal() if description.get("selector") == Rehearsal.name else Fresh())
 
 
 def with_a_limit(plan: Plan, parts: Parts) -> Plan:

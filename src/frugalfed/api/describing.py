@@ -12,7 +12,6 @@ from frugalfed.core.errors import InputError
 from frugalfed.data.dataset import DataSpec
 from frugalfed.models.pytorch import TorchModel, torch_adapter
 from frugalfed.problems.base import Problem
-from frugalfed.selection.default import selector_of
 
 # The public classes that a description or a server's settings may name. Each is made of plain settings alone.
 BUILT_IN = {
@@ -67,9 +66,6 @@ def describe(value: Any) -> Any:
         settings = value.settings()
     elif dataclasses.is_dataclass(value) and not isinstance(value, TorchModel):
         settings = {name: getattr(value, name) for name in fields_of(value)}
-    if isinstance(value, ff.Stream):
-        # A later version may have another default, and must go on with this one.
-        settings["selector"] = selector_of(value)
     described = {name: describe(setting) for name, setting in settings.items()}
     if is_built_in(kind):
         return {"type": kind.__name__, **described}

@@ -2,14 +2,14 @@
 
 import secrets
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from frugalfed.aggregation.accounting import Account
 from frugalfed.aggregation.base import Aggregator
-from frugalfed.api.choosing import chosen_method, default_method, with_a_limit
+from frugalfed.api.choosing import chosen_method, default_method, with_a_limit, with_earlier_selector, with_selector
 from frugalfed.api.describing import check_same, describe, rebuilt
 from frugalfed.api.remote_settings import portable
 from frugalfed.api.running import budget_for, description_of
@@ -59,7 +59,8 @@ class FleetServer:
         rules: Rules,
         start_from: Earlier | None = None,
     ) -> None:
-        self._admission, self._shared, self._broker, self._rules = admission, shared, broker, rules
+        self._learning, self._shared, self._broker, self._rules = admission.learning, shared, broker, rules
+        self._admission = admission = replace(admission, learning=with_selector(self._learning, method))
         self._auto = isinstance(method, str) and method == "auto"
         self._method = method = None if self._auto else cast(Method | None, method)
         self._training: Training | None = None
@@ -78,6 +79,7 @@ class FleetServer:
     def check_same(self, folder: RunFolder, description: dict[str, Any]) -> None:
         if "fleet" not in description:
             folder.check_free()
+        self._admission = replace(self._admission, learning=with_earlier_selector(self._learning, description))
         black_box, agreed = self._admission.black_box, membership_in(folder).run_spec.black_box
         if black_box and (difference := black_box.conflict(agreed) if agreed else "it was on rows"):
             raise InputError(f"{folder.path} holds another run: {difference}.")

@@ -127,8 +127,8 @@ TRAINING = {
         "Stream",
         "NAME",
         _text,
-        "fresh (the default), fifo, reservoir, balanced, high-loss, grad-norm, fedbalancer, sld, ode, "
-        "ode-rates, ode-exact, ode-last-layer, full or file.py:name.",
+        "rehearsal (the default under fedavg), fresh (the default otherwise), fifo, reservoir, balanced, high-loss, "
+        "grad-norm, fedbalancer, sld, ode, ode-rates, ode-exact, ode-last-layer, full or file.py:name.",
         True,
     ),
     "epsilon": Option("Privacy", "E", _number, "Differential privacy with this budget, for the whole run."),

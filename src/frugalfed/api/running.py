@@ -13,7 +13,7 @@ import msgspec
 from frugalfed.aggregation.accounting import Privacy
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
-from frugalfed.api.choosing import chosen_method, with_a_limit
+from frugalfed.api.choosing import chosen_method, with_a_limit, with_selector
 from frugalfed.api.describing import describe
 from frugalfed.api.privatising import account_for, with_private_scaling
 from frugalfed.api.references import digests
@@ -30,6 +30,7 @@ from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.loop import Callback, Loop, Plan
 from frugalfed.runtime.parts import Parts, call_rules
 from frugalfed.runtime.training import Training
+from frugalfed.selection.default import selector_of
 from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.result import Result
 
@@ -95,7 +96,7 @@ def run(
     folder = None if out is None else RunFolder(out)
     loop = Loop(training, plan, folder, callback)
     start = None if start_from is None else carried_over(start_from, training)
-    loop.settings = (description_of if folder else settings_of)(training.parts, plan, name, problem)
+    loop.settings = (description_of if folder else settings_of)(training.parts, plan, name, parts.problem)
     with folder.creating(loop.settings, parts.secret if privacy else None) if folder else nullcontext():
         loop.begin_with(start)
         return loop.run(progress)
@@ -120,6 +121,7 @@ def parts_of(
     method = chosen_method(method, problem, max_calls if checks.is_number(max_calls) else None)
     must_be_method(method)
     checks.whole("seed", seed, 0)
+    problem = with_selector(problem, method)
     return Parts(problem, method, Mean() if aggregator is None else aggregator, int(seed), calls, None, Secret())
 
 
@@ -157,6 +159,8 @@ def settings_of(parts: Parts, plan: Plan, name: str | None, given: Problem | Non
         "plan": asdict(plan),
         **{key: describe(value) if key == "model" else value for key, value in parts.problem.description().items()},
     }
+    if parts.problem.stream:
+        description["selector"] = selector_of(parts.problem.stream).name
     if parts.privacy and "understood" in description:
         description["understood"] = []
     return description

@@ -10,6 +10,7 @@ import msgspec
 
 from frugalfed.aggregation.accounting import Account
 from frugalfed.aggregation.base import Aggregator
+from frugalfed.api.choosing import with_earlier_selector
 from frugalfed.api.comparison import Comparison
 from frugalfed.api.describing import check_same, rebuilt
 from frugalfed.api.references import digests
@@ -142,7 +143,7 @@ def resume(
         now = digests(description)
         if edited := [path for path, digest in description.get("files", {}).items() if now.get(path, digest) != digest]:
             warn(f"{some_of(edited)} has changed since the run began, and the run goes on with the new code.")
-        given = {"problem": problem, "method": method, "aggregator": aggregator}
+        given = {"problem": with_earlier_selector(problem, description), "method": method, "aggregator": aggregator}
         if "fleet" in description:
             return resume_serving(
                 folder, description, plan, given, callback, progress, {} if quorum is None else {"quorum": quorum}
@@ -152,6 +153,7 @@ def resume(
         for name, part in given.items():
             check_same(name, part, description[name])
         parts = {name: rebuilt(name, part, description) for name, part in given.items()}
+        parts["problem"] = with_earlier_selector(parts["problem"], description)
         made = parts_of(**parts, seed=description["seed"], calls=CallRules(*description["calls"]))
         if description["privacy"]:
             made = made._replace(privacy=msgspec.convert(description["privacy"], Account), secret=folder.secret())

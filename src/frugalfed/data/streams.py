@@ -23,7 +23,8 @@ class Stream:
         period: The rounds in which a client sees each of its rows once.
         order: `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time). Left out, it is `time` for data
             with a time column, and otherwise `shuffled`.
-        selector: Decides which samples to keep. Left out, it is `Fresh()`.
+        selector: Decides which samples to keep. Left out, it is `Rehearsal()` under FedAvg and its kin, and
+            `Fresh()` under other methods or with a `TorchModel`.
         chunk: Arrivals that are scored at once: by default 16, or 1 for a selector that needs no chunk.
         average: The model that is evaluated and kept is a running average over about so many rounds. With 1 it is
             the last model. Left out, the selector decides.

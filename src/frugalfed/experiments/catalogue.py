@@ -39,7 +39,7 @@ EXPERIMENTS: dict[str, tuple[str, Callable[[Lab], Findings]]] = {
     "ode-traffic": ("ODE and its rivals on network traffic", ode_tables.traffic),
     "ode-ablations": ("ODE without each of its three parts", ode_studies.ablations),
     "ode-sweeps": ("ODE over slots, local steps and participation", ode_studies.sweeps),
-    "ode-default": ("The default selector against full data on three streams", ode_studies.default_selector),
+    "ode-default": ("The default selector against full data on four streams", ode_studies.default_selector),
     "ode-drift": ("Streams that change half-way", drift.recovery),
     "scalar-activity": ("No gradients, five samples and a few hundred bytes", frugal.activity),
 }

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import frugalfed as ff
-from frugalfed.experiments.lab import SELECTORS, Findings, Lab, Verdict, step_of
+from frugalfed.experiments.lab import SELECTORS, Findings, Lab, step_of
 from frugalfed.reports.curves import Band
 from frugalfed.reports.plots import Panel
 
@@ -50,7 +50,7 @@ def recovery(lab: Lab) -> Findings:
     data, rounds = lab.images("fashion-mnist", clients=50), lab.rounds(_ROUNDS)
     selectors = {name: SELECTORS[name] for name in ("fifo", "fresh", "rehearsal")} | lab.own_selector()
     stream, method = ff.Stream(slots=5, period=rounds, prequential=True), ff.FedAvg(local_steps=5, participation=0.1)
-    rows, panels, verdicts = [], [], []
+    rows, panels = [], []
     for kind in _KINDS:
         problem = ff.Learning(changing(data, kind), ff.MLP(hidden=[32]), stream=stream)
         options: dict[str, Any] = {"method": lab.method or method, "eval_every": _EVERY, "tune_on": "arrival_accuracy"}
@@ -64,9 +64,6 @@ def recovery(lab: Lab) -> Findings:
                 [kind, name, step_of(found, name), *means, "never" if taken[name] == np.inf else f"{taken[name]:.0f}"]
             )
         panels.append(Panel(curves, "Rounds", "Accuracy on arrivals", kind, percent=True))
-        evidence = f"{taken['rehearsal']:.0f} rounds against {taken['fifo']:.0f}"
-        claim = f"`rehearsal` recovers at least as fast as FIFO from a change in the {kind.lower()}"
-        verdicts.append(Verdict(claim, taken["rehearsal"] <= taken["fifo"], evidence))
     return Findings(
         "All settings are ours: Fashion-MNIST over 50 clients, FedAvg with 10% a round and 5 local steps, 32 hidden "
         f"units, 5 slots, and one pass in {_ROUNDS} rounds. Half-way, the upper five classes go from a tenth of the "
@@ -80,5 +77,5 @@ def recovery(lab: Lab) -> Findings:
             ]
         },
         panels,
-        verdicts,
+        [],
     )

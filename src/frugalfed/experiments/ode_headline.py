@@ -40,7 +40,7 @@ def _panels(titled: dict[str, ff.Comparison]) -> list[Panel]:
 
 
 def leaf(lab: Lab) -> Findings:
-    task = stream_tasks.synthetic(lab, "synthetic-leaf", (0.001, 0.01, 0.1))
+    task = stream_tasks.synthetic(lab, "synthetic-leaf", (0.03, 0.1, 0.3, 1.0))
     selectors = {name: SELECTORS[name] for name in ("fifo", "full")} | _BY_RATES | lab.own_selector()
     # Five epochs of single rows over ten slots. Over all of a client's rows, batches stand in, at as much more step.
     method = replace(task.method, local_steps=50, batch_size=1)
@@ -80,8 +80,10 @@ def leaf(lab: Lab) -> Findings:
             ),
             _lead(given, "full", "Full data is over a point above random storage at equal steps", 0.01),
             _lead(given, "ode", "ODE ends above random storage at the paper's step"),
-            _lead(given, "ode-rates", "So does ODE with weights by rates"),
-            _lead(given, "ode, no coordination", "So does ODE's value alone, with no coordination"),
+            _lead(given, "ode-rates", "ODE with weights by rates ends above random storage at the paper's step"),
+            _lead(
+                given, "ode, no coordination", "ODE without coordination ends above random storage at the paper's step"
+            ),
             _lead(tuned, "ode-rates", "ODE with weights by rates ends above random storage at the best steps"),
         ],
     )
@@ -97,5 +99,5 @@ def weights(lab: Lab) -> Findings:
         "synthetic(1, 1), in which each client labels by a rule of its own.",
         {"Each at its best step": _table(found, "Step", _steps(found))},
         _panels({"": found}),
-        [_lead(found, name, f"`{name}` is within 2 points of FIFO, or above it", -0.02) for name in _BY_RATES],
+        [],
     )

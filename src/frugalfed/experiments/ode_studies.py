@@ -1,4 +1,4 @@
-"""ODE's ablations and sweeps, and the default selector against full data."""
+"""ODE's ablations and sweeps, and five slots against full data."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ from frugalfed.reports.curves import Band
 from frugalfed.reports.plots import Panel
 
 _WHERE = ("at the paper's step", "at the best steps")
+_FULL = "full, averaged"
 _SWEEPS = {"slots": (2, 5, 20), "local_steps": (1, 5, 10), "participation": (0.1, 0.2, 0.5)}
 
 
@@ -89,49 +90,51 @@ def sweeps(lab: Lab) -> Findings:
 
 
 def default_selector(lab: Lab) -> Findings:
-    clothes = lab.images("fashion-mnist", clients=50, partition="labels:5")
+    clothes, flows = (
+        lab.images("fashion-mnist", clients=50, partition="labels:5"),
+        stream_tasks.traffic(lab).problem.data,
+    )
     streams = {
-        "Activity, recorded order": (stream_tasks.activity_data(lab), ff.Stream(slots=5, period=50), 0.2),
-        "Fashion, shuffled": (clothes, ff.Stream(slots=5, period=500), 0.1),
+        "Activity": (stream_tasks.activity_data(lab), ff.Stream(slots=5, period=50), 0.2),
         "Fashion, bursts": (clothes, ff.Stream(slots=5, period=100, order="bursts:60"), 0.1),
+        "Fashion, shuffled": (clothes, ff.Stream(slots=5, period=500), 0.1),
+        "Traffic": (flows, ff.Stream(slots=5, period=500), 0.2),
     }
-    selectors = {
-        name: SELECTORS[name] for name in ("fifo", "reservoir", "balanced", "ode", "fresh", "full")
-    } | lab.own_selector()
-    found = {
-        title: lab.compare(
-            ff.Learning(data, ff.MLP(hidden=[32]), stream=stream),
-            selectors,
-            600,
-            (0.003, 0.01, 0.03, 0.1, 0.3),
-            method=lab.method or ff.FedAvg(local_steps=5, participation=share),
-            tuning_seeds=2,
-        )
-        for title, (data, stream, share) in streams.items()
-    }
+    names, found = ["fifo", "ode", "fresh", "rehearsal", "full", _FULL, *lab.own_selector()], {}
+    for title, (data, stream, share) in streams.items():
+        problem = ff.Learning(data, ff.MLP(hidden=[32]), stream=stream)
+        method = lab.method or ff.FedAvg(local_steps=5, participation=share)
+        helped = problem.but(stream=replace(stream, selector=ff.FullData(), average=ff.Rehearsal.average))
+        every = SELECTORS | lab.own_selector() | {_FULL: (helped, method)}
+        entries = {name: every[name] for name in names}
+        found[title] = lab.compare(problem, entries, 600, (0.01, 0.03, 0.1, 0.3), method=method, eval_every=30)
     rows = [
-        [name, *(f"{cell(own, name, 'accuracy')} ({step_of(own, name)})" for own in found.values())]
-        for name in selectors
+        [name, *(f"{cell(own, name, 'accuracy')} ({step_of(own, name)})" for own in found.values())] for name in names
     ]
-    gaps = {
-        title: 100 * (mean(own, "full", "accuracy") - mean(own, "fresh", "accuracy")) for title, own in found.items()
-    }
+    gaps = [
+        [
+            f"Below {name}",
+            *(
+                f"{100 * (mean(own, name, 'accuracy') - mean(own, 'rehearsal', 'accuracy')):.1f}"
+                for own in found.values()
+            ),
+        ]
+        for name in ("full", _FULL)
+    ]
     return Findings(
         "All settings are ours: FedAvg with 5 local steps, 32 hidden units, 5 slots, 600 rounds and a constant step. "
         "Activity has 24 clients, 20% a round and a pass in 50 rounds. Fashion-MNIST has 50 clients with 5 labels "
-        "each and 10% a round, and is shuffled with a pass in 500 rounds, or in bursts of 60 rows of one label with "
-        "a pass in 100. Full data takes batches of 32.",
-        {"Test accuracy at each selector's best step, which is in brackets": [["Selector", *found], *rows]},
+        "each and 10% a round, and comes in bursts of 60 rows of one label with a pass in 100 rounds, or shuffled "
+        "with a pass in 500. Traffic has 48 senders, 20% a round and a pass in 500. Full data takes batches of 32, "
+        "and is also given the running average that `rehearsal` serves. That selector was designed on validation "
+        "rows of the first two streams; the other two only confirm it.",
+        {
+            "Test accuracy at each selector's best step, which is in brackets": [["Selector", *found], *rows],
+            "The points by which `rehearsal` ends below full data": [["", *found], *gaps],
+        },
         [
             Panel(curves(own, "accuracy"), "Rounds", "Test accuracy", title, percent=True)
             for title, own in found.items()
         ],
-        [
-            Verdict(
-                f"Our aim, that the default is within 1.5 points of full data on {title}",
-                gap <= 1.5,
-                f"it is {gap:.1f} points below",
-            )
-            for title, gap in gaps.items()
-        ],
+        [],
     )

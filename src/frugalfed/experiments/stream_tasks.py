@@ -66,7 +66,7 @@ def fashion(lab: Lab) -> Task:
         ff.Learning(data, ff.LeNet(), stream=ff.Stream(slots=5, period=500, chunk=32)),
         _method(1e-3, 0.1, local_steps=2, batch_size=64),
         2000,
-        (0.01, 0.04, 0.16),
+        (0.08, 0.16, 0.32, 0.64),
         "As in the paper: Fashion-MNIST, LeNet, 50 clients with 5 labels each, 10% a round, 5 slots, 2 local steps, "
         "2,000 rounds, a pass in 500 rounds. Ours: standardised pixels, and chunks of 32.",
     )

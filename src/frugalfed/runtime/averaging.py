@@ -8,6 +8,8 @@ from frugalfed.core.types import Array, State
 _SHARE_OF_AGE = 0.2
 # A model whose squared distance from the average is so many times the usual is following a change in the data.
 _DRIFT = 2.0
+# The rounds that it takes to learn the usual distance.
+_SETTLED = 75
 
 
 def averaged(before: State, model: Array, longest: int) -> State:
@@ -16,7 +18,7 @@ def averaged(before: State, model: Array, longest: int) -> State:
         return {"x": model, "age": 0, "spread": 0.0}
     gap, age = model - before["x"], before["age"] + 1
     distance = float(np.square(gap, dtype=np.float64).sum())
-    if age * _SHARE_OF_AGE > longest / 2 and distance > _DRIFT * before["spread"]:
+    if age > _SETTLED and distance > _DRIFT * before["spread"]:
         return averaged({}, model, longest)
     window = min(longest, 1 + age * _SHARE_OF_AGE)
     return {

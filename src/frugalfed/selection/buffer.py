@@ -10,7 +10,7 @@ from frugalfed.core.selector import Selector, must_be_selector
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.data.schema import Number, Schema
 from frugalfed.models.builtin import Model
-from frugalfed.selection.default import DEFAULT_SELECTOR
+from frugalfed.selection.fresh import Fresh
 from frugalfed.selection.store import SlotStore
 
 
@@ -44,7 +44,7 @@ class Buffer:
         checks.whole("features", features)
         checks.whole("classes", classes, 0)
         checks.whole("chunk", 1 if chunk is None else chunk)
-        selector = selector or DEFAULT_SELECTOR
+        selector = selector or Fresh()
         must_be_selector(selector)
         if selector.needs.simulation:
             raise InputError(f"{selector.name} is an oracle, and runs only in simulation.")

@@ -1,14 +1,27 @@
-"""The default selector."""
+"""The selector of a stream that names none."""
+
+import copy
+from dataclasses import replace
+from typing import TypeVar
 
 from frugalfed.core.selector import Selector
 from frugalfed.data.streams import Stream
 from frugalfed.selection.fresh import Fresh
 
-DEFAULT_SELECTOR = Fresh()
+Streamed = TypeVar("Streamed")
 
 
 def selector_of(stream: Stream) -> Selector:
-    return stream.selector or DEFAULT_SELECTOR
+    return stream.selector or Fresh()
+
+
+def with_default(problem: Streamed, selector: Selector) -> Streamed:
+    """A problem whose stream, if it has one that names no selector, has this one."""
+    if (stream := getattr(problem, "stream", None)) is None or stream.selector is not None:
+        return problem
+    problem = copy.copy(problem)
+    vars(problem)["stream"] = replace(stream, selector=selector)
+    return problem
 
 
 def average_of(stream: Stream | None) -> int:

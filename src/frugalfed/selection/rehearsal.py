@@ -12,7 +12,8 @@ from frugalfed.selection.fresh import FLOOR, chances_of_labels
 
 # Of a step between turns. The rest is the arrivals'.
 _STORED_SHARE = 0.2
-_NEWER = 100
+# The priority that a stored sample loses at each turn, and the scale of the Gumbel noise on a new one's.
+_AGEING, _NOISE = 2.0, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class Rehearsal(Selector):
 
     name = "rehearsal"
     decides_alone: ClassVar[bool] = True
-    average: ClassVar[int] = 30
+    average: ClassVar[int] = 60
 
     batch: int = 16
 
@@ -42,7 +43,9 @@ class Rehearsal(Selector):
 
     def _gradient(self, store: Store, samples: Samples, weights: Array) -> Array:
         own = store.state["own" if "own" in store.state else "model"]
-        return store.network.gradient(own, samples.features, samples.labels, weights, store.state["seen"])[1]
+        # On a twin, so that the run's own running statistics stay as they are.
+        network = store.network.with_buffers(store.network.buffers)
+        return network.gradient(own, samples.features, samples.labels, weights, store.state["seen"])[1]
 
     def _step(self, store: Store) -> None:
         state, gradient = store.state, store.state.pop("gradients")
@@ -59,8 +62,7 @@ class Rehearsal(Selector):
             weight = (1 - _STORED_SHARE) * len(arrivals) / self.batch
             gradient = self._gradient(store, arrivals, np.full(len(arrivals), weight))
             state["gradients"] = state["gradients"] + gradient if "gradients" in state else gradient
-        # What came since the last turn goes before all that is older, so that the store follows a change at once.
-        priorities = _NEWER * state["turns"] - np.log(-np.log(store.uniform(arrivals)))
+        priorities = _AGEING * state["turns"] - _NOISE * np.log(-np.log(store.uniform(arrivals)))
         return priorities + np.log(1 - chances_of_labels(store, arrivals) + FLOOR) if store.classes > 1 else priorities
 
     def open(self, store: Store) -> None:
