@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from support import blobs, cli, cli_json, sha
 
 import frugalfed as ff
+from frugalfed.storage.arrays import pack, unpack
 
 RUNS = {
     "fedrzo": "--method fedrzo --participation 0.5 --rounds 400",
@@ -191,3 +192,9 @@ def test_a_damaged_line_of_history_costs_only_its_record(tmp_path):
     with pytest.warns(ff.RunWarning, match="has lost 1 record"):
         history = ff.resume(tmp_path, 12, problem=problem).history
     assert [record["round"] for record in history] == [*range(5), *range(6, 13)]
+
+
+def test_names_with_slashes_do_not_share_an_array(tmp_path):
+    (tmp_path / "state").write_bytes(pack({"a/b": np.zeros(2), "a": {"b": np.ones(2)}}))
+    state = unpack(tmp_path / "state")
+    assert (state["a/b"].tolist(), state["a"]["b"].tolist()) == ([0, 0], [1, 1])

@@ -1,5 +1,6 @@
 """Tables that were once misread in silence, refused for the wrong reason, or far too costly."""
 
+import bz2
 import csv
 import io
 import json
@@ -169,3 +170,32 @@ def test_a_carried_cell_stays_one_harmless_cell(read, tmp_path):
     (tmp_path / "new").write_text(json.dumps({"note": "see\r=1+1\x1b[2J", "ward": "p", "x": 3}))
     printed = cli("predict", tmp_path / "run", tmp_path / "new", "--carry", "note").stdout
     assert [row[0] for row in csv.reader(io.StringIO(printed, newline=""))] == ["note", "see\n=1+1\ufffd[2J"]
+
+
+def test_dotted_dates_follow_the_training_file_whatever_rows_come_with_them():
+    days = np.arange(1, 29)
+    rows = {"when": [f"01.{day:02}.2024" for day in days], "y": days + 0.5}
+    model = ff.run(ff.Learning(ff.read_table(rows, "y", test=0)), ff.FedAvg(), 50).model
+    assert model.predict([{"when": "01.09.2024"}]) == pytest.approx(9.5, abs=0.1)
+
+
+def test_grouped_thousands_follow_the_training_file_where_no_separator_says_otherwise(tmp_path):
+    (tmp_path / "a.csv").write_text("p;y\n" + "".join(f"{row}.120;{row},5\n" for row in [*range(1, 30)] * 2))
+    (tmp_path / "b.csv").write_text("p\n5.120\n")
+    model = ff.run(ff.Learning(ff.read_table(tmp_path / "a.csv", "y", test=0)), ff.FedAvg(), 50).model
+    for rows in (tmp_path / "b.csv", [{"p": "5.120"}], [{"p": 5120}]):
+        assert model.predict(rows) == pytest.approx(5.5, abs=0.1)
+
+
+def test_dotted_dates_beside_month_first_ones_have_the_day_first():
+    days = np.arange(1, 29)
+    rows = {"us": ["01/25/2024", "01/26/2024"] * 14, "when": [f"{day:02}.01.2024" for day in days], "y": days + 0.5}
+    model = ff.run(ff.Learning(ff.read_table(rows, "y", test=0)), ff.FedAvg(), 50).model
+    assert model.predict([{"us": "01/25/2024", "when": "09.01.2024"}]) == pytest.approx(9.5, abs=0.1)
+
+
+@pytest.mark.parametrize("level", [1, 9])
+def test_clock_times_after_a_tab_are_not_libsvm_and_bzip2_has_levels(tmp_path, level):
+    text = "y\tat\n" + "".join(f"{row % 2}\t12:{row:02}\n" for row in range(40))
+    (tmp_path / "a.tsv.bz2").write_bytes(bz2.compress(text.encode(), level))
+    assert ff.read_table(tmp_path / "a.tsv.bz2", "y", test=0, keep="at").train_rows == 40

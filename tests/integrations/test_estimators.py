@@ -32,3 +32,12 @@ def test_a_frame_with_categories_and_blanks():
     fitted = ff.FederatedClassifier(rounds=30).fit(frame, y, clients=site)
     assert fitted.score(frame, y) > 0.93 and fitted.result_.summary["clients"] == 2
     assert fitted.predict_proba(frame)[y == "ill", 0].mean() > 0.8 and "ward=icu" in fitted.result_.model.coefficients()
+
+
+def test_a_frame_with_text_keeps_its_counting_column_and_one_output_refuses_three_classes():
+    import pandas as pd
+
+    frame = pd.DataFrame({"year": range(1950, 2010), "kind": ["a", "b"] * 30})
+    assert ff.FederatedRegressor().fit(frame, frame["year"] * 0.5).score(frame, frame["year"] * 0.5) > 0.99
+    with pytest.raises(ff.InputError, match="three classes"):
+        ff.FederatedClassifier(ff.ReLUNetwork()).fit(frame, [0, 1, 2] * 20)

@@ -196,3 +196,11 @@ def test_the_raw_module_gives_what_predict_gives(task):
         assert outputs[:, 0] == pytest.approx(model.predict(rows), abs=1e-4)
     with pytest.warns(ff.RunWarning, match="standardised inputs"):
         model.module()
+
+
+def test_a_raw_module_blanks_the_codes_for_missing():
+    rows = {"chol": [0.0, 180, 220, 260] * 10, "y": ["a", "b"] * 20}
+    data = ff.read_table(rows, "y", missing={"chol": 0}, test=0)
+    model = ff.run(ff.Learning(data, ff.TorchModel(nn.Linear(2, 2))), ff.FedAvg(step_size=0.1), 3).model
+    raw = model.module(raw=True)(torch.tensor(rows["chol"])[:, None]).softmax(1)
+    assert raw.detach().numpy() == pytest.approx(model.probabilities(rows), abs=1e-6)

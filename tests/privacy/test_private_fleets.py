@@ -2,13 +2,14 @@
 
 import json
 
+import msgspec
 import numpy as np
 import pytest
 from fleets import PATIENCE, assert_no_planted_value, listening, served, site, started
-from support import sha
+from support import blobs, sha
 
 import frugalfed as ff
-from frugalfed.aggregation.accounting import UPDATES, open_account
+from frugalfed.aggregation.accounting import UPDATES, Account, open_account
 from frugalfed.fleet.device.spending import Spending
 from frugalfed.storage.folder import RunFolder
 
@@ -105,3 +106,39 @@ def test_a_devices_account_outlasts_a_restart(tmp_path):
     with pytest.raises(ff.InputError, match="with its earlier runs"):
         restarted().accept("two", account)
     assert second.secret.key == first.secret.key and list(json.loads((tmp_path / "spent.json").read_text())) == ["one"]
+
+
+def test_a_devices_folder_adds_its_runs_up_and_keeps_their_models(broker, tmp_path):
+    own = {"out": tmp_path / "a", "max_epsilon": 4.5}
+    first, _ = (served(broker, {"a": site(0)}, REMOTE, METHOD, 2, privacy=ff.Privacy(2.8), joining=own) for _ in "12")
+    assert sha(ff.load(tmp_path / "a" / "earlier-1")) == sha(first) != sha(ff.load(tmp_path / "a"))
+    server = started(ff.serve, REMOTE, METHOD, 2, broker=broker.address, clients=1, privacy=ff.Privacy(2.8))
+    with pytest.raises(ff.InputError, match="with its earlier runs"):
+        ff.join(site(0), name="a", broker=broker.address, **own)
+    ff.join(site(0), name="b", broker=broker.address)
+    server.result(PATIENCE)
+
+
+def test_an_account_that_lists_a_release_twice_is_refused():
+    releases = [{"what": UPDATES, "noise_multiplier": noise, "count": count} for noise, count in ((5, 1), (1e6, 9999))]
+    with pytest.raises(msgspec.ValidationError, match="each release once"):
+        msgspec.convert({"epsilon": 1, "delta": 1e-5, "unit": "row", "rounds": 1, "releases": releases}, Account)
+
+
+def test_the_one_evaluation_is_not_made_again_when_a_device_has_gone(broker, tmp_path):
+    options = {"privacy": ff.Privacy(8), "out": tmp_path / "run", "deadline": 1}
+    first = served(broker, sites(), REMOTE, METHOD, 2, **options).summary
+    again = served(broker, {name: sites()[name] for name in "ab"}, REMOTE, METHOD, 2, **options).summary
+    assert again["accuracy"] == first["accuracy"] and again["absent"] == ["c"]
+
+
+def test_what_masks_cannot_cover_is_refused_before_a_device_is_waited_for():
+    with pytest.raises(ff.InputError, match="uploads"):
+        ff.serve(
+            ff.RemoteLearning(stream=ff.Stream(selector=ff.ODE())),
+            broker="localhost:1",
+            clients=3,
+            aggregator=ff.Masked(),
+        )
+    with pytest.raises(ff.InputError, match="cannot go with masks"):
+        ff.run(ff.Learning(blobs()), aggregator=ff.Masked(), diagnostics=True)

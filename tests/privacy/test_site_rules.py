@@ -9,7 +9,7 @@ from fleets import PATIENCE, RARE, assert_no_planted_value, listening, served, s
 from support import cli, sha
 
 import frugalfed as ff
-from frugalfed.problems.evaluation import without_small_groups
+from frugalfed.problems.small_groups import without_small_groups
 
 
 @pytest.mark.filterwarnings("ignore:Device 'a' has skipped")
@@ -98,3 +98,19 @@ def test_a_preview_needs_no_broker_and_shows_the_summary(tmp_path):
     )
     shown = json.loads(cli("join", path, "--label", "ill", "--test", 0, "--preview").stdout)["summary"]
     assert (shown["rows"], shown["inputs"]["means"][0], shown["inputs"]["categories"]) == (70, 3, {"ward": ["icu"]})
+
+
+def test_a_server_cannot_take_a_dropped_column_for_the_label(broker):
+    server = started(ff.serve, ff.RemoteLearning(label="ill"), rounds=1, broker=broker.address, clients=1)
+    with pytest.raises(ff.InputError, match="which this device drops"):
+        ff.join(site(0), name="a", broker=broker.address, drop=["ILL"])
+    ff.join(site(0), name="b", broker=broker.address)
+    server.result(PATIENCE)
+
+
+def test_set_does_not_undo_a_sites_own_options(tmp_path):
+    (tmp_path / "a.csv").write_text("u,v,w,y\n" + "".join(f"{n % 7},{n % 5},{n % 3},{n % 2}\n" for n in range(60)))
+    preview = ("join", tmp_path / "a.csv", "--label", "y", "--preview")
+    told = cli(*preview, "--drop", "u", "--set", "data.drop=v").stdout
+    assert '"w"' in told and '"u"' not in told and '"v"' not in told
+    assert "given twice" in cli(*preview, "--min-count", 9, "--set", "data.min_count=1").stderr

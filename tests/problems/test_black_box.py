@@ -137,3 +137,8 @@ def test_a_changed_set_is_not_resumed(tmp_path):
     ff.run(ff.BlackBox([bowl], [0], [ff.Box(0, 1)]), rounds=1, out=tmp_path)
     with pytest.raises(ff.Error, match="a set has changed"):
         ff.resume(tmp_path, 2, problem=ff.BlackBox([bowl], [0], [ff.Box(3, 4)]))
+
+
+def test_a_default_that_the_generator_would_replace_is_warned_of():
+    with pytest.warns(ff.RunWarning, match="keyword-only"):
+        ff.BlackBox([lambda x, heavy=False: x[0]], [0.0])

@@ -131,3 +131,17 @@ def test_arrivals_leave_a_modules_running_statistics_alone():
     first, second = (ff.run(problem, METHOD, 4, threads=threads) for threads in (1, 2))
     assert sha(first) == sha(second)
     assert ff.run(problem.but(stream=ff.Stream(slots=4, period=2)), METHOD, 4).summary["selector"] == "fresh"
+
+
+def test_a_diverged_run_keeps_no_average_of_its_last_model():
+    inputs = np.random.default_rng(0).normal(size=(300, 3))
+    problem = ff.Learning(ff.read_table(inputs, inputs @ [1, 2, 3], clients=3), stream=ff.Stream(slots=5))
+    with pytest.warns(ff.RunWarning, match="last sound model"):
+        summary = ff.run(problem, ff.FedAvg(step_size=3.0), 40).summary
+    assert summary["status"] == "diverged" and summary["loss"] < 100
+
+
+def test_a_comparison_shows_defaults_that_differ():
+    problem = ff.Learning(blobs(), stream=ff.Stream(slots=4, period=2))
+    table = str(ff.compare(problem, {"a": METHOD, "b": ff.FedRZO(step_size=0.01)}, seeds=1, rounds=9))
+    assert "rehearsal" in table and "fresh" in table

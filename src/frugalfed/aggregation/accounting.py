@@ -62,6 +62,12 @@ class Account(msgspec.Struct, frozen=True):
     rounds: int
     releases: tuple[Release, ...]
 
+    def __post_init__(self) -> None:
+        # A device takes its noise from the first release of a name, and its allowance from all of them.
+        names = [release.what for release in self.releases]
+        if names[:1] != [UPDATES] or len(set(names)) < len(names):
+            raise ValueError("an account lists its updates first, and each release once")
+
     def release(self, what: str) -> Release | None:
         return next((release for release in self.releases if release.what == what), None)
 

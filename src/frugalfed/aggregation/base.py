@@ -82,6 +82,7 @@ class Aggregator(ABC):
     """A frozen dataclass of settings with a client half and a server half. Subclass it and write `combine`.
 
     Whatever is averaged over clients goes through it: a method's replies, a module's buffers and a selector's uploads.
+    Only a method's replies go through `contribute`. `gather` and `answer` serve `Masked`, and are not for subclasses.
     """
 
     needs: ClassVar[Needs] = Needs()
@@ -105,3 +106,7 @@ class Aggregator(ABC):
     def total(self, stack: Stack) -> Any:
         """The server half, for an evaluation's counts: the sum of `stack`."""
         return sum(stack.values)
+
+
+def sends_as_it_is(aggregator: Aggregator) -> bool:
+    return type(aggregator).contribute is Aggregator.contribute

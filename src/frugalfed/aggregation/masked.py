@@ -88,7 +88,7 @@ class Masked(Mean):
     least: int = 3
 
     def __post_init__(self) -> None:
-        checks.whole("least", self.least, 2)
+        checks.whole("least", self.least, 3)
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]

@@ -9,9 +9,10 @@ from typing import Any
 import frugalfed as ff
 from frugalfed.api.choosing import chosen_method
 from frugalfed.api.describing import fields_of, load_problem, load_torch_model
-from frugalfed.api.options import Settings
+from frugalfed.api.options import comma_list
 from frugalfed.api.references import is_reference, load_reference
 from frugalfed.api.running import run
+from frugalfed.api.settings import Settings
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.data.named import NAMES, load_dataset
@@ -83,6 +84,16 @@ def accepted(section: str, settings: Settings, function: Callable[..., Any], *hi
     return known(section, section_of(settings, section), names)
 
 
+def with_data_section(given: Settings, section: Settings) -> Settings:
+    """`--set data.NAME` goes over its option, but never undoes a `--drop`, or lowers a `--min-count`."""
+    both = given | section
+    if "drop" in given and "drop" in section:
+        both["drop"] = [*given["drop"], *comma_list(section["drop"])]
+    if "min_count" in given and given["min_count"] != both["min_count"]:
+        raise SettingError("min_count", "is given twice: as an option, and as data.min_count. Keep one.")
+    return both
+
+
 def _changed(section: str, part: Any, changes: Settings) -> Any:
     return dataclasses.replace(part, **changes) if known(section, changes, fields_of(part)) else part
 
@@ -110,7 +121,7 @@ def build_data(settings: Settings) -> ff.Dataset:
     if not Path(source).exists():
         raise InputError(f"{source!r} is not a file, a folder or a named data set. {checks.suggestion(source, NAMES)}")
     refuse(settings, ["data_dir"], (), "it is for named data sets.")
-    return ff.read_table(source, **given | accepted("data", settings, ff.read_table, "source"))
+    return ff.read_table(source, **with_data_section(given, accepted("data", settings, ff.read_table, "source")))
 
 
 def _pretrained_settings(settings: Settings) -> Settings:
@@ -150,7 +161,7 @@ def build_stream(settings: Settings) -> ff.Stream | None:
         return None
     given = picked(settings, ("period", "order")) | {"slots": settings.get("buffer", 1)}
     if (changes := section_of(settings, "selector")) or "selector" in settings:
-        # Release 0.1 gave such settings to its one default.
+        # Without --selector, such settings are for fresh, as in release 0.1.
         selector = named("selector", settings.get("selector", "fresh"), SELECTORS, ff.Selector)
         given["selector"] = _changed("selector", selector, changes)
     stream = ff.Stream(**given)

@@ -46,7 +46,7 @@ def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
 
 
 def chosen_method(method: Method | str | None, problem: Problem, max_calls: int | None = None) -> Method:
-    if (isinstance(method, str) and method == "auto") or (method is None and problem.logged):
+    if method == "auto" or (method is None and problem.logged):
         method, reason = _best(problem, max_calls)
         log.info("Chose %s, since %s.", type(method).__name__, reason)
     return default_method(problem.offers) if method is None else method  # type: ignore[return-value]

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from frugalfed.api import building, options
+from frugalfed.api import building
 from frugalfed.api.baselines import ALONE, POOLED
 from frugalfed.api.comparing import Entry, compare
 from frugalfed.api.comparison import Comparison
 from frugalfed.api.contenders import Contender
 from frugalfed.api.describing import fields_of
-from frugalfed.api.options import Settings
+from frugalfed.api.options import number_or_text
 from frugalfed.api.running import run
+from frugalfed.api.settings import Settings, combinations
 from frugalfed.core import checks
 from frugalfed.data.dataset import Dataset
 from frugalfed.storage.folder import RunFolder
@@ -33,12 +34,12 @@ def _model_lists(given: Settings, named: dict[str, Settings]) -> dict[str, list[
         return {}
     for settings in named.values():
         settings["set"] = {name: value for name, value in settings["set"].items() if name != "model.l2"}
-    return {"l2": listed if isinstance(listed, list) else [options.number_or_text(own) for own in listed.split(",")]}
+    return {"l2": listed if isinstance(listed, list) else [number_or_text(own) for own in listed.split(",")]}
 
 
 def compare_lists(given: Settings, seeds: int, target: float | None) -> Comparison:
     checks.whole("seeds", seeds)
-    named, grid = options.combinations(given, _TUNED)
+    named, grid = combinations(given, _TUNED)
     grid |= _model_lists(given, named)
     baselines = {name: own["method"] for name, own in named.items() if own.get("method") in (ALONE, POOLED)}
     first_method = next((own.get("method") for name, own in named.items() if name not in baselines), "fedavg")

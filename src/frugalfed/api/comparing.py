@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from frugalfed.api.baselines import ALONE, TUNED
-from frugalfed.api.comparison import Comparison, run_name
+from frugalfed.api.comparison import Comparison, run_name, save_comparison
 from frugalfed.api.contenders import Contender, contenders_of
 from frugalfed.core import checks
 from frugalfed.core.errors import RunWarning, SettingError
@@ -112,7 +112,7 @@ def compare(
             results[TUNED].append(_tuned_at_each_site(tuner, shared, options, folder, seed))
     comparison = Comparison(results, chosen, target, scores)
     if out is not None:
-        comparison.save(Path(out))
+        save_comparison(comparison, Path(out))
     return comparison
 
 

@@ -85,6 +85,9 @@ class Comparison:
 
     def __str__(self) -> str:
         columns: dict[str, list[object]] = {"": list(self.results)}
+        selectors = [own[0].summary.get("selector", "") for own in self.results.values()]
+        if len(set(selectors)) > 1 and selectors != list(self.results):
+            columns["Selector"] = list(selectors)
         if any(self.chosen.values()):
             columns["Chosen"] = [
                 ", ".join(f"{name} {value}" for name, value in own.items()) for own in self.chosen.values()
@@ -121,30 +124,32 @@ class Comparison:
         """
         return display.curves({name: self.histories(name) for name in self.results}, metric)
 
-    def save(self, folder: Path) -> None:
-        """Beside the runs' own folders."""
-        entries = []
-        for number, (name, results) in enumerate(self.results.items(), 1):
-            runs: list[Metrics] = [{"folder": run_name(number, name, own.settings["seed"])} for own in results]
-            for run, own in zip(runs, results, strict=True):
-                if isinstance(own, Record):
-                    run |= {"settings": own.settings, "summary": own.summary, "sites": list(own.sites)}
-            entries.append({"name": name, "chosen": self.chosen[name], "scores": self.scores[name], "runs": runs})
-        RunFolder(folder).write(COMPARISON, to_json({"format": FORMAT, "target": self.target, "entries": entries}))
 
-    @classmethod
-    def read(cls, folder: Path, opened: Callable[[Path], Outcome]) -> "Comparison":
-        def outcome(run: Metrics) -> Outcome:
-            if "sites" not in run:
-                return opened(folder / run["folder"])
-            own = {
-                name: opened(folder / run["folder"] / run_name(number, name))
-                for number, name in enumerate(run["sites"], 1)
-            }
-            return Record(run["settings"], run["summary"], [], sites=own)
+def save_comparison(comparison: Comparison, folder: Path) -> None:
+    """Beside the runs' own folders."""
+    entries = []
+    for number, (name, results) in enumerate(comparison.results.items(), 1):
+        runs: list[Metrics] = [{"folder": run_name(number, name, own.settings["seed"])} for own in results]
+        for run, own in zip(runs, results, strict=True):
+            if isinstance(own, Record):
+                run |= {"settings": own.settings, "summary": own.summary, "sites": list(own.sites)}
+        entries.append(
+            {"name": name, "chosen": comparison.chosen[name], "scores": comparison.scores[name], "runs": runs}
+        )
+    RunFolder(folder).write(COMPARISON, to_json({"format": FORMAT, "target": comparison.target, "entries": entries}))
 
-        saved = RunFolder(folder).description(COMPARISON)
-        entries = {entry["name"]: entry for entry in saved["entries"]}
-        results = {name: list(map(outcome, entry["runs"])) for name, entry in entries.items()}
-        chosen, scores = ({name: entry[key] for name, entry in entries.items()} for key in ("chosen", "scores"))
-        return cls(results, chosen, saved["target"], scores)
+
+def read_comparison(folder: Path, opened: Callable[[Path], Outcome]) -> Comparison:
+    def outcome(run: Metrics) -> Outcome:
+        if "sites" not in run:
+            return opened(folder / run["folder"])
+        own = {
+            name: opened(folder / run["folder"] / run_name(number, name)) for number, name in enumerate(run["sites"], 1)
+        }
+        return Record(run["settings"], run["summary"], [], sites=own)
+
+    saved = RunFolder(folder).description(COMPARISON)
+    entries = {entry["name"]: entry for entry in saved["entries"]}
+    results = {name: list(map(outcome, entry["runs"])) for name, entry in entries.items()}
+    chosen, scores = ({name: entry[key] for name, entry in entries.items()} for key in ("chosen", "scores"))
+    return Comparison(results, chosen, saved["target"], scores)

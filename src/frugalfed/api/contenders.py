@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from frugalfed.api.baselines import ALONE, POOLED, Sites, pooled
-from frugalfed.api.choosing import chosen_method
+from frugalfed.api.choosing import ROUNDS, chosen_method
 from frugalfed.api.comparison import run_name
 from frugalfed.api.describing import fields_of
+from frugalfed.api.privatising import account_for
 from frugalfed.api.running import parts_of, prepare, run
 from frugalfed.core.errors import InputError, RunWarning
 from frugalfed.core.method import Method
@@ -49,7 +50,10 @@ class Contender(NamedTuple):
     def check(self, seed: int, options: dict[str, Any]) -> None:
         if self.baseline:
             (Sites if self.baseline == ALONE else pooled)(self.problem)
-        prepare(parts_of(self.problem, self.method, self._options(options).get("aggregator"), seed), Plan(rounds=0))
+        options = self._options(options)
+        parts = parts_of(self.problem, self.method, options.get("aggregator"), seed)
+        account = account_for(options.get("privacy"), parts, options.get("rounds") or ROUNDS)
+        prepare(parts._replace(privacy=account), Plan(rounds=0))
 
     def run(self, seed: int, options: dict[str, Any], out: Any = None, name: str | None = None) -> Outcome:
         def solve(problem: Problem, folder: Any) -> Result:

@@ -10,10 +10,10 @@ from frugalfed.api.building import LEARNING_SECTIONS, accepted, known, picked, r
 from frugalfed.api.choosing import default_method
 from frugalfed.api.describing import load_problem
 from frugalfed.api.joining import READ_OPTIONS, join
-from frugalfed.api.options import Settings
 from frugalfed.api.predicting import csv_lines
 from frugalfed.api.references import is_reference, load_reference
 from frugalfed.api.serving import serve
+from frugalfed.api.settings import Settings
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
@@ -41,7 +41,9 @@ def _broker(settings: Settings) -> Broker:
 
 
 def _read_options(settings: Settings) -> Settings:
-    return picked(settings, READ_OPTIONS) | known("data", section_of(settings, "data"), READ_OPTIONS)
+    return building.with_data_section(
+        picked(settings, READ_OPTIONS), known("data", section_of(settings, "data"), READ_OPTIONS)
+    )
 
 
 def _learning(settings: Settings) -> RemoteLearning | None:

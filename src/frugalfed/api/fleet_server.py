@@ -24,11 +24,11 @@ from frugalfed.fleet.messages import End, RemoteSettings
 from frugalfed.fleet.server.backend import FleetBackend
 from frugalfed.fleet.server.console import Console
 from frugalfed.fleet.server.exchanges import Rules
-from frugalfed.fleet.server.membership import Admission, Membership, gather
+from frugalfed.fleet.server.membership import Admission, Membership, wait_for_founders
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.problems.base import CallRules
 from frugalfed.runtime.loop import Callback, Loop, Plan
-from frugalfed.runtime.parts import Parts, check_parts
+from frugalfed.runtime.parts import Parts, check_parts, check_uploads
 from frugalfed.runtime.training import Training
 from frugalfed.storage.folder import MEMBERSHIP, RunFolder
 from frugalfed.storage.result import Result
@@ -61,7 +61,7 @@ class FleetServer:
     ) -> None:
         self._learning, self._shared, self._broker, self._rules = admission.learning, shared, broker, rules
         self._admission = admission = replace(admission, learning=with_selector(self._learning, method))
-        self._auto = isinstance(method, str) and method == "auto"
+        self._auto = method == "auto"
         self._method = method = None if self._auto else cast(Method | None, method)
         self._training: Training | None = None
         self._loop: Loop | None = None
@@ -75,6 +75,7 @@ class FleetServer:
             offers = black_box.problem(["anyone"]).offers if black_box else learning.offers  # type: ignore[union-attr]
             stream = learning.stream if learning else None
             check_parts(method or default_method(offers), shared.aggregator, stream, offers, simulated=False)
+            check_uploads(stream, shared.aggregator, admission.privacy)
 
     def check_same(self, folder: RunFolder, description: dict[str, Any]) -> None:
         if "fleet" not in description:
@@ -163,7 +164,7 @@ class FleetServer:
         }
 
     def _founded(self, presence: Presence) -> Membership:
-        membership = gather(presence, self._admission, self._rules.clients, self._secret)
+        membership = wait_for_founders(presence, self._admission, self._rules.clients, self._secret)
         if membership.understood:
             log.info("%s", "\n".join(membership.understood))
         return membership

@@ -1,17 +1,8 @@
-"""The commands' options, from flags and from a TOML file, as typed values."""
+"""The commands' options: each one's group, help and type."""
 
-import itertools
-import re
-import tomllib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
-
-from frugalfed.core import checks
-from frugalfed.core.errors import InputError, SettingError
-
-Settings = dict[str, Any]
 
 
 def _whole(value: Any) -> int:
@@ -40,7 +31,7 @@ def number_or_text(value: Any) -> float | str:
         return _text(value)
 
 
-def _names(value: Any) -> list[str]:
+def comma_list(value: Any) -> list[str]:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return [_text(name) for name in value]
@@ -52,7 +43,7 @@ def _switch(value: Any) -> bool:
     return value
 
 
-_WANTED: dict[object, str] = {_whole: "a whole number", _number: "a number", _switch: "true or false"}
+WANTED: dict[object, str] = {_whole: "a whole number", _number: "a number", _switch: "true or false"}
 
 
 @dataclass(frozen=True)
@@ -70,24 +61,24 @@ class Option:
 
     @property
     def is_list(self) -> bool:
-        return self.parse is _names
+        return self.parse is comma_list
 
 
 TRAINING = {
     "label": Option("Data", "COL", _text, "The column to predict."),
     "client": Option("Data", "COL", _text, "The column that says whose row it is."),
     "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
-    "drop": Option("Data", "COL,COL", _names, "Columns to leave out."),
-    "categorical": Option("Data", "COL,COL", _names, "Columns whose numbers are codes."),
-    "text": Option("Data", "COL", _names, "A column of free text, for --model hf:NAME to read."),
+    "drop": Option("Data", "COL,COL", comma_list, "Columns to leave out."),
+    "categorical": Option("Data", "COL,COL", comma_list, "Columns whose numbers are codes."),
+    "text": Option("Data", "COL", comma_list, "A column of free text, for --model hf:NAME to read."),
     "test": Option(
         "Data", "FILE|FRACTION", number_or_text, "Test rows, or the share that each client sets aside (0.2)."
     ),
     "test_client": Option(
         "Data", "NAME", _text, "A client that takes no part in training; its rows are the test rows."
     ),
-    "positive": Option("Data", "LABEL,LABEL", _names, "The label to detect, or several that count as one."),
-    "missing": Option("Data", "COL=VALUE", _names, "A code that stands for a missing value. May be repeated."),
+    "positive": Option("Data", "LABEL,LABEL", comma_list, "The label to detect, or several that count as one."),
+    "missing": Option("Data", "COL=VALUE", comma_list, "A code that stands for a missing value. May be repeated."),
     "task": Option("Data", "TASK", _text, "classify or regress; guessed from the label if left out."),
     "encoding": Option("Data", "NAME", _text, "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
     "min_count": Option("Data", "N", _whole, "A client tells nothing that fewer rows share (1; on a device, 5)."),
@@ -171,7 +162,7 @@ SERVING = {
         "Fleet", "N|SHARE|all", number_or_text, "The devices that a round needs (all for a black box, or else 0.5)."
     ),
     "round_interval": Option("Fleet", "SECONDS", _number, "Run until stopped, with the devices that have new rows."),
-    "labels": Option("Fleet", "A,B", _names, "The classes, if the first devices may not have seen them all."),
+    "labels": Option("Fleet", "A,B", comma_list, "The classes, if the first devices may not have seen them all."),
     "warm_up": Option("Fleet", "ROWS", _whole, "A live device's first rows, which set the scaling (100)."),
     **{name: option for name, option in TRAINING.items() if name not in _SIMULATION_ONLY},
     "client": Option("Data", "COL", _text, "Each device uses only the rows with its name in this column."),
@@ -186,7 +177,9 @@ JOINING = {
     "follow": Option("A live stream", "", _switch, "Read the file as it grows, through rotation."),
     "predict": Option("A live stream", "", _switch, "Print a prediction for each row as it comes, as CSV."),
     "id": Option("A live stream", "COL", _text, "The column by which a label that comes later finds its row."),
-    "columns": Option(_OWN_RULES, "COL,COL", _names, "The only columns that the run may use, the label among them."),
+    "columns": Option(
+        _OWN_RULES, "COL,COL", comma_list, "The only columns that the run may use, the label among them."
+    ),
     "min_count": Option(_OWN_RULES, "N", _whole, "Tell no category, mean or figure that rests on fewer rows (5)."),
     "max_epsilon": Option(
         _OWN_RULES, "E", _number, "Refuse a run that would take this device's privacy spending past E."
@@ -220,102 +213,3 @@ TRAINING = _first(TRAINING, "label", "client", "method", "model", "rounds", "out
 SERVING = _first(SERVING, "invite", "clients", "label", "method", "model", "rounds", "out")
 JOINING = _first(JOINING, "invite", "out")
 OPTIONS = JOINING | SERVING | TRAINING
-_COLUMN_LISTS = ("data.keep", "data.categorical", "data.drop")
-SECTIONS = ("data", "model", "problem", "method", "stream", "selector", "aggregator", "run")
-
-
-def _typed(name: str, value: Any) -> Any:
-    parse = OPTIONS[name].parse
-    try:
-        return parse(value)
-    except (ValueError, TypeError):
-        raise SettingError(name, f"must be {_WANTED.get(parse, 'one value')}, not {value!r}.") from None
-
-
-def _assignment(text: str) -> tuple[str, Any]:
-    name, equals, value = str(text).partition("=")
-    if not equals:
-        raise SettingError("set", f"takes SECTION.NAME=VALUE, as in method.difference=central, not {text!r}.")
-    try:
-        return name.strip(), tomllib.loads(f"value = {value.lower() if value in ('True', 'False') else value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return name.strip(), value
-
-
-def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in table.items():
-        yield from _dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-def _read_config(path: Path, names: Iterable[str]) -> Settings:
-    from frugalfed.io.files import encoding_of
-
-    try:
-        content = path.read_bytes()
-        table = tomllib.loads("\n".join(content.decode(encoding_of(content)).splitlines()))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
-    known = [name.replace("_", "-") for name in ("source", *names)]
-    for key in table:
-        if key.replace("_", "-") not in known:
-            raise InputError(f"{path} has an unknown key, {key!r}. {checks.suggestion(key, known)}")
-    return {key.replace("-", "_"): value for key, value in table.items()}
-
-
-def gather(flags: Mapping[str, Any]) -> Settings:
-    """A config file's values with the flags over them. `set` becomes a dictionary by dotted name."""
-    names = [name for name in flags if name not in ("source", "config")]
-    config = _read_config(Path(flags["config"]), names) if flags.get("config") else {}
-    written = config.get("set", {})
-    listed = written if isinstance(written, list) else [written]
-    extra = dict(_dotted(written) if isinstance(written, dict) else map(_assignment, listed))
-    extra |= dict(map(_assignment, flags.get("set") or []))
-    for name in extra:
-        section, _, rest = name.partition(".")
-        if section not in SECTIONS or not rest:
-            raise SettingError(
-                "set",
-                f"cannot set {name!r}: it must start with a section and a dot. {checks.suggestion(section, SECTIONS)}",
-            )
-    extra |= {name: _names(extra[name]) for name in _COLUMN_LISTS if isinstance(extra.get(name), str)}
-    # A list's flag may be repeated.
-    flags = {name: ",".join(own) if isinstance(own, list) and name != "set" else own for name, own in flags.items()}
-    given = config | {
-        name: value for name, value in flags.items() if value is not None and value is not False and name != "config"
-    }
-    given |= {"source": str(given["source"])} if "source" in given else {}
-    return given | {"set": {name.replace("-", "_"): value for name, value in extra.items()}}
-
-
-def single(given: Settings) -> Settings:
-    return {name: _typed(name, value) if name in OPTIONS else value for name, value in given.items()}
-
-
-def _items(name: str, text: str) -> list[str]:
-    # The commas of mlp:64,32 are the model's own.
-    return [item.strip() for item in re.split(r",(?!\s*\d+\s*(?:,|$))" if name == "model" else ",", text)]
-
-
-def combinations(given: Settings, tuned: tuple[str, ...]) -> tuple[dict[str, Settings], dict[str, list[Any]]]:
-    """Each combination of the comma lists, by name; and the lists that are `tuned` instead, as a grid."""
-    lists = {}
-    for name, value in given.items():
-        if name in OPTIONS and OPTIONS[name].varies:
-            items = value if isinstance(value, list) else _items(name, str(value))
-            lists[name] = list(dict.fromkeys(_typed(name, item) for item in items))
-            if not items:
-                raise SettingError(name, "must have at least one value.")
-    grid = {name: lists.pop(name) for name in tuned if len(lists.get(name, ())) > 1}
-    shared = single({name: value for name, value in given.items() if name not in lists and name not in grid})
-    named = {}
-    for values in itertools.product(*lists.values()):
-        own = dict(zip(lists, values, strict=True))
-        parts = [
-            value if isinstance(value, str) else f"{name.replace('_', ' ')} {value:g}"
-            for name, value in own.items()
-            if len(lists[name]) > 1
-        ]
-        named[", ".join(parts) or own.get("method", "fedrzo")] = shared | own
-    return named, grid

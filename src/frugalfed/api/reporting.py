@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from frugalfed.api.comparison import Comparison
+from frugalfed.api.comparison import Comparison, read_comparison
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.io.names import natural_order
 from frugalfed.reports.page import grouped, render
@@ -23,7 +23,7 @@ def _named(runs: Any) -> Iterator[tuple[str, Outcome]]:
     elif not isinstance(runs, str | os.PathLike):
         raise SettingError("runs", f"must be a result, a comparison, a folder or a list of them, not {runs!r:.80}.")
     elif ((path := Path(runs)) / COMPARISON).exists():
-        yield from _named(Comparison.read(path, lambda folder: RunFolder(folder).record()))
+        yield from _named(read_comparison(path, lambda folder: RunFolder(folder).record()))
     else:
         inner = [] if (path / RUN).exists() else sorted(path.glob(f"*/{RUN}"), key=lambda run: natural_order(str(run)))
         yield from ((own.resolve().name, RunFolder(own).record()) for own in [run.parent for run in inner] or [path])

@@ -11,7 +11,7 @@ import msgspec
 from frugalfed.aggregation.accounting import Account
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.api.choosing import with_earlier_selector
-from frugalfed.api.comparison import Comparison
+from frugalfed.api.comparison import read_comparison
 from frugalfed.api.describing import check_same, rebuilt
 from frugalfed.api.references import digests
 from frugalfed.api.running import fingerprint_of, parts_of, prepare, versions
@@ -92,7 +92,7 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None) -> Any:
         ff.load("runs/a").predict("new.csv")
     """
     if Path(path, COMPARISON).exists():
-        return Comparison.read(Path(path), lambda folder: SavedRun(RunFolder(folder), model))
+        return read_comparison(Path(path), lambda folder: SavedRun(RunFolder(folder), model))
     return SavedRun(RunFolder(path), model)
 
 

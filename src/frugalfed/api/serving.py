@@ -118,11 +118,7 @@ def _private(
         raise InputError("Privacy is for fitting a model to rows, and cannot go with a black box or a lower level.")
     if learning.test_client is not None:
         raise SettingError("test_client", "cannot go with privacy in a fleet, whose account counts on every device.")
-    chosen = (
-        FedAvg()
-        if isinstance(method, str) and method == "auto"
-        else cast(Method, method or default_method(learning.offers))
-    )
+    chosen = FedAvg() if method == "auto" else cast(Method, method or default_method(learning.offers))
     plan = replace(plan, rounds=ROUNDS) if plan.endless else plan
     account = plan_privacy(privacy, chosen, aggregator, learning.stream, plan.rounds, (SCALING, EVALUATION))
     return Admission(learning, False, None, account), chosen, plan

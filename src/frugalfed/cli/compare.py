@@ -3,6 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from frugalfed.api import options
+from frugalfed.api.settings import merged
 from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import print_json, working
 
@@ -19,7 +20,7 @@ def compare(
     Each row takes its best from lists of --step-size, --radius and --set model.l2, on validation rows.
     To see whether federating was worth it, use --method fedavg,alone,pooled.
     """
-    given = options.gather(flags)
+    given = merged(flags)
     from frugalfed.api import commands
 
     with working():

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from frugalfed.api import options
+from frugalfed.api.settings import merged, single
 from frugalfed.cli.output import finish, print_json, say, working
 
 _FIRST = {"rounds": 500}
@@ -23,7 +23,7 @@ def demo(
     ):
         say(f"{story}:\n$ frugalfed train digits " + " ".join(f"--{name} {value}" for name, value in flags.items()))
         with working():
-            results.append(commands.train(options.single(options.gather({"source": "digits", "out": folder} | flags))))
+            results.append(commands.train(single(merged({"source": "digits", "out": folder} | flags))))
         if not json or results[-1].summary["status"] != "finished":
             finish(results[-1], json, folder)
     first, second = (result.summary for result in results)

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from frugalfed.api.options import comma_list
 from frugalfed.cli.output import print_json, say
 
 Folder = Annotated[str, typer.Argument(help="The broker's folder.", metavar="DIR")]
@@ -20,7 +21,7 @@ def init(
     """Write a broker's configuration with TLS and passwords, and an invitation for each party."""
     from frugalfed.fleet.setup.broker_folder import BrokerFolder
 
-    names = [name.strip() for name in devices.split(",") if name.strip()]
+    names = comma_list(devices)
     BrokerFolder(folder).create(host, port, names)
     say(
         f"Wrote {folder}. Give each party only its own invitation from there. Then run:\n"

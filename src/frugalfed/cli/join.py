@@ -4,6 +4,7 @@ from typing import Any
 import typer
 
 from frugalfed.api import options
+from frugalfed.api.settings import merged, single
 from frugalfed.cli.flags import with_options
 from frugalfed.cli.output import FAILED, print_json, say, working
 
@@ -11,7 +12,7 @@ from frugalfed.cli.output import FAILED, print_json, say, working
 @with_options(options.JOINING, "A file of rows, file.py:name for a black box, or - for rows on standard input.")
 def join(**flags: Any) -> None:
     """Be one device of a fleet, until its run ends."""
-    settings = options.single(options.gather(flags))
+    settings = single(merged(flags))
     from frugalfed.api import deploying
 
     if settings.get("preview"):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from frugalfed.api.options import comma_list
 from frugalfed.cli.output import working
 
 
@@ -25,7 +26,7 @@ def predict(
     from frugalfed.api.saved import load_model
 
     out = sys.stdout
-    columns = [name.strip() for name in carry.split(",") if name.strip()]
+    columns = comma_list(carry)
     with working():
         if file == "-":
             predicting.answer_stream(partial(load_model, run), Path(run), out, columns, encoding)

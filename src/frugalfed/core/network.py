@@ -36,7 +36,7 @@ class TextReader(Protocol):
 
     width: int
     key: str
-    # Of its files' contents.
+    # A hash of the reader's vocabulary and weights.
     digest: str
 
     def __call__(self, texts: Array) -> Array: ...
@@ -85,9 +85,11 @@ class Network(Protocol):
 
     def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array: ...
 
+    def penalty(self, w: Array) -> float:
+        return self.l2 / 2 * float(np.square(w, dtype=np.float64).sum()) if self.l2 else 0.0
+
     def mean_loss(self, w: Array, outputs: Array, labels: Array, weights: Array) -> float:
-        penalty = self.l2 / 2 * float(np.square(w, dtype=np.float64).sum()) if self.l2 else 0.0
-        return float(self.head.losses(outputs, labels) @ weights) / len(labels) + penalty
+        return float(self.head.losses(outputs, labels) @ weights) / len(labels) + self.penalty(w)
 
     def with_buffers(self, buffers: State) -> "Network":
         return self

@@ -50,14 +50,13 @@ def _gives_away(inputs: Array, labels: Array, *, number: bool, classes: bool) ->
 
 
 def leaks(data: Dataset) -> list[str]:
-    """From a sample of the training rows."""
+    """Warnings of columns that alone predict the label, judged on a sample of the training rows."""
     schema, rows = data.schema, generator("leaks").permutation(np.concatenate(data.rows))[:_MOST_ROWS]
     if len(rows) < _FEWEST_ROWS or schema.image or not 1 < len(schema.columns) + len(schema.text) <= _MOST_COLUMNS:
         return []
-    features, labels, start, found = data.features[rows], data.labels[rows], 0, []
-    for column in schema.columns:
-        inputs, start = features[:, start : start + column.width], start + column.width
-        if _gives_away(inputs, labels, number=isinstance(column, Number), classes=bool(schema.classes)):
+    features, labels, found = data.features[rows], data.labels[rows], []
+    for column, block in schema.blocks():
+        if _gives_away(features[:, block], labels, number=isinstance(column, Number), classes=bool(schema.classes)):
             found.append(column.name)
     advice = "If it will not be known when you predict, name it in `drop`."
     return [f"Column {some_of(found)} alone all but gives the label away. {advice}"] if found else []
@@ -92,7 +91,7 @@ def other_units(name: str, ratio: float) -> str | None:
 
 
 def late_doubts(summary: TableSummary, schema: Schema) -> Iterator[str]:
-    """Of a device that comes once the schema is fixed."""
+    """Warnings of columns whose spread at a late device is far from the schema's."""
     scales = {plain_name(own.name): own.scale for own in schema.columns if isinstance(own, Number) and not own.date}
     for column, count, m2 in zip(summary.inputs.columns, summary.inputs.counts, summary.inputs.m2, strict=True):
         if (
@@ -106,7 +105,7 @@ def late_doubts(summary: TableSummary, schema: Schema) -> Iterator[str]:
 
 
 def odd_columns(summaries: Mapping[str, TableSummary]) -> list[str]:
-    """From what the sites tell anyway."""
+    """Warnings of columns that are constant, or in other units, at one site. The summaries show them."""
     sites = {name: own.inputs for name, own in summaries.items() if not own.image}
     return [*_constant_columns(sites), *islice(_other_units(sites), 3)]
 

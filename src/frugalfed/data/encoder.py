@@ -1,6 +1,5 @@
 """Turn a table's cells into a model's inputs. Training rows, test rows, live rows and rows to predict all come here."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ class Encoder:
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.names, self._width = schema, [column.name for column in schema.columns], schema.width
-        starts = np.cumsum([0, *(column.width for column in schema.columns)])[:-1]
+        starts = np.array([block.start for _, block in schema.blocks()], np.int64)
         numeric = np.array([isinstance(column, Number) for column in schema.columns], bool)
         self.numbers = [column for column in schema.columns if isinstance(column, Number)]
         # Where each number, and each flag for a missing one, goes among the inputs.
@@ -168,15 +167,13 @@ class Encoder:
 
     def texts(self, table: Table) -> Array:
         """Each row's text, with a line for each of the schema's text columns."""
-        if absent := [
-            name for name, own in zip(self.schema.text, table.lookup(self.schema.text), strict=True) if not own
-        ]:
+        found, joined = table.lookup(self.schema.text), np.zeros(len(table), TEXT)
+        if absent := [name for name, own in zip(self.schema.text, found, strict=True) if not own]:
             raise InputError(f"{table.source} lacks the model's text column {some_of(absent)}.")
-        columns = (
-            np.array(words, TEXT)[places]
-            for words, places in (table.distinct(table.column("text", name)) for name in self.schema.text)
-        )
-        return reduce(lambda first, second: first + "\n" + second, columns, next(columns, np.zeros(len(table), TEXT)))
+        for number, name in enumerate(filter(None, found)):
+            words, places = table.distinct(name)
+            joined = joined + "\n" * bool(number) + np.array(words, TEXT)[places]
+        return joined
 
     def targets(self, cells: Cells, name: str) -> Array:
         """The label column `name` as places among the classes, with -1 for an unknown one; or as scaled numbers."""

@@ -184,7 +184,7 @@ class LabelledTable:
         table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
         table = labelled_rows(table, label)
-        cells, clients = Cells(table, training=notation_of(encoder.schema)), np.full(len(table), -1)
+        cells, clients = Cells(table, self.options.notation, notation_of(encoder.schema)), np.full(len(table), -1)
         (features,), targets = encoder.inputs(cells, np.arange(len(table))), encoder.targets(cells, label)
         if encoder.schema.classes and (unseen := int((targets < 0).sum())):
             table.notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")

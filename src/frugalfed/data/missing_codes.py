@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from frugalfed.core.errors import SettingError
-from frugalfed.io.names import category_key
+from frugalfed.io.names import category_key, plain_name
 from frugalfed.io.table import TEXT, Table
 
 
@@ -40,3 +40,8 @@ def without_codes(table: Table, codes: Sequence[str], *, strict: bool = False) -
             blanked = np.where(coded, "" if cells.dtype == TEXT else np.nan, cells)
             table = replace(table, columns=table.columns | {name: blanked})
     return table
+
+
+def codes_of(codes: Sequence[str], column: str) -> list[str]:
+    pairs = (own.rpartition("=") for own in codes)
+    return [code for name, _, code in pairs if plain_name(name) == plain_name(column)]

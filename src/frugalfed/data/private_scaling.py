@@ -69,9 +69,9 @@ def private_schema(schema: Schema, counts: Array, noise: float) -> Schema:
 
 def raw_columns(schema: Schema, features: Array, labels: Array) -> tuple[list[Array], list[Array]]:
     """Undo an encoding: the values for each of `numbers_of`, and each category column's bucket or -1."""
-    numbers, buckets, start = [], [], 0
-    for column in schema.columns:
-        inputs, start = np.asarray(features[:, start : start + column.width]), start + column.width
+    numbers, buckets = [], []
+    for column, block in schema.blocks():
+        inputs = np.asarray(features[:, block])
         if isinstance(column, Number):
             values = inputs[:, 0].astype(np.float64) * column.scale + column.mean
             # Rounding has left a zero a little off.

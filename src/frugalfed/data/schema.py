@@ -1,6 +1,6 @@
 """How raw columns become a model's inputs. It is fitted once and kept with the model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -102,3 +102,9 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns)
+
+    def blocks(self) -> Iterator[tuple[Number | Category, slice]]:
+        """Each column, and its place among the inputs."""
+        start = 0
+        for column in self.columns:
+            yield column, slice(start, start := start + column.width)

@@ -86,7 +86,7 @@ class LabelSummary(msgspec.Struct):
 
 
 class TableSummary(msgspec.Struct, tag="table", kw_only=True):
-    """One client's summary. The fields after the label are those of `Schema` and of `Format`."""
+    """One client's summary."""
 
     rows: Count
     inputs: ColumnSummaries
@@ -106,7 +106,8 @@ def named_like_an_id(name: str) -> bool:
 
 def _identifier(name: str, values: Array, largest_client: int) -> str | None:
     """This looks at test rows too, since setting them aside leaves gaps in a count. No value is learnt from them."""
-    if len(values) < 3 or values[0] % 1 or (values[:50] % 1).any():
+    # A blank among the first rows keeps the column, as in release 0.1, whose runs must find the same inputs.
+    if len(values) < 3 or (values[:50] % 1).any():
         return None
     if named_like_an_id(name) and len(np.unique(values)) > min(ENOUGH, 0.9 * len(values)):
         return "an identifier"

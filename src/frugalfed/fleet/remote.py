@@ -13,7 +13,7 @@ from frugalfed.data.labels import as_labels
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
-from frugalfed.problems.learning import Learning, check_parts
+from frugalfed.problems.learning import Learning, check_model_and_stream
 from frugalfed.problems.objectives import OBJECTIVES
 
 # Unless its owner says otherwise, a device tells nothing that fewer of its rows share.
@@ -60,7 +60,7 @@ class RemoteLearning(ReadOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_parts(self.model, self.stream)
+        check_model_and_stream(self.model, self.stream)
         if self.test_share is None:
             raise SettingError("test", "must be a share on the server, which holds no rows. Give a file to a device.")
         for name in ("label", "client"):

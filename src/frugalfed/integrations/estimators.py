@@ -3,6 +3,7 @@
 import warnings
 from typing import Any, Self
 
+import narwhals
 import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -71,7 +72,8 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         own = self.random_state
         seed = int(own if isinstance(own, int | np.integer) else check_random_state(own).randint(2**31))
         # Choosing columns is the pipeline's job, so numbers are kept even where they look like identifiers.
-        keep = list(rows) if isinstance(rows, dict) else []
+        kinds = {} if isinstance(rows, dict) else narwhals.from_native(rows, eager_only=True).schema
+        keep = list(rows) if isinstance(rows, dict) else [name for name, kind in kinds.items() if kind.is_numeric()]
         data = ff.read_table(
             rows, labels, None if clients is None else np.asarray(clients), test=0, task=task, keep=keep, seed=seed
         )
@@ -92,6 +94,8 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
         self.classes_, places = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ff.InputError("y has only one class, so there is nothing to learn.")
+        if len(self.classes_) > 2 and isinstance(self.model, ff.ReLUNetwork):
+            raise ff.InputError("ReLUNetwork has one output, so it cannot tell three classes apart. Use ff.MLP.")
         return self._fit(rows, places, clients, "classify")
 
     def predict_proba(self, X: Any) -> Array:

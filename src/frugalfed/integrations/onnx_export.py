@@ -11,9 +11,8 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.extras import optional
 from frugalfed.core.notices import some_of, warn
 from frugalfed.core.release import RELEASE
-from frugalfed.data.missing_codes import code_key
+from frugalfed.data.missing_codes import code_key, codes_of
 from frugalfed.data.schema import Category, Number
-from frugalfed.io.names import plain_name
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.heads import Parity
 from frugalfed.models.trained import TrainedModel
@@ -77,13 +76,10 @@ def _encoded(graph: _Graph, column: Number | Category, codes: list[str]) -> list
 
 
 def _outputs(graph: _Graph, model: TrainedModel, network: DenseNetwork) -> str:
-    codes = [own.rpartition("=") for own in model.schema.missing]
     inputs = [
         value
         for column in model.schema.columns
-        for value in _encoded(
-            graph, column, [code for name, _, code in codes if plain_name(name) == plain_name(column.name)]
-        )
+        for value in _encoded(graph, column, codes_of(model.schema.missing, column.name))
     ]
     value, beta = graph("Concat", *inputs, axis=1), np.float32(network.beta)
     for number, (weights, biases) in enumerate(network.layers(model.parameters)):

@@ -134,7 +134,9 @@ class Cells:
 
     def _points_are_decimals(self, text: Array, values: Array) -> bool:
         """`1.234` may group thousands, unless another cell of its column, such as `0.5`, shows otherwise."""
-        if self._given.decimal == "." or (self._separators == [None] and self._given.decimal != ","):
+        if self._given.decimal == "." or (
+            self._separators == [None] and "," not in (self._given.decimal, self._training.decimal)
+        ):
             return True
         point = np.strings.find(text, ".")
         unclear = (point >= 0) & (np.strings.str_len(text) - point == 4) & (abs(values) >= 1) & (abs(values) < 1000)
@@ -213,7 +215,9 @@ class Cells:
 
     def _unshown_decimal(self, has_commas: bool) -> str | None:
         separator = self.notation.separator
-        as_in_training = self._training.decimal if self._training.separator == separator else None
+        # Only another separator suggests that the table was saved another way.
+        alike = separator in (None, self._training.separator) or len(self.table.columns) == 1
+        as_in_training = self._training.decimal if alike else None
         usual = "." if separator == "," or (separator != ";" and not has_commas) else None
         return self._given.decimal or self._table_decimal or as_in_training or usual
 
@@ -248,10 +252,15 @@ class Cells:
         return parts or [(slice(None), self)]
 
     def _dates(self, name: str, words: list[str], places: Array) -> Numbers:
-        known = dates.shown_day_first(_counted(words, places)), self.notation.day_first, self._training.day_first
+        dotted = "." in dates.marks(words) or None
+        # The table's order may then be that of its other dates.
+        mixed = dotted and dates.marks(set().union(*self._samples)) != {"."}
+        own = dates.shown_day_first(_counted(words, places))
+        known = own, mixed or None, self.notation.day_first, self._training.day_first, dotted
         day_first = next((order for order in known if order is not None), None)
         if day_first is None and (unclear := next(filter(dates.needs_order, words), None)):
-            if len(shown := {dates.shown_day_first(sample) for sample in self._samples} - {None}) != 1:
+            shown = {dates.shown_day_first(sample) for sample in self._samples} - {None}
+            if len(shown := shown or {True for sample in self._samples if "." in dates.marks(sample)}) != 1:
                 raise InputError(
                     f"{self.table.place(int((places == words.index(unclear)).argmax()))}: the date {unclear!r} in "
                     f"column {name!r} is ambiguous: either number may be the month. Set `dates` to day-first or "

@@ -5,7 +5,7 @@ dateutil reads the day. It would find one in nearly any text, so a cell must fir
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import lru_cache
 
@@ -46,12 +46,15 @@ def needs_order(cell: str) -> bool:
 
 
 def shown_day_first(cells: Mapping[str, int]) -> bool | None:
-    """Whether the day comes before the month, if the counted cells show it. Dots say that it does."""
+    """Whether the day comes before the month, if the counted cells show it."""
     pairs = [(pair, count) for cell, count in cells.items() if (pair := _pair(cell))]
     days_first, months_first = (sum(count for pair, count in pairs if int(pair[part]) > 12) for part in (1, 3))
-    if days_first or months_first:
-        return days_first >= months_first
-    return any(pair[2] == "." for pair, _ in pairs) or None
+    return days_first >= months_first if days_first or months_first else None
+
+
+def marks(cells: Iterable[str]) -> set[str]:
+    """What stands between the day and the month. With dots, the day is usually first."""
+    return {pair[2] for pair in map(_pair, cells) if pair}
 
 
 @lru_cache(4096)

@@ -16,7 +16,7 @@ from frugalfed.core.notices import warn
 
 _PACKED: dict[bytes, tuple[str, Callable[..., Any]]] = {
     b"\x1f\x8b": ("gzip", gzip.open),
-    b"BZh9": ("bzip2", bz2.open),
+    **{b"BZh%d1AY&SY" % level: ("bzip2", bz2.open) for level in range(1, 10)},
     b"\xfd7zXZ": ("xz", lzma.open),
 }
 # With more to choose from, detectors take Western files with few accents for other code pages.

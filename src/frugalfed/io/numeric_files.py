@@ -46,6 +46,9 @@ def read_columnar(content: bytes, source: str) -> Table:
 
 
 def looks_like_libsvm(head: str) -> bool:
+    first = next((line for line in head.splitlines() if line.strip() and not line.startswith("#")), "")
+    if not re.match(r"\s*[-+.\d]", first):
+        return False
     return any(_LIBSVM_LINE.fullmatch(line.strip()) for line in [line for line in head.splitlines() if ":" in line][:3])
 
 

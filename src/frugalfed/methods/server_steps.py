@@ -11,7 +11,7 @@ from frugalfed.core.types import State
 from frugalfed.methods.fedavg import FedAvg
 
 
-def _check_memory(name: str, value: float) -> None:
+def _check_decay(name: str, value: float) -> None:
     if not (checks.is_number(value) and 0 <= value < 1):
         raise SettingError(name, f"must be from 0 up to, but not, 1, and is {value!r}.")
 
@@ -36,7 +36,7 @@ class FedAvgM(FedAvg):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_memory("momentum", self.momentum)
+        _check_decay("momentum", self.momentum)
         checks.positive("server_step", self.server_step)
 
     def round(self, state: State, server: Server) -> State:
@@ -57,22 +57,22 @@ class FedAdam(FedAvgM):
         decay_every: As in `FedAvg`.
         momentum: β₁.
         server_step: η.
-        variance_memory: β₂.
-        adaptivity: τ, which is added to the root of the variance.
+        beta2: β₂.
+        tau: τ, which is added to the root of the variance.
     """
 
     server_step: float = 0.01
-    variance_memory: float = 0.99
-    adaptivity: float = 1e-3
+    beta2: float = 0.99
+    tau: float = 1e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_memory("variance_memory", self.variance_memory)
-        checks.positive("adaptivity", self.adaptivity)
+        _check_decay("beta2", self.beta2)
+        checks.positive("tau", self.tau)
 
     def round(self, state: State, server: Server) -> State:
-        change, first, second = FedAvg.round(self, state, server)["x"] - state["x"], self.momentum, self.variance_memory
+        change, first, second = FedAvg.round(self, state, server)["x"] - state["x"], self.momentum, self.beta2
         mean = first * state.get("mean", 0) + (1 - first) * change
-        variance = second * state.get("variance", self.adaptivity**2) + (1 - second) * change**2
-        x = state["x"] + self.server_step * mean / (np.sqrt(variance) + self.adaptivity)
+        variance = second * state.get("variance", self.tau**2) + (1 - second) * change**2
+        x = state["x"] + self.server_step * mean / (np.sqrt(variance) + self.tau)
         return {"x": x, "mean": mean, "variance": variance}

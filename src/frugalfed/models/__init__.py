@@ -1,1 +1,1 @@
-"""The built-in dense models and the PyTorch adapter."""
+"""Dense networks, the PyTorch adapter, pretrained models, and a trained model's predictions."""

@@ -25,10 +25,9 @@ def is_linear(model: "TrainedModel") -> bool:
 
 def column_blocks(model: "TrainedModel") -> dict[str, slice]:
     """Each raw column's place among the inputs."""
-    blocks, start, schema = {}, 0, model.schema
-    for column in schema.columns:
-        blocks[column.name], start = slice(start, start + column.width), start + column.width
-    return blocks | ({" and ".join(schema.text): slice(start, None)} if schema.text else {})
+    schema = model.schema
+    blocks = {column.name: block for column, block in schema.blocks()}
+    return blocks | ({" and ".join(schema.text): slice(schema.width, None)} if schema.text else {})
 
 
 def _terms(model: "TrainedModel", weights: Array, intercept: float) -> list[Metrics]:

@@ -16,7 +16,7 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import counted, warn
 from frugalfed.core.types import Array
 from frugalfed.models.pretrained import Pretrained
-from frugalfed.models.torch_network import seeded
+from frugalfed.models.torch_tools import seeded
 
 # Fills a row of tokens after its text.
 NO_TOKEN = -1
@@ -175,11 +175,3 @@ def load(
         return body.eval().requires_grad_(False).to(settings.device), head and head.requires_grad_(False)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SettingError("device", f"is {settings.device!r}, which PyTorch cannot use here: {error}") from None
-
-
-def digest_of(*modules: nn.Module | None) -> str:
-    digest = hashlib.sha256()
-    for module in filter(None, modules):
-        for part in module.parameters():
-            digest.update(part.detach().cpu().contiguous().numpy().data)
-    return digest.hexdigest()

@@ -18,8 +18,7 @@ from frugalfed.core.network import Head, Network, TextReader
 from frugalfed.core.seeds import key_of
 from frugalfed.core.types import Array
 from frugalfed.kernels.replay import add_directions
-from frugalfed.models.language import digest_of
-from frugalfed.models.torch_network import one_thread
+from frugalfed.models.torch_tools import digest_of, one_thread, one_thread_in_a_worker
 
 _NOTHING = np.empty(0, np.float32)
 
@@ -118,8 +117,7 @@ class LoggedNetwork(Network):
     def outputs(self, w: Array, features: Array, trial: Array = _NOTHING) -> Array:
         """With a `trial`, as if those scalars followed `w`."""
         with self._lock, torch.no_grad():
-            if threading.current_thread().name.startswith("frugalfed"):
-                torch.set_num_threads(1)  # OpenMP keeps this count for each thread apart.
+            one_thread_in_a_worker()
             module, self._trial = self._following(w), trial
             try:
                 return module(torch.tensor(features, device=self._parts[0][0].device)).cpu().numpy()

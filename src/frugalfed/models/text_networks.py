@@ -14,10 +14,11 @@ from frugalfed.data.labels import places_among
 from frugalfed.data.schema import Schema
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.heads import usual_head
-from frugalfed.models.language import Body, Tokens, WordHead, digest_of, load
+from frugalfed.models.language import Body, Tokens, WordHead, load
 from frugalfed.models.logged_network import LoggedNetwork
 from frugalfed.models.pretrained import Pretrained
-from frugalfed.models.torch_network import TorchNetwork, seeded
+from frugalfed.models.torch_network import TorchNetwork
+from frugalfed.models.torch_tools import digest_of, seeded
 
 # States are standardised as these texts' are. Users' own would have to be told, and paid for under privacy.
 _OPENINGS = (

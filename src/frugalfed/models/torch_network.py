@@ -2,8 +2,8 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,34 +19,9 @@ from frugalfed.models.heads import usual_head
 from frugalfed.models.torch_calling import calling_of, trial_rows
 from frugalfed.models.torch_raw import TakingRawRows
 from frugalfed.models.torch_replica import Replica, flat
+from frugalfed.models.torch_tools import GLOBAL_STATE, drawing_from, one_thread, one_thread_in_a_worker, seeded
 
 __all__ = ["TorchNetwork", "nn", "seeded"]
-
-# PyTorch has one generator and one forward-mode level for the whole process.
-_GLOBAL_STATE = threading.RLock()
-
-
-@contextmanager
-def _noise(seed: int) -> Iterator[None]:
-    with _GLOBAL_STATE, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed % 2**63)
-        yield
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def seeded(make: Callable[[], Any], seed: int) -> Any:
-    """Call `make` under a seed, leaving PyTorch's own generator as it was."""
-    with _noise(seed):
-        return make()
 
 
 def _with(module: nn.Module, parameters: dict[str, torch.Tensor]) -> Callable[..., Any]:
@@ -78,7 +53,7 @@ class TorchNetwork(Network):
             ) from error
         self._make, self.l2, self.head = make, float(l2), usual_head(schema.classes)
         modes = {part: part.training for part in self._module.modules()}
-        with _noise(0):
+        with drawing_from(0):
             self.calling = calling_of(self._module.eval(), schema, width or schema.width, shape)
             rows = trial_rows(schema, width or schema.width)
             self.size, self.last_layer = self._layout(rows)
@@ -111,7 +86,7 @@ class TorchNetwork(Network):
         trial, self._draws_noise = Replica(self._module, self._shared), {}
         for training in (False, True):
             trial.load(trial.w, {}, training)
-            with _noise(0), torch.no_grad():
+            with drawing_from(0), torch.no_grad():
                 before = torch.get_rng_state()
                 self.calling(trial.module, rows.clone())
                 self._draws_noise[training] = not torch.equal(before, torch.get_rng_state())
@@ -145,8 +120,7 @@ class TorchNetwork(Network):
 
     def _replica(self) -> Replica:
         if not hasattr(self._threads, "replica"):
-            if threading.current_thread().name.startswith("frugalfed"):
-                torch.set_num_threads(1)  # OpenMP keeps this count for each thread apart.
+            one_thread_in_a_worker()
             self._threads.replica = Replica(self._module, self._shared)
         return self._threads.replica
 
@@ -156,7 +130,7 @@ class TorchNetwork(Network):
         return replica
 
     def _forward(self, module: Callable[..., Any], features: Array, training: bool = False, noise: int = 0) -> Any:
-        with _noise(noise) if self._draws_noise[training] else nullcontext():
+        with drawing_from(noise) if self._draws_noise[training] else nullcontext():
             # A copy, since a module may write into its input.
             return self.calling(module, torch.tensor(features))
 
@@ -203,7 +177,7 @@ class TorchNetwork(Network):
         if self._has_forward_mode:
             replica = self._loaded(w, False)
             try:
-                with _GLOBAL_STATE, torch.no_grad(), forward_ad.dual_level():
+                with GLOBAL_STATE, torch.no_grad(), forward_ad.dual_level():
                     parts = zip(replica.named.items(), replica.views(direction.astype(np.float32)), strict=True)
                     duals = {name: forward_ad.make_dual(part.detach(), along) for (name, part), along in parts}
                     both = self._forward(_with(replica.module, duals), features)

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from frugalfed.core.errors import InputError
+from frugalfed.data.missing_codes import code_key, codes_of
 from frugalfed.data.schema import Number, Schema
 from frugalfed.models.torch_calling import Calling
 
@@ -25,13 +26,22 @@ class TakingRawRows(nn.Module):
             [int(re.sub(r"\D", "", own.name)) for own in columns] if len(columns) < self._width else range(len(columns))
         )
         self._places = list(places)
+        self._codes = [
+            (place, code)
+            for place, own in enumerate(columns)
+            for code in map(code_key, codes_of(schema.missing, own.name))
+            if isinstance(code, float)
+        ]
         self._inputs = [2 * place + flag for place, own in enumerate(columns) for flag in range(own.width)]
         self._means, self._scales = torch.tensor([(own.mean, own.scale) for own in columns], dtype=torch.float64).T
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         if (rows := rows.reshape(len(rows), -1)).shape[1] != self._width:
             raise InputError(f"The model takes {self._width} numbers a row, and not {rows.shape[1]}.")
-        scaled = (rows[:, self._places] - self._means.to(rows.device)) / self._scales.to(rows.device)
+        rows = rows[:, self._places]
+        scaled = (rows - self._means.to(rows.device)) / self._scales.to(rows.device)
+        for place, code in self._codes:
+            scaled[rows[:, place] == code, place] = torch.nan
         inputs = torch.stack([scaled.nan_to_num(), scaled.isnan()], dim=2).flatten(1)[:, self._inputs].float()
         outputs = self._calling(self.module, inputs)
         return outputs if self._label is None else outputs.double() * self._label.scale + self._label.mean

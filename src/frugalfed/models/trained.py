@@ -86,7 +86,7 @@ class TrainedModel:
         return np.array([int(name) for name in self.classes] if whole else self.classes)
 
     def predict(self, rows: Any, *, encoding: str | None = None) -> Array:
-        """A label or number for each row. Whole numbers come back as integers, and true or false as booleans."""
+        """A label or number for each row. Whole numbers come back as integers, and lower-case booleans as booleans."""
         return self.answers(self.outputs(self.table(rows, encoding)))
 
     def probabilities(self, rows: Any, *, encoding: str | None = None) -> Array:

@@ -54,6 +54,11 @@ class BlackBox(Problem):
         self.names = client_names("objectives", objectives)
         functions = by_client("objectives", objectives, self.names)
         self.objectives = [own if takes_generator(own, if_it_can=True) else WithoutGenerator(own) for own in functions]
+        if any(takes_generator(own, if_it_can=True) != takes_generator(own, if_it_can=False) for own in functions):
+            warn(
+                "An objective's second argument has a default, but is given the random generator. Name it `rng` if "
+                "that is meant, or else make it keyword-only."
+            )
         self.parameter_names = parameter_names(x0, bounds)
         x0, bounds, scale = (
             in_order_of(self.parameter_names, *given) for given in (("x0", x0), ("bounds", bounds), ("scale", scale))

@@ -13,6 +13,7 @@ from frugalfed.models.explaining import column_blocks
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import ranking
 from frugalfed.problems.judging import judged
+from frugalfed.problems.small_groups import withheld
 
 # Each of these is a pair: a weighted sum, and its weight.
 AVERAGED = ("loss", "held_out_loss", "l2")
@@ -32,7 +33,7 @@ def _groups(model: TrainedModel) -> list[str]:
 
 
 def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
-    """Of all that one client's sums may hold."""
+    """The shape of each entry that a client's sums may hold."""
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(AVERAGED, (2,)) | dict.fromkeys(COUNTED + LARGEST, ())
     if model:
         shapes |= {
@@ -76,15 +77,6 @@ def marks_of(model: TrainedModel, features: Array, labels: Array) -> tuple[Array
     return groups, marks
 
 
-def _withheld(counts: Array, min_count: int) -> Array:
-    """Which of the groups by class are not told."""
-    hidden = counts < min_count
-    # The total less the other groups would give a few hidden rows away, so the next smallest hides with them.
-    if 0 < counts[hidden].sum() < min_count:
-        hidden[np.where(hidden, np.inf, counts).argmin()] = True
-    return hidden
-
-
 def final_sums(model: TrainedModel, outputs: Array, labels: Array, min_count: int | None = None) -> Payload:
     """What `judged` needs. With a `min_count` they are fit to leave a device."""
     groups, marks = marked(model, outputs, labels)
@@ -97,7 +89,7 @@ def final_sums(model: TrainedModel, outputs: Array, labels: Array, min_count: in
         return sums | {"errors": np.sum(parts, axis=1)}
     if classes > ranking.MOST_CLASSES:
         return sums
-    told = (groups > 0) & ~_withheld(sums["by_class"][0], min_count or 1)[groups]
+    told = (groups > 0) & ~withheld(sums["by_class"][0], min_count or 1)[groups]
     probabilities, targets = head.probabilities(outputs[told].astype(np.float64)), groups[told] - 1
     brier = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(targets)), targets] + 1
     brier = np.maximum(brier, 0) / (2 if classes == 2 else 1)
@@ -125,7 +117,7 @@ def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, owners: A
 def score_sums(
     model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int, *, final: bool
 ) -> Payload:
-    """Over test rows."""
+    """The sums over test rows."""
     if final and len(model.classes) <= ranking.MOST_CLASSES:
         return sums_by_client(model, model.encoded_outputs(features), labels, owners, clients)
     groups, marks = marks_of(model, features, labels)
@@ -140,20 +132,6 @@ def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, 
         known = ~np.isnan(losses)
         total += losses[known] @ weights[part][known], weights[part][known].sum()
     return total if total[1] or not len(rows) else np.array([np.inf, 1.0])
-
-
-def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) -> Payload:
-    """Leave out what rests on fewer than `min_count` rows. `rows` has how many are behind each averaged figure."""
-    told = {name: value for name, value in sums.items() if rows.get(name, min_count) >= min_count}
-    if "stored" in sums:
-        told["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
-    if "by_class" in sums:
-        counts = sums["by_class"][0]
-        told["by_class"] = sums["by_class"] * ~_withheld(counts, min_count)
-        if counts.sum() < min_count:
-            told = {name: value for name, value in told.items() if name not in ("brier", "errors", "importance")}
-            told["overall"] = np.zeros(2)
-    return told
 
 
 def _listed(metric: str, sums: Array, names: list[str]) -> Iterator[Metrics]:

@@ -82,7 +82,7 @@ class Learner(BaseClient):
         places[drawn] = np.arange(len(drawn))
         return Rows(features[rows[drawn]], labels[rows[drawn]], places, weights)
 
-    def _alone(self, steps: range) -> Cohort:
+    def _as_cohort(self, steps: range) -> Cohort:
         network: Any = self.network
         held = self._drawn_rows(steps) if isinstance(self.held.features, SparseRows) else self.held
         (key, round), visit = self.directions, self.visit
@@ -92,13 +92,13 @@ class Learner(BaseClient):
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
     ) -> Walk:
-        found: Any = self._alone(steps).zeroth_order(x, steps, step, radius, directions, signs, central)
+        found: Any = self._as_cohort(steps).zeroth_order(x, steps, step, radius, directions, signs, central)
         return Walk(found.x[0], found.loss.item(), found.informative.item(), found.differences[0])
 
     def descend(
         self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
     ) -> tuple[Array, float]:
-        models, losses = self._alone(steps).descend(x, steps, step, proximal, correction, one_batch)
+        models, losses = self._as_cohort(steps).descend(x, steps, step, proximal, correction, one_batch)
         return models[0], losses.item()
 
 

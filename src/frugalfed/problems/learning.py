@@ -34,7 +34,7 @@ from frugalfed.problems.learner import Learner, LoggedLearner
 CURVE_ROWS = 4096
 
 
-def check_parts(model: object, stream: object) -> None:
+def check_model_and_stream(model: object, stream: object) -> None:
     if model is not None and (isinstance(model, type) or not isinstance(model, Model)):
         raise SettingError("model", "must be a model, such as ff.MLP(hidden=[32]) or ff.TorchModel(module).")
     if stream is not None and not isinstance(stream, Stream):
@@ -60,7 +60,7 @@ class Learning(Problem):
             raise SettingError(
                 "data", f"must come from ff.read_table or ff.load_dataset, not be a {type(data).__name__}."
             )
-        check_parts(model, stream)
+        check_model_and_stream(model, stream)
         checks.one_of("weighting", weighting, ("rows", "equal"))
         self.spec, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
         self.names = data.names
@@ -167,7 +167,7 @@ class Learning(Problem):
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         model, data = self.trained(state, buffers), self.data
         loss = evaluation.loss_sums(model, data.features, data.labels, *(self._all_rows if final else self._curve_rows))
-        loss[0] += loss[1] * model.network.l2 / 2 * np.square(model.parameters, dtype=np.float64).sum()
+        loss[0] += loss[1] * model.network.penalty(model.parameters)
         tests, clients = (data.test_features, data.test_labels), len(self.tested_names)
         sums = {"loss": loss} | evaluation.score_sums(model, *tests, data.test_clients, clients, final=final)
         if final and len(data.test_labels) and explaining.wants_importance(model):

@@ -92,8 +92,7 @@ class _FairLearner(Learner):
         features, labels, weights = self.draw(sample, size)
         head, rarity = self.network.head, self._problem.rarity
         losses = head.losses(self.network.outputs(x, features), labels) * weights
-        penalty = self.network.l2 / 2 * float(np.square(x, dtype=np.float64).sum())
-        return np.bincount(head.targets(labels), losses, len(rarity)) * rarity / len(labels) + penalty
+        return np.bincount(head.targets(labels), losses, len(rarity)) * rarity / len(labels) + self.network.penalty(x)
 
     def _objective(self, losses: Array, y: Array) -> float:
         return float(y @ losses - self._problem.evenness / 2 * (y @ y))

@@ -64,6 +64,7 @@ def figure(key: str, value: float) -> str:
     if key in SHARES:
         return f"{value:.1%}"
     if key.startswith("bytes"):
+        value = float(f"{value:.3g}")
         power = min((len(f"{value:.0f}") - 1) // 3, 4)
         return f"{value / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
     return (

@@ -58,7 +58,7 @@ def _side_by_side(runs: Runs, columns: Sequence[Metrics], key: str = "") -> Tabl
 
 
 def answers(runs: Runs) -> dict[str, Table]:
-    """A black box's."""
+    """Tables of a black box's answer, and of its cost at each site."""
     points = [
         own.get("answer") or {f"x{place}": value for place, value in enumerate(own.get("x", []))}
         for own in _firsts(runs)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from frugalfed.aggregation.base import OWN, Aggregator, Update
+from frugalfed.aggregation.base import OWN, Update, sends_as_it_is
 from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.core.method import Replicating
 from frugalfed.core.secrets import Secret
@@ -142,7 +142,7 @@ class Clients:
             self._working[index], payload = self._work(client, state, work)
         if isinstance(client, Learner) and client.network.buffers:
             extras |= prefixed(BUFFERS, client.network.buffers)
-        if type(aggregator).contribute is not Aggregator.contribute:
+        if not sends_as_it_is(aggregator):
             payload, weight, *_ = aggregator.contribute(
                 Update(payload, weight, request, client.name, self.secret(index), opened.memory)
             )

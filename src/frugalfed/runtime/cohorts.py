@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from frugalfed.aggregation.base import Aggregator
+from frugalfed.aggregation.base import sends_as_it_is
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Request, StackedReplies
 from frugalfed.core.seeds import key_of
@@ -46,7 +46,7 @@ class Cohorts:
     def of(cls, parts: Parts) -> "Cohorts | None":
         problem = parts.problem
         plain = type(problem) is Learning and type(problem.network) is DenseNetwork and not problem.stream
-        untouched = type(parts.aggregator).contribute is Aggregator.contribute and not parts.privacy
+        untouched = sends_as_it_is(parts.aggregator) and not parts.privacy
         dense = plain and isinstance(problem.data.features, np.ndarray)  # type: ignore[attr-defined]
         return cls(parts) if dense and untouched and type(parts.method) in _METHODS else None
 

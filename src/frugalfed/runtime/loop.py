@@ -59,6 +59,8 @@ class Loop:
             raise SettingError("callback", f"must be a function of one record, not {callback!r}.")
         if (account := training.parts.privacy) and plan.diagnostics:
             raise SettingError("diagnostics", "cannot go with privacy, since its figures are not paid for.")
+        if training.aggregator.needs.only_sums and plan.diagnostics:
+            raise SettingError("diagnostics", "cannot go with masks, since its figures need each client's own reply.")
         if account and (plan.rounds is None or plan.rounds > account.rounds):
             raise SettingError(
                 "rounds", f"must be at most the {account.rounds:,} that the privacy budget was planned for."
@@ -269,6 +271,8 @@ class Loop:
             return result_of(problem, state.method, state.buffers, summary, self._earlier[1])
         answer = training.served(self._answer(reason))
         figures = training.evaluate(answer, final=True)
+        if self._folder and state.paid_scores:
+            self._checkpoint(self._folder)
         if reason not in _STATUS:
             try:
                 training.check_last(figures.get("loss"))

@@ -13,7 +13,7 @@ from frugalfed.core.secrets import Secret
 from frugalfed.core.selector import Selector
 from frugalfed.data.streams import Stream
 from frugalfed.methods.scalar import FedRZOScalar
-from frugalfed.problems.base import ONE_AT_A_TIME, CallRules, Problem
+from frugalfed.problems.base import CallRules, Problem
 from frugalfed.selection.default import selector_of
 
 
@@ -24,10 +24,10 @@ class Parts(NamedTuple):
     method: Method
     aggregator: Aggregator
     seed: int
-    calls: CallRules = ONE_AT_A_TIME
-    privacy: Account | None = None
+    calls: CallRules
+    privacy: Account | None
     # This party's own, which never travels to a device or into a description.
-    secret: Secret = Secret(b"")
+    secret: Secret
 
 
 def call_rules(timeout: float | None, parallel: int) -> CallRules:
@@ -56,6 +56,14 @@ def check_parts(
         check_fit(name, own, offers, participation=participation, simulated=simulated)
 
 
+def check_uploads(stream: Stream | None, aggregator: Aggregator, privacy: Account | None) -> None:
+    guard = "Privacy" if privacy else type(aggregator).__name__ if aggregator.needs.only_sums else None
+    if guard and stream and type(selector := selector_of(stream)).upload is not Selector.upload:
+        raise InputError(
+            f"{guard} does not cover what the selector {selector.name} uploads. Use rehearsal, fresh or fifo."
+        )
+
+
 def check_releases(parts: Parts) -> None:
     """Refuse whatever would reach the server around the masks or the privacy noise."""
     problem, needs, name = parts.problem, parts.aggregator.needs, type(parts.aggregator).__name__
@@ -70,9 +78,6 @@ def check_releases(parts: Parts) -> None:
         raise InputError(f"{guard} is for fitting a model to rows, and cannot go with a black box or a lower level.")
     if problem.first_buffers():
         raise InputError(f"{guard} does not cover a module's buffers, such as BatchNorm's. Use GroupNorm or LayerNorm.")
-    if problem.stream and type(selector := selector_of(problem.stream)).upload is not Selector.upload:
-        raise InputError(
-            f"{guard} does not cover what the selector {selector.name} uploads. Use fresh, fifo or reservoir."
-        )
+    check_uploads(problem.stream, parts.aggregator, parts.privacy)
     if parts.privacy and parts.privacy.unit == "row" and not problem.network.rows_independent:  # type: ignore[attr-defined]
         raise InputError("Privacy by row cannot clip a row's part under dropout or batch statistics. Take them out.")

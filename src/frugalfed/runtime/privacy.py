@@ -165,7 +165,11 @@ def private_scores(account: Account, model: TrainedModel, pairs: Sequence[Array]
     total = sum(pairs if account.unit == "row" else (clipped(pair, 1.0) for pair in pairs), np.zeros(2))
     total = np.maximum(
         total
-        + (noise_for(account, EVALUATION, secret.child(model.parameters), total) if account.unit == "client" else 0),
+        + (
+            noise_for(account, EVALUATION, secret.child(model.parameters, total), total)
+            if account.unit == "client"
+            else 0
+        ),
         1e-9,
     )
     share = float(total[0] / total.sum())

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.aggregation.accounting import EVALUATION
 from frugalfed.core.errors import BelowQuorum, Diverged, InputError, NoReplies, SettingError, Stop
 from frugalfed.core.method import Replicating
 from frugalfed.core.notices import some_of, warn
@@ -52,6 +53,8 @@ class ServerState:
     set_aside: dict[str, Array] = field(default_factory=dict)
     # The running average of the model, where that is what is served.
     average: State = field(default_factory=dict)
+    # A private run's one evaluation. Making it again would be a release that is not paid for.
+    paid_scores: Metrics = field(default_factory=dict)
 
 
 class Training:
@@ -84,6 +87,7 @@ class Training:
         self.failures: dict[str, int] = {}
         # The last client to send NaN alone, if no sound reply has come since.
         self.suspect: int | None = None
+        backend.check_room(self)
         self.state = ServerState(method=problem.start(seed), buffers=problem.first_buffers(), started=False)
         self._before: State = {}
         backend.attach(self)
@@ -127,7 +131,11 @@ class Training:
         """Under privacy, the clients' rows are scored once, when the planned rounds are done."""
         if not (account := self.parts.privacy):
             return self.backend.evaluate(state, final=final)
-        return self.backend.evaluate_privately(state, paid=final and self.state.round == account.rounds, final=final)
+        paid = final and self.state.round == account.rounds and not self.state.paid_scores
+        scores = self.backend.evaluate_privately(state, paid=paid, final=final)
+        if paid and account.release(EVALUATION):
+            self.state.paid_scores = dict(scores)
+        return dict(self.state.paid_scores) if final and self.state.paid_scores else scores
 
     def diagnose(self, state: State) -> Metrics:
         figures = {}
@@ -256,7 +264,7 @@ class Training:
             and state.first_loss is not None
             and self.problem.blew_up(state.method, loss, state.first_loss, self._training_loss)
         ):
-            state.method = self._before or state.method
+            state.method, state.average = self._before or state.method, {}
             raise Diverged(f"the loss rose from {state.first_loss:.3g} to {loss:.3g}")
 
     def _training_loss(self) -> float:

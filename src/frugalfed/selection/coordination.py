@@ -133,7 +133,8 @@ class Coordinated(Selector):
             rates[client], sizes[client] = upload["rates"], upload["slots"]
         rounds = state.get("rounds", 0) + 1
         state = state | {"rates": rates, "sizes": sizes, "rounds": rounds}
-        # A plan that changed with every count would keep emptying queues, so it waits for news or for age.
+        # A plan that changed with every count would keep emptying queues, so it waits for a new label, or for a
+        # quarter more rounds.
         if (
             rounds >= 1.25 * state.get("planned", 0)
             or (rates[list(uploads)] > 0).sum() > (before[list(uploads)] > 0).sum()

@@ -80,6 +80,9 @@ def pack(state: State) -> bytes:
                 if not isinstance(name, str):
                     raise TypeError(f"state is kept under names that are strings, but {path!r} has the key {name!r}")
             return {name: skeleton(inner, f"{path}/{name}" if path else name) for name, inner in value.items()}
+        # A name with a slash in it may spell another array's path.
+        while path in tensors:
+            path += "'"
         if isinstance(value, np.ndarray):
             if id(value) not in names:
                 names[id(value)], tensors[path] = path, np.asarray(value, order="C")

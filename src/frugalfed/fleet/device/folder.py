@@ -1,9 +1,11 @@
 """A device's folder: a run folder with the latest model in it, and the device's own state beside that."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import count
 from typing import Any
 
 from frugalfed.core.errors import InputError
@@ -11,7 +13,7 @@ from frugalfed.core.notices import warn
 from frugalfed.core.types import State
 from frugalfed.runtime.parts import Parts
 from frugalfed.storage.arrays import Damaged, pack, unpack
-from frugalfed.storage.folder import SENT, RunFolder, to_json
+from frugalfed.storage.folder import KEY, LOCK, RUN, SENT, SPENT, RunFolder, to_json
 
 _STATE = "device.safetensors"
 
@@ -33,14 +35,28 @@ class DeviceFolder:
             yield
 
     def check_run(self, run: str) -> None:
-        if self._before and self._before["device"]["run"] != run:
+        """A folder with a privacy account takes a new run, since a new folder would forget what was spent."""
+        if self._before and self._before["device"]["run"] != run and not (self.folder.path / SPENT).exists():
             raise InputError(
                 f"{self.folder.path} belongs to another run than the server's, and nothing is overwritten. Choose a "
                 "new or empty folder, or resume that run on the server."
             )
 
+    def _set_aside(self) -> None:
+        """Move the last run's files into a folder of their own. The description goes last, in case of a crash."""
+        path = self.folder.path
+        number = next(number for number in count(1) if not (path / f"earlier-{number}" / RUN).exists())
+        (earlier := path / f"earlier-{number}").mkdir(exist_ok=True)
+        files = [own for own in path.iterdir() if own.is_file() and own.name not in (KEY, LOCK, SENT, SPENT, RUN)]
+        for file in files:
+            file.rename(earlier / file.name)
+        shutil.copy(path / RUN, earlier / RUN)
+
     def begin_run(self, run: str, parts: Parts) -> State | None:
         """Describe the run, and return the state that was saved for it, if any."""
+        if self._before and self._before["device"]["run"] != run:
+            self._set_aside()
+            self._before = None
         before, now = self._before, self._describe(parts)
         self._before = now | {"device": {"name": self._name, "run": run}}
         if before and before["fingerprint"] != now["fingerprint"]:

@@ -227,9 +227,9 @@ class Device:
                     self._predict, problem.trained(problem.start(settings.seed), problem.first_buffers())
                 )
         assert method is not None
-        parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls), settings.privacy)
         # Bound to the rows, so that other rows never meet the same noise.
-        parts = parts._replace(secret=self._spending.secret.child(settings.run, problem.fingerprint()))
+        secret = self._spending.secret.child(settings.run, problem.fingerprint())
+        parts = Parts(problem, method, aggregator, settings.seed, call_rules(*settings.calls), settings.privacy, secret)
         check_releases(parts)
         if settings.privacy:
             check_covered(settings.privacy, method, problem.stream)

@@ -31,16 +31,18 @@ class SiteRules:
             checks.positive("max_epsilon", self.max_epsilon)
 
     def check_aggregator(self, aggregator: Aggregator) -> None:
-        if self.require_masking and not (isinstance(aggregator, Masked) and aggregator.least >= Masked.least):
-            raise InputError(
-                f"The run does not mask updates among {Masked.least} or more devices, and `require_masking` is set."
-            )
+        if self.require_masking and not isinstance(aggregator, Masked):
+            raise InputError("The run does not mask updates, and `require_masking` is set.")
 
     @property
     def site(self) -> Site:
         own = ReadOptions(**self.reading)
         columns = None if self.columns is None else [*ReadOptions(keep=self.columns).keep, *filter(None, [own.label])]
         return Site(self.name, columns, [*own.keep, *own.categorical])
+
+    def check_label(self, label: Any) -> None:
+        if isinstance(label, str) and plain_name(label) in map(plain_name, ReadOptions(**self.reading).drop):
+            raise InputError(f"The run's label is the column {label!r}, which this device drops.")
 
     def check_schema(self, schema: Schema) -> None:
         """The schema comes from the server, and may name columns that this device never offered."""

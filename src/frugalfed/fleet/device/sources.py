@@ -88,6 +88,7 @@ class RowSource(Source):
         if learning is None:
             raise InputError("The server solves a black box, and this device has rows.")
         self._learning, self.options = learning, learning.read_options(**self._rules.reading)
+        self._rules.check_label(self.options.label)
         self._account = settings.privacy
         self.min_count = self.options.min_count or 1
 

@@ -16,6 +16,7 @@ from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
 from frugalfed.problems.learning import Learning
+from frugalfed.problems.small_groups import without_small_groups
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.extras import BUFFERS, NEWS, STALE, unprefixed
 from frugalfed.runtime.parts import Parts
@@ -67,7 +68,7 @@ class Worker:
     def answer(self, work: Work) -> bytes:
         request = wire.decode_request(work.request)
         self.asked = request.kind
-        self._show(request.round, float, self.latest.summary if self.latest else {})
+        self._show(request.round, lambda: 0.0, self.latest.summary if self.latest else {})
         if request.kind == EVALUATE and not work.attempt:
             return wire.encode(self._evaluate(work, request), request)
         if (work.session, work.attempt) != self._attempt:
@@ -152,7 +153,7 @@ class Worker:
             outputs = model.encoded_outputs(data.test_features)
             sums |= evaluation.final_sums(model, outputs, data.test_labels, self._min_count)
         rows = {"loss": int(sums["loss"][1])} if self.live else problem.rows_behind()
-        return Reply(evaluation.without_small_groups(sums, rows, self._min_count), {}, 1.0, Usage())
+        return Reply(without_small_groups(sums, rows, self._min_count), {}, 1.0, Usage())
 
     def snapshot(self) -> State:
         self.unsaved = False

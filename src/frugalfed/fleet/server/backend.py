@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from frugalfed.aggregation.base import Aggregator, Stack
+from frugalfed.aggregation.base import Stack, sends_as_it_is
 from frugalfed.core.errors import BelowQuorum, Stop
 from frugalfed.core.messages import Exchange, Reply, Request
 from frugalfed.core.method import Replicating
@@ -118,10 +118,7 @@ class FleetBackend(Backend):
     def _weighed(self, index: int, reply: Reply) -> Reply | None:
         """A device cannot count for more than its rows, unless a selector or an aggregator weighs it."""
         training, rows = self.training, self._membership.members[index].rows if self._on_rows else 1
-        plain = (
-            not (training.selector or training.parts.privacy)
-            and type(training.aggregator).contribute is Aggregator.contribute
-        )
+        plain = not (training.selector or training.parts.privacy) and sends_as_it_is(training.aggregator)
         if plain and reply.weight > max(rows, 1):
             self._presence.complain(
                 self._names[index],

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from frugalfed.core.types import Metrics
 from frugalfed.fleet.server.presence import REMOVED, DeviceStatus, Presence
+from frugalfed.storage.arrays import write_atomically
 from frugalfed.storage.folder import to_json
 from frugalfed.storage.orders import FINISH, REMOVE, STATUS
 
@@ -69,5 +70,4 @@ class Console:
             )
         # A full disk is reported by the next checkpoint.
         with suppress(OSError):
-            (partial := self._folder / f".{STATUS}.partial").write_bytes(to_json(status))
-            partial.replace(self._folder / STATUS)
+            write_atomically(self._folder / STATUS, to_json(status))

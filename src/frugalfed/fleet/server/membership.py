@@ -153,7 +153,7 @@ class Admission:
         return problem
 
 
-def gather(presence: Presence, admission: Admission, clients: int, secret: Secret) -> Membership:
+def wait_for_founders(presence: Presence, admission: Admission, clients: int, secret: Secret) -> Membership:
     """Wait for enough devices that fit together."""
     log.info("Waiting for %s.", counted(clients, "device"))
     told, said, known = 0, 0.0, set[str]()

@@ -30,6 +30,10 @@ class Backend(ABC):
     # The threads that the server may use for a large mean.
     crew = ALONE
 
+    def check_room(self, training: "Training") -> None:
+        """Refuse a run that cannot fit in memory, before its first model is made."""
+        return
+
     def attach(self, training: "Training") -> None:
         self.training = training
 
@@ -91,8 +95,7 @@ class Simulation(Backend):
 
     simulated = True
 
-    def attach(self, training: "Training") -> None:
-        super().attach(training)
+    def check_room(self, training: "Training") -> None:
         problem, method = training.problem, training.method
         cohort = training.cohort_size(clients := len(problem.names))
         copies = cohort * (3 if method.needs.every_client else 1) + clients * isinstance(method, Replicating)
@@ -102,7 +105,10 @@ class Simulation(Backend):
             f"A round of {cohort:,} clients",
             mend,
         )
-        self._feed = feed_of(problem, training.seed)
+
+    def attach(self, training: "Training") -> None:
+        super().attach(training)
+        self._feed = feed_of(training.problem, training.seed)
         self.clients = Clients(training.parts, self._feed, training.budget.check)
 
     @abstractmethod
