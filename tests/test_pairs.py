@@ -114,6 +114,27 @@ def runner(parts, tiny, request):
     return serve if parts["backend"] == "mqtt" else simulate
 
 
+def must_be_refused(parts):
+    """What the manual says cannot go together."""
+    method, selector, private = method_for(parts), parts["selector"], parts["privacy"]
+    box, two_levels = parts["problem"] == "black box", parts["problem"] in ("tune-l2", "worst-class")
+    masked, scalar = isinstance(parts["aggregator"], ff.Masked), isinstance(method, ff.FedRZOScalar)
+    return any(
+        [
+            two_levels != isinstance(method, ff.FedRZOBilevel),
+            box and method.needs.gradients,
+            isinstance(method, ff.FedSearch) and not box,
+            (masked or private) and (box or two_levels or isinstance(selector, ff.ODE)),
+            private and type(method) not in (ff.FedAvg, ff.FedProx, ff.FedRZO, ff.FedRZOScalar),
+            private and private.unit == "row" and selector,
+            private and private.unit == "client" and type(parts["aggregator"]) is not ff.Mean,
+            isinstance(method, ff.FedSearch) and isinstance(parts["aggregator"], ff.Robust),
+            parts["model"] == "all" and (selector or private or not scalar),
+            isinstance(selector, ff.FullData) and parts["backend"] == "mqtt",
+        ]
+    )
+
+
 def name_of(pair):
     return "+".join(
         getattr(own, "name", None) or getattr(own, "unit", None) or str(own).partition("(")[0] for own in pair.values()
@@ -130,11 +151,12 @@ def test_a_pair_works_and_resumes_or_is_refused_before_any_work(pair, tiny, tmp_
         else {"problem": natural}
     )
     run, records = runner(parts, tiny, request), []
-    try:
-        first = run(tmp_path / "run", lambda record: records.append(record) or record["round"] == 2)
-    except ff.InputError as refusal:
-        assert records == [] and not list(tmp_path.glob("run/checkpoint*")) and len(str(refusal).split()) > 6
+    if must_be_refused(parts):
+        with pytest.raises(ff.InputError) as refusal:
+            run(tmp_path / "run", records.append)
+        assert records == [] and not list(tmp_path.glob("run/checkpoint*")) and len(str(refusal.value).split()) > 6
         return
+    first = run(tmp_path / "run", lambda record: record["round"] == 2)
     resumed = run(tmp_path / "run", None)
     assert (first.summary["rounds"], resumed.summary["rounds"], resumed.summary["status"]) == (2, ROUNDS, "finished")
     assert np.isfinite(resumed.x).all() and resumed.summary["skipped_rounds"] == 0

@@ -1,6 +1,7 @@
 """The cases of test_ray.py, in a process of their own with one Ray for all. Each prints its name when it has passed."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from fleets import write_sites
 from support import EVERY_BACKEND, SITES_PY, blobs, cli_json, sha
+from texts import reviews, saved_model
 
 import frugalfed as ff
 from frugalfed.runtime.backends.ray_cluster import RayBackend
@@ -98,6 +100,17 @@ def a_module():
     assert sha(ff.run(problem, method, 3, backend="ray", threads=1)) == sha(ff.run(problem, method, 3))
 
 
+def private_text():
+    """The noise is the folder's own, so a copy of the folder must end with the same model."""
+    model = ff.Pretrained(saved_model(Path("tiny").absolute()))
+    problem = ff.Learning(ff.read_table(reviews(), "liked", text="review", clients=3), model)
+    parts = {"privacy": ff.Privacy(9, unit="row"), "aggregator": ff.Robust(), "eval_every": 1}
+    ff.run(problem, ff.FedAvg(), 4, out="private", callback=lambda record: record["round"] == 1, **parts)
+    shutil.copytree("private", "twin")
+    on_ray = ff.resume("private", problem=problem, backend="ray", threads=1)
+    assert sha(on_ray) == sha(ff.resume("twin", problem=problem))
+
+
 def errors():
     def failing(x, rng):
         raise OSError(os.environ["HOME"])
@@ -130,6 +143,7 @@ if __name__ == "__main__":
         a_busy_cluster,
         a_file_with_neighbours,
         a_module,
+        private_text,
         errors,
         a_cluster_by_address,
     ):

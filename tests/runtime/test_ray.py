@@ -35,7 +35,7 @@ def test_ray_gives_the_local_model_outlives_its_actors_and_keeps_to_loopback(tmp
     }
     cases = [*loopback_only(), sys.executable, Path(__file__).with_name("ray_cases.py")]
     result = subprocess.run(cases, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
-    assert result.returncode == 0 and result.stdout.count("passed ") == 7, result.stdout + result.stderr
+    assert result.returncode == 0 and result.stdout.count("passed ") == 8, result.stdout + result.stderr
     watched = (tmp_path / "watched").read_text()
     # The dashboard's process is the one that would ask the metadata addresses.
     assert "dashboard.py" in watched and "reached for" not in watched
