@@ -59,7 +59,15 @@ def test_the_average_calms_noise_and_lets_go_after_a_change():
         truth = 3.0 * (round >= 300)
         state = averaged(state, rng.normal(truth, 1, 200), 30)
         errors.append(np.sqrt(np.mean((state["x"] - truth) ** 2)))
-    assert max(errors[200:300]) < 0.2 and max(errors[310:]) < 0.6
+    assert max(errors[200:300]) < 0.2 and max(errors[314:]) < 0.6
+
+
+def test_a_few_wild_models_do_not_shorten_the_average():
+    rng, state, errors = np.random.default_rng(0), {}, []
+    for round in range(320):
+        state = averaged(state, rng.normal(0, 6 if round in (300, 301, 302) else 1, 200), 30)
+        errors.append(np.sqrt(np.mean(state["x"] ** 2)))
+    assert max(errors[300:]) < 0.5
 
 
 @pytest.mark.parametrize("method", [METHOD, ff.FedRZOScalar(step_size=0.01)])

@@ -127,7 +127,8 @@ def default_selector(lab: Lab) -> Findings:
         "each and 10% a round, and comes in bursts of 60 rows of one label with a pass in 100 rounds, or shuffled "
         "with a pass in 500. Traffic has 48 senders, 20% a round and a pass in 500. Full data takes batches of 32, "
         "and is also given the running average that `rehearsal` serves. That selector was designed on validation "
-        "rows of the first two streams; the other two only confirm it.",
+        "rows of the first two streams, and its average's answer to a change also on those of traffic. The shuffled "
+        "stream only confirms it.",
         {
             "Test accuracy at each selector's best step, which is in brackets": [["Selector", *found], *rows],
             "The points by which `rehearsal` ends below full data": [["", *found], *gaps],

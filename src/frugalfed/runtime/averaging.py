@@ -6,23 +6,24 @@ from frugalfed.core.types import Array, State
 
 # The window is at most this share of the average's age, so that the first models are soon forgotten.
 _SHARE_OF_AGE = 0.2
-# A model whose squared distance from the average is so many times the usual is following a change in the data.
-_DRIFT = 2.0
-# The rounds that it takes to learn the usual distance.
+# Models follow a change in the data when so many in a row are at so many times the usual squared distance.
+_IN_A_ROW, _FAR = 5, 2.0
+# The age at which the usual distance is known.
 _SETTLED = 75
+# The age after a change. It is not 0, since a single model can be far worse than an average of a few.
+_YOUNG = 15
 
 
 def averaged(before: State, model: Array, longest: int) -> State:
-    """The next average, as "x", over at most about `longest` rounds. It begins anew when the data seems to change."""
+    """The next average, as "x", over at most about `longest` rounds, and over a few when the data seems to change."""
     if not before:
-        return {"x": model, "age": 0, "spread": 0.0}
-    gap, age = model - before["x"], before["age"] + 1
+        return {"x": model, "age": 0, "spread": 0.0, "far": 0}
+    gap, age, spread = model - before["x"], before["age"] + 1, before["spread"]
     distance = float(np.square(gap, dtype=np.float64).sum())
-    if age > _SETTLED and distance > _DRIFT * before["spread"]:
-        return averaged({}, model, longest)
+    far = before["far"] + 1 if age > _SETTLED and distance > _FAR * spread else 0
+    if far == _IN_A_ROW:
+        age, far = _YOUNG, 0
     window = min(longest, 1 + age * _SHARE_OF_AGE)
-    return {
-        "x": before["x"] + gap / window,
-        "age": age,
-        "spread": before["spread"] + (distance - before["spread"]) / (2 * window),
-    }
+    if not far:
+        spread += (distance - spread) / (2 * window)
+    return {"x": before["x"] + gap / window, "age": age, "spread": spread, "far": far}
