@@ -13,18 +13,20 @@ test: lint
 	.venv/bin/pytest -q -n auto
 
 # NEWEST is the newest Python that the dependencies allow.
-NEWEST ?= python3.13
+NEWEST ?= python3.14
 test-newest:
-	$(NEWEST) -m venv .venv-newest
-	.venv-newest/bin/pip install -q -e ".[dev]"
-	.venv-newest/bin/pytest -q -n auto
+	$(call test-in,.venv-newest,$(NEWEST),highest)
 
 # Every direct dependency at its lower bound.
 test-lowest:
-	$(PYTHON) -m venv .venv-lowest
-	.venv-lowest/bin/pip install -q uv
-	.venv-lowest/bin/uv pip install -q --python .venv-lowest --resolution lowest-direct -e ".[dev]"
-	.venv-lowest/bin/pytest -q -n auto
+	$(call test-in,.venv-lowest,$(PYTHON),lowest-direct)
+
+define test-in
+	$(2) -m venv $(1)
+	$(1)/bin/pip install -q uv
+	$(1)/bin/uv pip install -q --python $(1) --resolution $(3) -e ".[dev]"
+	$(1)/bin/pytest -q -n auto
+endef
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

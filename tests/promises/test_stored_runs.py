@@ -1,6 +1,7 @@
 """format-1/ has folders as a release left them. Users have such folders, so these are never made again.
 
-study/expected.json has that release's first predictions, and the start of its x after resuming to round 9.
+study/expected.json has release 0.1's first predictions, and the start of its x after resuming to round 9. That of
+study-0.2 has the end of the x that an unbroken run had there.
 """
 
 import json
@@ -16,15 +17,30 @@ import frugalfed as ff
 
 STORED = Path(__file__).with_name("format-1")
 EXPECTED = json.loads((STORED / "study" / "expected.json").read_text())
+LATER = json.loads((STORED / "study-0.2" / "expected.json").read_text())
 pytestmark = pytest.mark.filterwarnings("ignore:The run began with another version")
+
+
+def copied(name, tmp_path):
+    """A copy, with the paths in its runs pointed at the copy."""
+    folder = shutil.copytree(STORED / name, tmp_path / name)
+    for description in folder.rglob("run.json"):
+        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
+    return folder
 
 
 @pytest.fixture
 def study(tmp_path):
-    """A copy, with the paths in its runs pointed at the copy."""
-    folder = shutil.copytree(STORED / "study", tmp_path / "study")
-    for description in folder.glob("*/run.json"):
-        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
+    return copied("study", tmp_path)
+
+
+@pytest.fixture
+def later(tmp_path):
+    """With the made-up keys that these runs had, so that no file in the repository looks like a secret."""
+    folder = copied("study-0.2", tmp_path)
+    keys = {f"fleet/{name}": bytes([byte]) * 32 for byte, name in enumerate(["n", "s", "server", "w"], 1)}
+    for name, key in (keys | dict.fromkeys(["private-rows", "private-clients"], bytes(range(32)))).items():
+        (folder / name / "secret.key").write_bytes(key)
     return folder
 
 
@@ -76,3 +92,46 @@ def test_a_stored_fleet_loads_predicts_and_goes_on_with_its_devices_state(broker
     assert result.summary["loss"] < before["loss"] and "not the one that the server knows" not in caplog.text
     assert (live.summary["arrivals"], live.summary["max_stored_samples"]) == (41, 4)
     assert set(before) <= set(result.summary)
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+@pytest.mark.parametrize("kind", LATER)
+def test_a_run_of_release_0_2_predicts_as_it_did_and_ends_as_an_unbroken_one(kind, later):
+    saved = ff.load(later / kind)
+    np.testing.assert_allclose(saved.probabilities(later / "reviews.csv")[:4], LATER[kind]["outputs"], atol=1e-5)
+    resumed = ff.resume(later / kind)
+    assert [record["round"] for record in resumed.history] == [0, 3, 6, 9]
+    np.testing.assert_allclose(resumed.x[-6:], LATER[kind]["unbroken"], atol=1e-3)
+
+
+def test_a_stored_search_keeps_its_log_and_goes_on_to_the_optimum(later):
+    log = (later / "search" / "evaluations.csv").read_text()
+    assert ff.resume(later / "search", max_calls=200).x == pytest.approx([1.5, 1.5], abs=1e-3)
+    assert (later / "search" / "evaluations.csv").read_text().startswith(log)
+
+
+def test_a_stored_comparison(later):
+    found = ff.load(later / "comparison")
+    assert found.values("fedavg", "loss") == pytest.approx([0.66363383])
+    assert found.values("fedprox", "loss") == pytest.approx([0.66383615])
+    assert "fedprox" in ff.report(later / "comparison").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+def test_a_stored_private_fleet_goes_on_and_is_not_charged_twice(broker, later):
+    fleet, rules = later / "fleet", {"max_epsilon": 10, "require_masking": True, "drop": ["review"]}
+    before, spent = ff.load(fleet / "server"), json.loads((fleet / "n" / "spent.json").read_text())
+    np.testing.assert_array_equal(ff.load(fleet / "n").x, before.x)
+    devices = [
+        started(ff.join, later / "reviews.csv", name=name, broker=broker.address, out=fleet / name, **rules)
+        for name in "nsw"
+    ]
+    options = {"aggregator": ff.Masked(), "privacy": ff.Privacy(8, unit="row"), "eval_every": 3, "clients": 3}
+    problem = ff.RemoteLearning(label="liked", client="site")
+    result = ff.serve(problem, ff.FedAvg(), 9, broker=broker.address, out=fleet / "server", **options)
+    assert [device.result(PATIENCE).summary["status"] for device in devices] == ["finished"] * 3
+    assert [record["round"] for record in result.history] == [0, 3, 6, 9] and not np.array_equal(result.x, before.x)
+    ((run, account),) = json.loads((fleet / "n" / "spent.json").read_text()).items()
+    assert account["releases"] == spent[run]["releases"]
+    assert spent[run]["answered"]["updates"].items() < account["answered"]["updates"].items()
+    assert sum(account["answered"]["updates"].values()) == 9 * ff.FedAvg().local_steps
