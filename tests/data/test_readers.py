@@ -287,3 +287,9 @@ def test_months_and_durations_are_numbers():
     frame = pd.DataFrame({"m": pd.period_range("2021-01", periods=24, freq="M"), "d": pd.to_timedelta(days, "D")})
     months, spans = ff.read_table(frame, np.arange(24) % 2, test=0).schema.columns
     assert months.date and spans.mean == pytest.approx(86400 * days.mean())
+
+
+@pytest.mark.parametrize("first", ["// exported", "# exported", "```json"])
+def test_json_under_a_remark_is_refused_as_json(tmp_path, first):
+    with pytest.raises(ff.InputError, match=r"not valid JSON.*line 1 "):
+        ff.read_table(saved(tmp_path, first + '\n{"x": 1, "y": "a"}\n{"x": 2, "y": "b"}\n', "a.jsonl"), label="y")

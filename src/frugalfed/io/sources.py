@@ -76,7 +76,8 @@ def _read_text(content: bytes, wanted: Wanted, source: str) -> Table:
         raise InputError(f"{source} is not text, nor in another format that is read here. Save it as CSV in UTF-8.")
     if not wanted.encoding:
         files.announce(source, encoding)
-    if re.match(r'\s*(\{\s*["}]|\[\s*[{\]])', head):
+    # JSON under a remark or a Markdown fence must fail as JSON, and not be split at its commas.
+    if re.match(r'\s*+((#|//|```).*\n\s*+)*+(\{\s*["}]|\[\s*[{\]])', head):
         return json_files.read_json(content.decode(encoding), wanted.names, source)
     if re.search(r"(?:^|[\r\n])\s*@relation\s", head[:100_000], re.IGNORECASE):
         return delimited.read_arff(content.decode(encoding), source)
