@@ -293,3 +293,8 @@ def test_months_and_durations_are_numbers():
 def test_json_under_a_remark_is_refused_as_json(tmp_path, first):
     with pytest.raises(ff.InputError, match=r"not valid JSON.*line 1 "):
         ff.read_table(saved(tmp_path, first + '\n{"x": 1, "y": "a"}\n{"x": 2, "y": "b"}\n', "a.jsonl"), label="y")
+
+
+def test_the_answer_to_beat_is_the_summarys_constant():
+    data = ff.read_table({"x": [1, 2, 3, 4], "y": list("aaab")}, label="y", test={"x": [1, 2, 3, 4], "y": list("abbb")})
+    assert "always answering 'b' has a test accuracy of 75.0%" in data.describe()

@@ -105,7 +105,7 @@ class Dataset(DataSpec):
         if self.schema.classes is None:
             rmse = np.sqrt(np.mean(np.square(self.test_labels, dtype=np.float64))) * self.schema.label.scale
             return [f"To beat: always answering the mean has a test RMSE of {rmse:.4g}."]
-        commonest = int(np.bincount(self.labels.astype(np.int64)).argmax())
+        commonest = int(np.bincount(self.test_labels[self.test_labels >= 0].astype(np.int64), minlength=1).argmax())
         share = np.mean(self.test_labels == commonest)
         return [f"To beat: always answering {self.schema.classes[commonest]!r} has a test accuracy of {share:.1%}."]
 
