@@ -106,18 +106,16 @@ def test_python_files_give_problems_models_methods_and_selectors_that_resume(tmp
 
 
 def test_progress_shows_on_a_terminal_only():
-    command = [sys.executable, "-m", "frugalfed", "train", "synthetic", "--max-seconds", "2", "--json"]
-    ours, theirs = pty.openpty()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}):
+    command = [sys.executable, "-m", "frugalfed", "train", "synthetic", "--json", "--max-seconds"]
+    (ours, theirs), shown, env = pty.openpty(), b"", os.environ | {"TERM": "xterm"}
+    with subprocess.Popen([*command, "120"], stdout=subprocess.DEVNULL, stderr=theirs, env=env) as process:
         os.close(theirs)
-        shown = b""
-        with pytest.raises((OSError, EOFError)):
-            while piece := os.read(ours, 4096):
-                shown += piece
-            raise EOFError
+        while not re.search(rb"round [\d,]+  loss [\d.]+  accuracy [\d.]+%.*left", shown):
+            assert (piece := os.read(ours, 4096)), shown
+            shown += piece
+        process.kill()
     os.close(ours)
-    assert re.search(rb"round [\d,]+  loss [\d.]+  accuracy [\d.]+%.*left", shown)
-    assert b"round" not in subprocess.run(command, capture_output=True, check=True).stderr
+    assert b"round" not in subprocess.run([*command, "2"], capture_output=True, check=True).stderr
 
 
 def test_a_device_imports_no_table_or_plot_library():

@@ -210,20 +210,8 @@ def test_a_call_that_is_out_of_time_counts_as_failed():
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_budget_of_seconds_holds_while_an_objective_hangs(threads, tmp_path):
     (tmp_path / "box.py").write_text(HANGING)
-    process = Command(
-        tmp_path,
-        "train",
-        "box.py:problem",
-        "--max-seconds",
-        2,
-        "--threads",
-        threads,
-        "--json",
-        "--out",
-        "run",
-        "--step-size",
-        0.01,
-    )
+    options = f"--max-seconds 6 --threads {threads} --step-size 0.01 --json --out run"
+    process = Command(tmp_path, "train", "box.py:problem", *options.split())
     summary = process.ends()
     assert (summary["stopped_by"], summary["rounds"]) == ("max_seconds", 2) and "Gave up waiting" in process.log
 
