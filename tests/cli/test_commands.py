@@ -111,7 +111,8 @@ def test_progress_shows_on_a_terminal_only():
     with subprocess.Popen([*command, "120"], stdout=subprocess.DEVNULL, stderr=theirs, env=env) as process:
         os.close(theirs)
         while not re.search(rb"round [\d,]+  loss [\d.]+  accuracy [\d.]+%.*left", shown):
-            assert (piece := os.read(ours, 4096)), shown
+            piece = os.read(ours, 4096)
+            assert piece, shown
             shown += piece
         process.kill()
     os.close(ours)

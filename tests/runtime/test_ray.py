@@ -30,6 +30,8 @@ def test_ray_gives_the_local_model_outlives_its_actors_and_keeps_to_loopback(tmp
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {
         "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT / 'tests'}",
         "WATCHED": str(tmp_path / "watched"),
+        # At Ray's own low priority, the other tests would starve its workers.
+        "RAY_worker_niceness": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(16),
     }
