@@ -21,6 +21,7 @@ def stream_through(selector):
         buffer.offer(row, label)
     upload = buffer.take_part(0)
     buffer.take_part(1, download=selector.broadcast(selector.collect({}, {0: upload}, 1), 0))
+    buffer.head_start(0.001)
     began = time.perf_counter()
     for row, label in zip(features, labels, strict=True):
         buffer.offer(row, label)
