@@ -1,5 +1,7 @@
 # Each target makes its own virtual environment, so Python and make are all that a machine needs.
 PYTHON ?= python3
+# One more than the cores, since the fleets' tests often wait.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
 
 # Timings must not run beside each other.
 .NOTPARALLEL:
@@ -10,7 +12,7 @@ demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
 
 test: lint
-	.venv/bin/pytest -q -n auto
+	.venv/bin/pytest -q -n $(WORKERS)
 
 # NEWEST is the newest Python that the dependencies allow.
 NEWEST ?= python3.14
@@ -25,7 +27,7 @@ define test-in
 	$(2) -m venv $(1)
 	$(1)/bin/pip install -q uv
 	$(1)/bin/uv pip install -q --python $(1) --resolution $(3) -e ".[dev]"
-	$(1)/bin/pytest -q -n auto
+	$(1)/bin/pytest -q -n $(WORKERS)
 endef
 
 lint: .venv/.installed
@@ -73,7 +75,7 @@ bench-rest: .venv-demo/.installed
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q -e ".[dev]"
+	$(@D)/bin/pip install -q --no-compile -e ".[dev]"
 	touch $@
 
 .venv-bench/.installed: benchmarks/requirements.txt
