@@ -3,6 +3,9 @@ PYTHON ?= python3
 # One more than the cores, since the fleets' tests often wait.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(os.cpu_count() + 1)")
 
+# The tests start hundreds of processes, and without bytecode each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
