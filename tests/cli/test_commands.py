@@ -116,7 +116,8 @@ def test_progress_shows_on_a_terminal_only():
             shown += piece
         process.kill()
     os.close(ours)
-    assert b"round" not in subprocess.run([*command, "2"], capture_output=True, check=True).stderr
+    piped = subprocess.run([*command, "2"], capture_output=True, check=True, env=env).stderr
+    assert not re.search(rb"round \d|step sizes|\x1b", piped)
 
 
 def test_a_device_imports_no_table_or_plot_library():
