@@ -91,6 +91,28 @@ def test_an_interrupt_inside_an_objective_drops_only_its_round(tmp_path):
     assert sha(ff.resume(tmp_path, problem=sound)) == sha(ff.run(sound, method, 5))
 
 
+@pytest.mark.parametrize("when", ["in the last round", "while concluding"])
+def test_an_interrupt_at_the_very_end_is_not_lost(when, monkeypatch, tmp_path):
+    def callback(record):
+        if when == "in the last round" and record["round"] == 3:
+            signal.raise_signal(signal.SIGINT)
+
+    def finish(self, state, server):
+        if when == "while concluding":
+            signal.raise_signal(signal.SIGINT)
+        return state
+
+    problem, method = ff.Learning(blobs(), ff.Linear()), ff.FedAvg(step_size=0.1)
+    with monkeypatch.context() as patch:
+        patch.setattr(ff.FedAvg, "finish", finish)
+        assert ff.run(problem, method, 3, callback=callback, out=tmp_path).summary["status"] == "interrupted"
+        with pytest.raises(KeyboardInterrupt):
+            ff.compare(problem, {"avg": method}, seeds=2, rounds=3, callback=callback)
+    resumed = ff.resume(tmp_path, problem=problem)
+    assert resumed.summary["status"] == "finished"
+    assert sha(resumed) == sha(ff.run(problem, method, 3))
+
+
 @pytest.mark.parametrize(
     ("make", "method"),
     [

@@ -269,6 +269,7 @@ class Loop:
             self._folder.replace_history(self._earlier[1])
             summary = self._earlier[0] | {"status": reason, "stopped_by": reason}
             return result_of(problem, state.method, state.buffers, summary, self._earlier[1])
+        interrupted = self._budget.interrupted
         answer = training.served(self._answer(reason))
         figures = training.evaluate(answer, final=True)
         if self._folder and state.paid_scores:
@@ -279,6 +280,9 @@ class Loop:
             except Diverged as diverged:
                 reason, message, answer = "diverged", self._explain(diverged), state.method
                 figures = training.evaluate(answer, final=True)
+        if reason not in _STATUS and (interrupted or self._budget.interrupted):
+            # It came too late to stop a round, but a comparison must not go on to its next run.
+            reason = "interrupted"
         if reason == "diverged" and message:
             training.warn(message)
         elif reason not in _STATUS:
