@@ -23,8 +23,9 @@ BLOCK = re.compile(r"^```(\w*) ?(.*)\n((?:.*\n)*?)```", re.MULTILINE)
 
 def run_shell(code, log):
     """Some blocks start a broker or Ray, so each gets a network of its own, and is ended with all that it started."""
+    downloads_a_model = "--model hf:" in code
     with log.open("w") as output:
-        command = [*loopback_only(), "bash", "-e", "-c", code]
+        command = [*([] if downloads_a_model else loopback_only()), "bash", "-e", "-c", code]
         shell = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
