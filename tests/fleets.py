@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,9 @@ import frugalfed as ff
 from frugalfed.fleet.connection import Connection
 
 PATIENCE = 120
+# Each of pytest's workers has its own, below those that the system hands out.
+WORKER, WORKERS = int(os.getenv("PYTEST_XDIST_WORKER", "gw0")[2:]), int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1"))
+PORTS = iter(range(20_000 + WORKER, 32_768, WORKERS))
 
 
 def until(condition):
@@ -33,9 +36,12 @@ def until(condition):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same twice, since a thread that an earlier test left behind keeps calling its old broker's port."""
+    for port in PORTS:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("The tests have used up their ports.")
 
 
 class Mosquitto:
