@@ -1,7 +1,8 @@
 """format-1/ has folders as a release left them. Users have such folders, so these are never made again.
 
 study/expected.json has release 0.1's first predictions, and the start of its x after resuming to round 9. That of
-study-0.2 has the end of the x that an unbroken run had there.
+study-0.2 has the end of the x that an unbroken run had there, except for private runs: their noise is bound to the
+bits of what it hides, so another processor draws other noise.
 """
 
 import json
@@ -99,9 +100,15 @@ def test_a_stored_fleet_loads_predicts_and_goes_on_with_its_devices_state(broker
 def test_a_run_of_release_0_2_predicts_as_it_did_and_ends_as_an_unbroken_one(kind, later):
     saved = ff.load(later / kind)
     np.testing.assert_allclose(saved.probabilities(later / "reviews.csv")[:4], LATER[kind]["outputs"], atol=1e-5)
+    twin = shutil.copytree(later / kind, later / "twin")
     resumed = ff.resume(later / kind)
     assert [record["round"] for record in resumed.history] == [0, 3, 6, 9]
-    np.testing.assert_allclose(resumed.x[-6:], LATER[kind]["unbroken"], atol=1e-3)
+    if "unbroken" in LATER[kind]:
+        np.testing.assert_allclose(resumed.x[-6:], LATER[kind]["unbroken"], atol=1e-3)
+    else:
+        assert np.array_equal(resumed.x, ff.resume(twin).x) and not np.array_equal(resumed.x, saved.x)
+        assert resumed.summary["releases"] == saved.summary["releases"]
+        assert resumed.summary["epsilon"] == pytest.approx(saved.summary["epsilon"])
 
 
 def test_a_stored_search_keeps_its_log_and_goes_on_to_the_optimum(later):
