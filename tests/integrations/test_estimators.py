@@ -41,3 +41,12 @@ def test_a_frame_with_text_keeps_its_counting_column_and_one_output_refuses_thre
     assert ff.FederatedRegressor().fit(frame, frame["year"] * 0.5).score(frame, frame["year"] * 0.5) > 0.99
     with pytest.raises(ff.InputError, match="three classes"):
         ff.FederatedClassifier(ff.ReLUNetwork()).fit(frame, [0, 1, 2] * 20)
+
+
+@pytest.mark.parametrize("model", [ff.Linear(), ff.MLP(hidden=[7])])
+def test_a_rows_answer_does_not_depend_on_its_place(model):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(23, 11))
+    regressor = ff.FederatedRegressor(model=model, rounds=10, random_state=0).fit(rows, rows.sum(axis=1))
+    alone = [regressor.predict(row[None])[0] for row in rows]
+    np.testing.assert_allclose(regressor.predict(rows), alone, rtol=0, atol=1e-12)

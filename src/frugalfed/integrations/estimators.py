@@ -1,6 +1,7 @@
 """scikit-learn estimators that train in a simulated federation."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import narwhals
@@ -13,6 +14,7 @@ from sklearn.utils.validation import check_array, check_consistent_length, check
 
 import frugalfed as ff
 from frugalfed.core.types import Array
+from frugalfed.models.dense import DenseNetwork
 
 _ARGUMENTS = """
 
@@ -82,6 +84,9 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
             warnings.filterwarnings("ignore", "Column .* gives the label away")
             self.result_ = ff.run(ff.Learning(data, self.model), self.method or ff.FedAvg(), self.rounds, **shared)
         self._trained: Any = self.result_.model
+        if self._trained and isinstance(self._trained.network, DenseNetwork):
+            # In float32 a row's last bits depend on its place among the rows, and scikit-learn expects them not to.
+            self._trained = replace(self._trained, parameters=self._trained.parameters.astype(np.float64))
         return self
 
 
