@@ -1,7 +1,7 @@
 """Pretrained models on text: accuracy, speed against MeZO, and memory. docs/text.md has the results."""
 
 import argparse
-import resource
+import re
 import shutil
 import subprocess
 import sys
@@ -108,7 +108,9 @@ def peak(folder, role):
         if role != "device":
             each = summary["bytes_up"] / summary["clients"] / 3
             print(f"{role}: {each:.0f} bytes up a round, {summary['train_seconds']:.0f} s")
-    print(f"{role}: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB", flush=True)
+    # `getrusage` would give the parent's peak, if that was higher.
+    kibibytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    print(f"{role}: {int(kibibytes) / 1024:.0f} MiB", flush=True)
 
 
 def memory(folder):
