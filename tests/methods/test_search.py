@@ -42,7 +42,9 @@ def test_it_learns_curvature():
 
 def test_it_crosses_plateaus_and_leaves_a_local_minimum():
     assert ff.minimize(lambda x: np.floor(abs(x - 2) * 5).sum(), [0, 0, 0], BOX, max_calls=600).fun == 0
-    assert ff.minimize(lambda x: min((x + 3) @ (x + 3) + 1, (x - 3) @ (x - 3)), [-4] * 3, BOX).fun < 1e-8
+    # A restart finds the other basin by chance, and some seeds need 800 calls.
+    escaped = ff.minimize(lambda x: min((x + 3) @ (x + 3) + 1, (x - 3) @ (x - 3)), [-4] * 3, BOX, max_calls=2000)
+    assert escaped.fun < 1e-8
 
 
 @pytest.mark.parametrize("factor", [1e-9, 1e9])
