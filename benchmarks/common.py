@@ -1,9 +1,10 @@
-"""What every contender shares: the cases, the data, and the way time is taken."""
+"""What every contender shares: the cases, the data, and the way time and memory are taken."""
 
 import json
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -63,3 +64,8 @@ def relu_loss(x, features, labels, width):
     """The paper's objective on one client's rows, as a check that a peer is really learning."""
     outputs = np.maximum(features @ x[:-width].reshape(width, -1).T, 0) @ x[-width:]
     return np.mean((outputs - (2 * (labels % 2) - 1)) ** 2) / 2 + L2 / 2 * (x @ x)
+
+
+def peak_mib(pid="self"):
+    """Linux only. `getrusage` would give the parent's peak, if that was higher."""
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024

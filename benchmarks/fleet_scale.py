@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from common import peak_mib
 from devices import CLASSES, FEATURES, HIDDEN, PATIENCE, free_port, listens, processes, until, write_rows
 
 import frugalfed as ff
@@ -94,7 +95,7 @@ def live_device(folder):
                 device.stdin.write(row)
                 answers.readline()
                 waits.append(1e3 * (time.perf_counter() - began))
-            peak = int(Path(f"/proc/{device.pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+            peak = peak_mib(device.pid)
             device.terminate()
     print(
         f"A live scalar device, {FEATURES} columns and {CLASSES} classes: a peak of {peak:.0f} MiB; a row takes "

@@ -1,7 +1,6 @@
 """Pretrained models on text: accuracy, speed against MeZO, and memory. docs/text.md has the results."""
 
 import argparse
-import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import numpy as np
 import polars as pl
 import torch
 import transformers
+from common import peak_mib
 
 MINI, ROBERTA = "sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"
 PROMPT = {"prompt": "{text} It was{mask}.", "words": {"negative": "terrible", "positive": "great"}}
@@ -108,9 +108,7 @@ def peak(folder, role):
         if role != "device":
             each = summary["bytes_up"] / summary["clients"] / 3
             print(f"{role}: {each:.0f} bytes up a round, {summary['train_seconds']:.0f} s")
-    # `getrusage` would give the parent's peak, if that was higher.
-    kibibytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    print(f"{role}: {int(kibibytes) / 1024:.0f} MiB", flush=True)
+    print(f"{role}: {peak_mib():.0f} MiB", flush=True)
 
 
 def memory(folder):
