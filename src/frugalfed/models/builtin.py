@@ -14,6 +14,8 @@ from frugalfed.models.heads import Parity, Squared, usual_head
 
 @runtime_checkable
 class Model(Protocol):
+    """A model's settings, which can build its network for a table's schema."""
+
     def build(self, schema: Schema) -> Network: ...
 
 

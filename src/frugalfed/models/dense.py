@@ -13,11 +13,17 @@ Layers = list[tuple[Array, Array]]
 
 
 class DenseNetwork(Network):
-    """`sizes` runs from the inputs to the outputs. `beta` is the softplus sharpness, or 0 for ReLU."""
+    """A network of fully connected layers, whose parameters are one flat vector.
+
+    `sizes` has the layers' widths, from the inputs to the outputs. `beta` is the softplus sharpness, or 0 for ReLU.
+    """
 
     def __init__(self, sizes: list[int], head: Head, *, bias: bool = True, beta: float = 0, l2: float = 0) -> None:
         self.sizes = np.array(sizes, np.int64)
-        self.head, self.bias, self.beta, self.l2 = head, bias, float(beta), float(l2)
+        self.head = head
+        self.bias = bias
+        self.beta = float(beta)
+        self.l2 = float(l2)
         self.buffers = {}
         self._shapes = [(units, width) for width, units in pairwise(sizes)]
         self.size = sum(units * (width + bias) for units, width in self._shapes)
@@ -25,11 +31,13 @@ class DenseNetwork(Network):
 
     def layers(self, w: Array) -> Layers:
         """Views of each layer's weights and biases."""
-        views, start = [], 0
+        views = []
+        start = 0
         for units, width in self._shapes:
             end = start + units * width
-            views.append((w[start:end].reshape(units, width), w[end : end + units * self.bias]))
-            start = end + units * self.bias
+            biases_end = end + units if self.bias else end
+            views.append((w[start:end].reshape(units, width), w[end:biases_end]))
+            start = biases_end
         return views
 
     def initial(self, seed: int) -> Array:
@@ -64,16 +72,16 @@ class DenseNetwork(Network):
 
     def _backward(self, layers: Layers, inputs: list[Array], slopes: Array) -> list[Array]:
         """The loss's derivative in each layer's outputs, a row a sample."""
-        every = [slopes]
+        by_layer = [slopes]
         for (weights, _), activations in zip(layers[:0:-1], inputs[:0:-1], strict=True):
-            every.insert(0, (every[0] @ weights) * self._activation_slope(activations))
-        return every
+            by_layer.insert(0, (by_layer[0] @ weights) * self._activation_slope(activations))
+        return by_layer
 
     def _summed(self, w: Array, inputs: list[Array], slopes: list[Array]) -> Array:
         """The sum of the rows' gradients."""
         total = np.empty_like(w)
-        for (weights, biases), given, slope in zip(self.layers(total), inputs, slopes, strict=True):
-            np.matmul(slope.T, given, out=weights)
+        for (weights, biases), layer_inputs, slope in zip(self.layers(total), inputs, slopes, strict=True):
+            np.matmul(slope.T, layer_inputs, out=weights)
             if self.bias:
                 slope.sum(axis=0, out=biases)
         return total
@@ -104,13 +112,15 @@ class DenseNetwork(Network):
     ) -> Array:
         from frugalfed.kernels.values import values_and_sum
 
-        arrays = [np.ascontiguousarray(own, np.float32) for own in (w, direction, features, labels)]
-        if [own.shape for own in arrays] != [(self.size,), (self.size,), (len(labels), self.sizes[0]), (len(labels),)]:
+        arrays = [np.ascontiguousarray(array, np.float32) for array in (w, direction, features, labels)]
+        shapes = [(self.size,), (self.size,), (len(labels), self.sizes[0]), (len(labels),)]
+        if [array.shape for array in arrays] != shapes:
             raise ValueError(
                 f"the model has {self.size} parameters and {self.sizes[0]} inputs, and these arrays do not fit"
             )
         kernel: Any = values_and_sum
-        values = kernel(*arrays, self.layout, last_layer * (len(self._shapes) - 1), total)
+        first_layer = len(self._shapes) - 1 if last_layer else 0
+        values = kernel(*arrays, self.layout, first_layer, total)
         if self.l2:
             part = self.last_layer if last_layer else slice(None)
             values += self.l2 * (w[part] @ direction[part])
@@ -122,7 +132,8 @@ class DenseNetwork(Network):
     def values_and_sum(
         self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
     ) -> tuple[Array, Array]:
-        values = self._values(w, direction, features, labels, last_layer, total := np.zeros(self.size, np.float32))
+        total = np.zeros(self.size, np.float32)
+        values = self._values(w, direction, features, labels, last_layer, total)
         if self.l2:
             part = self.last_layer if last_layer else slice(None)
             total[part] += len(labels) * self.l2 * w[part]
@@ -134,8 +145,8 @@ class DenseNetwork(Network):
         slopes = self._backward(layers, inputs, self.head.slopes(outputs, labels))
         # A sample's gradient in one layer is an outer product, so its norm is a product of norms.
         squares = sum(
-            (slope**2).sum(axis=1) * ((given**2).sum(axis=1) + self.bias)
-            for slope, given in zip(slopes, inputs, strict=True)
+            (slope**2).sum(axis=1) * ((layer_inputs**2).sum(axis=1) + self.bias)
+            for slope, layer_inputs in zip(slopes, inputs, strict=True)
         )
         if self.l2:
             squares = squares + 2 * self.l2 * self.values(w, w, features, labels) - self.l2**2 * (w @ w)

@@ -1,4 +1,4 @@
-"""Why a model says what it does: a linear one's coefficients, and any one's permutation importance."""
+"""Explain a model: a linear model by its coefficients, and any model by permutation importance."""
 
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from frugalfed.models.trained import TrainedModel
 
 INTERCEPT = "(intercept)"
-# A summary explains a model of at most so many columns or coefficients, by shuffling about so many rows.
-MOST_COLUMNS, _MOST_COEFFICIENTS, ROWS = 200, 2000, 1000
+# A summary explains only a model within these limits.
+MOST_COLUMNS = 200
+_MOST_COEFFICIENTS = 2000
+# About this many rows are shuffled to measure a column's importance.
+ROWS = 1000
 
 
 def is_linear(model: "TrainedModel") -> bool:
@@ -27,22 +30,30 @@ def column_blocks(model: "TrainedModel") -> dict[str, slice]:
     """Each raw column's place among the inputs."""
     schema = model.schema
     blocks = {column.name: block for column, block in schema.blocks()}
-    return blocks | ({" and ".join(schema.text): slice(schema.width, None)} if schema.text else {})
+    if schema.text:
+        blocks[" and ".join(schema.text)] = slice(schema.width, None)
+    return blocks
 
 
 def _terms(model: "TrainedModel", weights: Array, intercept: float) -> list[Metrics]:
-    """An `effect` is for one standard deviation of a number, and for a category or a blank being there."""
+    """One output's terms. A `value` is for one unit of a number, and an `effect` for one standard deviation.
+
+    For a category or a blank, the `effect` is that of its being there.
+    """
     terms = []
     for column, block in zip(model.schema.columns, column_blocks(model).values(), strict=True):
-        own = weights[block].tolist()
+        coefficients = weights[block].tolist()
         if isinstance(column, Number):
-            slope = own[0] / column.scale
-            terms.append((column.name, slope, own[0]))
-            terms += [(f"{column.name} is missing", flag + slope * column.mean, flag) for flag in own[1:]]
+            slope = coefficients[0] / column.scale
+            terms.append((column.name, slope, coefficients[0]))
+            terms += [(f"{column.name} is missing", flag + slope * column.mean, flag) for flag in coefficients[1:]]
             intercept -= slope * column.mean
         else:
-            terms += [(name, weight, weight) for name, weight in zip(_category_names(column), own, strict=True)]
-    numbers, terms = {own.name for own in model.schema.columns}, [*terms, (INTERCEPT, intercept, 0.0)]
+            terms += [
+                (name, weight, weight) for name, weight in zip(_category_names(column), coefficients, strict=True)
+            ]
+    terms.append((INTERCEPT, intercept, 0.0))
+    numbers = {column.name for column in model.schema.columns}
     return [
         {"name": name, "value": value, "effect": effect, "number": name in numbers} for name, value, effect in terms
     ]
@@ -54,10 +65,15 @@ def _category_names(column: Category) -> list[str]:
 
 
 def terms_by_output(model: "TrainedModel") -> dict[str, list[Metrics]]:
-    """Under the label's name for a number; under the second class for two, as log-odds; or else under each class."""
-    if not (is_linear(model) and isinstance(network := model.network, DenseNetwork)):
+    """A linear model's terms, by the name of what they predict.
+
+    That is the label for regression, the second class's log-odds for two classes, and each class's score for more.
+    """
+    network = model.network
+    if not (is_linear(model) and isinstance(network, DenseNetwork)):
         raise InputError("Only a linear model on columns has coefficients. Use `importance`.")
-    ((weights, biases),), label = network.layers(model.parameters.astype(np.float64)), model.schema.label
+    ((weights, biases),) = network.layers(model.parameters.astype(np.float64))
+    label = model.schema.label
     if not model.classes:
         return {label.name: _terms(model, weights[0] * label.scale, float(biases[0]) * label.scale + label.mean)}
     if len(model.classes) == 2:
@@ -71,27 +87,33 @@ def summary_of_terms(model: "TrainedModel") -> Metrics:
 
 
 def wants_importance(model: "TrainedModel") -> bool:
-    """For a summary, which must stay cheap."""
+    """Whether a summary should measure the columns' importance. A summary must stay cheap."""
     cheap = 1 < len(column_blocks(model)) <= MOST_COLUMNS and not model.network.logged
     return cheap and model.schema.encoded and not model.schema.image and not is_linear(model)
 
 
 def loss_rises(model: "TrainedModel", features: Array, labels: Array, passes: int) -> Array:
     """For each column, how much shuffling it among these rows raises the log loss, or the squared error."""
-    rng, head = generator("importance"), model.network.head
-    known = np.flatnonzero(labels >= 0) if model.classes else np.arange(len(labels))
-    rows = np.tile(rng.permutation(known)[:passes], -(-passes // max(len(known), 1)))
+    rng = generator("importance")
+    head = model.network.head
+    labelled = np.flatnonzero(labels >= 0) if model.classes else np.arange(len(labels))
+    # A small table is repeated, so that at least `passes` rows go through the model.
+    repeats = -(-passes // max(len(labelled), 1))
+    rows = np.tile(rng.permutation(labelled)[:passes], repeats)
     if not len(rows):
         return np.zeros(len(column_blocks(model)))
-    inputs, labels, others = np.array(features[rows]), labels[rows], rng.permutation(len(rows))
+    inputs = np.array(features[rows])
+    labels = labels[rows]
+    shuffled = rng.permutation(len(rows))
 
     def loss() -> float:
         return float(head.losses(model.encoded_outputs(inputs), labels).mean())
 
-    plain, rises = loss(), []
+    unshuffled_loss = loss()
+    rises = []
     for block in column_blocks(model).values():
         kept = inputs[:, block].copy()
-        inputs[:, block] = kept[others]
-        rises.append(loss() - plain)
+        inputs[:, block] = kept[shuffled]
+        rises.append(loss() - unshuffled_loss)
         inputs[:, block] = kept
     return np.array(rises) * (1 if model.classes else 2 * model.schema.label.scale**2)

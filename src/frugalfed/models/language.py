@@ -1,4 +1,4 @@
-"""Load a language model, and take texts to its tokens and on to one state each."""
+"""Load a language model, split texts into its tokens, and turn each text into one vector, its state."""
 
 import copy
 import hashlib
@@ -25,9 +25,10 @@ _LONGEST_TOKEN = 100
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
-    """Without the library's progress bars and its report on unused weights."""
+    """Silence the library's progress bars and its report on unused weights, and explain a failure to load."""
     logging = transformers.utils.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    level = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -46,16 +47,16 @@ def _loading(name: str) -> Iterator[None]:
 
 
 class Tokens:
-    """A row of `width` token ids for each text, inside the prompt."""
+    """A text reader that puts each text into the prompt, and gives a row of `width` token ids for it."""
 
     def __init__(self, settings: Pretrained) -> None:
         with _loading(settings.name):
-            self.tokenizer = tokenizer = transformers.AutoTokenizer.from_pretrained(
-                settings.name, trust_remote_code=False
-            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
+            self.tokenizer = tokenizer
             self.config = transformers.AutoConfig.from_pretrained(settings.name, trust_remote_code=False)
         prompt = settings.prompt or "{text}"
-        self.prompted, self.mask = settings.prompt is not None, tokenizer.mask_token_id if "{mask}" in prompt else None
+        self.prompted = settings.prompt is not None
+        self.mask = tokenizer.mask_token_id if "{mask}" in prompt else None
         if "{mask}" in prompt and self.mask is None:
             raise SettingError(
                 "prompt",
@@ -70,59 +71,71 @@ class Tokens:
         if self._room < 1:
             raise SettingError("prompt", f"leaves no room for the text in {self.width} tokens. Raise max_tokens.")
         self._special = re.compile("|".join(map(re.escape, tokenizer.all_special_tokens)) or "$^")
-        self.key, self._cut = f"{settings.name} {settings.prompt} {self.width}", 0
+        self.key = f"{settings.name} {settings.prompt} {self.width}"
+        self._cut = 0
         self.digest = hashlib.sha256(str(sorted(tokenizer.get_vocab().items())).encode()).hexdigest()
 
     def __call__(self, texts: Array) -> Array:
-        found, cut_before = np.full((len(texts), self.width), NO_TOKEN, np.float32), self._cut
+        rows = np.full((len(texts), self.width), NO_TOKEN, np.float32)
+        cut_before = self._cut
         for start in range(0, len(texts), 1024):
             for row, ids in enumerate(self._ids(texts[start : start + 1024].tolist()), start):
                 # A model needs one token, even for no text.
-                found[row, : max(len(ids), 1)] = ids or self.tokenizer.eos_token_id or 0
+                rows[row, : max(len(ids), 1)] = ids or self.tokenizer.eos_token_id or 0
         if self._cut > cut_before and (len(texts) > 1 or not cut_before):
             warn(f"Cut {counted(self._cut - cut_before, 'text')} to fit {self.width} tokens. `max_tokens` sets that.")
-        return found
+        return rows
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
-        """A text that spells a special token, such as the mask, must not be taken for one."""
+        """Each text's token ids, with the prompt around it. A long text is cut."""
+        # A text that spells a special token, such as the mask, must not be taken for one.
         texts = [self._special.sub(" ", text[: _LONGEST_TOKEN * self.width]).strip() for text in texts]
         spans = self.tokenizer(
             texts, add_special_tokens=False, return_offsets_mapping=True, truncation=True, max_length=self._room + 1
         )["offset_mapping"]
-        self._cut += sum(len(own) > self._room for own in spans)
+        self._cut += sum(len(offsets) > self._room for offsets in spans)
         texts = [
-            text[: own[self._room][0]].rstrip() if len(own) > self._room else text
-            for text, own in zip(texts, spans, strict=True)
+            text[: offsets[self._room][0]].rstrip() if len(offsets) > self._room else text
+            for text, offsets in zip(texts, spans, strict=True)
         ]
         return self.tokenizer(
             [self._before + text + self._after for text in texts], truncation=True, max_length=self.width
         )["input_ids"]
 
     def word(self, word: str) -> int:
-        if (
-            len(ids := self.tokenizer(" " + word.strip(), add_special_tokens=False)["input_ids"]) != 1
-            or ids[0] == self.tokenizer.unk_token_id
-        ):
+        """The id of a word that is a single token."""
+        ids = self.tokenizer(" " + word.strip(), add_special_tokens=False)["input_ids"]
+        if len(ids) != 1 or ids[0] == self.tokenizer.unk_token_id:
             raise SettingError("words", f"has {word!r}, which is not one token of this model. Choose a commoner word.")
         return ids[0]
 
 
 class Body(nn.Module):
-    """From rows of tokens to one state each: at the mask, or after a prompt without one, or else the mean of all."""
+    """A language model without its head, which turns each row of tokens into one state.
+
+    With a prompt, that is the state at the mask, or at the last token if there is no mask. Without a prompt, it is
+    the mean over all tokens.
+    """
 
     def __init__(self, model: nn.Module, tokens: Tokens, tokens_at_once: int) -> None:
         super().__init__()
-        self.model, self._tokens_at_once, self.width = model, tokens_at_once, tokens.config.hidden_size
-        self._mask, self._prompted, self._padding = tokens.mask, tokens.prompted, tokens.tokenizer.pad_token_id or 0
+        self.model = model
+        self._tokens_at_once = tokens_at_once
+        self.width = tokens.config.hidden_size
+        self._mask = tokens.mask
+        self._prompted = tokens.prompted
+        self._padding = tokens.tokenizer.pad_token_id or 0
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         """Texts of about one length go together, so that little is spent on padding."""
-        lengths, states = (rows != NO_TOKEN).sum(dim=1), rows.new_empty((len(rows), self.width))
+        lengths = (rows != NO_TOKEN).sum(dim=1)
+        states = rows.new_empty((len(rows), self.width))
         order = lengths.argsort(descending=True, stable=True)
         while len(order):
             longest = int(lengths[order[0]])
             batch, order = order.tensor_split([max(self._tokens_at_once // longest, 1)])
-            present = (ids := rows[batch, :longest].long()) != NO_TOKEN
+            ids = rows[batch, :longest].long()
+            present = ids != NO_TOKEN
             hidden = self.model(input_ids=ids.where(present, self._padding), attention_mask=present.long())[0]
             if self._prompted:
                 places = lengths[batch] - 1 if self._mask is None else (ids == self._mask).long().argmax(dim=1)
@@ -132,7 +145,7 @@ class Body(nn.Module):
 
 
 class _Given(nn.Module):
-    """Stands in for a model's body, and hands on the states that it is given."""
+    """A stand-in for a model's body, which hands on the states that it is given."""
 
     def forward(self, *_: Any, inputs_embeds: torch.Tensor, **__: Any) -> Any:
         return transformers.modeling_outputs.BaseModelOutputWithPastAndCrossAttentions(inputs_embeds)
@@ -143,11 +156,11 @@ class WordHead(nn.Module):
 
     def __init__(self, model: Any, words: Sequence[int]) -> None:
         super().__init__()
-        every = model.get_output_embeddings()
-        few = nn.Linear(every.in_features, len(words))
-        few.weight.data = every.weight.data[list(words)]
-        few.bias.data = torch.zeros(len(words)) if every.bias is None else every.bias.data[list(words)]
-        self.model = copy.deepcopy(model, {id(model.base_model): _Given(), id(every): few})
+        all_words = model.get_output_embeddings()
+        few_words = nn.Linear(all_words.in_features, len(words))
+        few_words.weight.data = all_words.weight.data[list(words)]
+        few_words.bias.data = torch.zeros(len(words)) if all_words.bias is None else all_words.bias.data[list(words)]
+        self.model = copy.deepcopy(model, {id(model.base_model): _Given(), id(all_words): few_words})
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
         return self.model(inputs_embeds=states[:, None]).logits[:, 0]
@@ -156,7 +169,7 @@ class WordHead(nn.Module):
 def load(
     settings: Pretrained, tokens: Tokens, words: Sequence[int], tokens_at_once: int
 ) -> tuple[Body, WordHead | None]:
-    """In float32, with dropout off. The body is on the settings' device."""
+    """Load the body onto the settings' device, and a head for any `words`. Both are float32, with dropout off."""
     kind = transformers.AutoModel
     if words:
         kind = transformers.AutoModelForCausalLM if tokens.mask is None else transformers.AutoModelForMaskedLM

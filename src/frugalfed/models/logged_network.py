@@ -24,7 +24,7 @@ _NOTHING = np.empty(0, np.float32)
 
 
 def _add(tensor: torch.Tensor, start: int, key: int, first: int, amounts: Array) -> torch.Tensor:
-    """In place. `start` is the tensor's place among all the parameters."""
+    """Add multiples of the random directions to a tensor, in place. `start` is its place among all the parameters."""
     if tensor.is_cpu:
         add_directions(tensor.numpy().reshape(-1), start, key, first, amounts)
         return tensor
@@ -37,25 +37,35 @@ def _starts(module: nn.Module) -> list[tuple[nn.Parameter, int]]:
 
 
 class _Shifted(nn.Module):
+    """A function as a module, which is what `parametrize` takes."""
+
     def __init__(self, shift: Callable[[torch.Tensor], torch.Tensor]) -> None:
         super().__init__()
         self.forward = shift
 
 
 class LoggedNetwork(Network):
-    """Its `w` is a key and then every scalar so far. The weights follow it as it grows, or else are loaded anew.
+    """A network whose `w` is a log: the key of its random directions, and then every scalar step so far.
 
-    A trial step never touches them: each layer gets a moved copy as it is used, so nothing has to be undone.
+    When the log grows, the new steps are added to the weights. For any other log the weights are loaded anew.
+    A trial step never touches the weights. Each layer gets a moved copy as it is used, so nothing has to be undone.
     """
 
-    logged, l2, last_layer = True, 0.0, slice(0)
+    logged = True
+    l2 = 0.0
+    last_layer = slice(0)
 
     def __init__(self, make: Callable[[], nn.Module], head: Head, reader: TextReader) -> None:
-        self._make, self.head, self.reader, self.buffers = make, head, reader, {}
-        self._lock, self._trial = threading.RLock(), _NOTHING
+        self._make = make
+        self.head = head
+        self.reader = reader
+        self.buffers = {}
+        self._lock = threading.RLock()
+        self._trial = _NOTHING
         self._module: nn.Module | None = None
         module = self._load()
-        self.size, self._digest = sum(part.numel() for part, _ in self._parts), digest_of(module) + reader.digest
+        self.size = sum(part.numel() for part, _ in self._parts)
+        self._digest = digest_of(module) + reader.digest
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_module": None, "_parts": [], "_lock": None}
@@ -64,7 +74,9 @@ class LoggedNetwork(Network):
         vars(self).update(state, _lock=threading.RLock())
 
     def _load(self) -> nn.Module:
-        self._module, self._parts, self._applied = None, list[tuple[nn.Parameter, int]](), _NOTHING
+        self._module = None
+        self._parts: list[tuple[nn.Parameter, int]] = []
+        self._applied = _NOTHING
         # Earlier weights are in a cycle of references, and would stay beside the new ones.
         gc.collect()
         module = self._make()
@@ -89,23 +101,25 @@ class LoggedNetwork(Network):
         return self._add_trial(weights.clone(), start) if self._trial.any() else weights
 
     def _moved_rows(
-        self, start: int, table: nn.Embedding, inputs: tuple[torch.Tensor], found: torch.Tensor
+        self, start: int, table: nn.Embedding, inputs: tuple[torch.Tensor], embedded: torch.Tensor
     ) -> torch.Tensor:
-        """Only the rows that were looked up, since the table may be a third of the model."""
+        """Move only the rows that were looked up, since the table may be a third of the model."""
         if not self._trial.any():
-            return found
+            return embedded
         ids, places = inputs[0].unique(return_inverse=True)
         rows = table.weight[ids].cpu()
         for row, number in zip(rows, ids.tolist(), strict=True):
             self._add_trial(row, start + number * table.embedding_dim)
-        return rows.to(found.device)[places]
+        return rows.to(embedded.device)[places]
 
     def _following(self, w: Array) -> nn.Module:
+        """The module, with its weights brought up to the log `w`."""
         module = self._module
         if module is None or not np.array_equal(self._applied, w[: len(self._applied)]):
             del module
             module = self._load()
-        if (done := max(len(self._applied), 1)) < len(w):
+        done = max(len(self._applied), 1)
+        if done < len(w):
             for part, start in self._parts:
                 _add(part.data, start, int(w[0]), done - 1, w[done:])
         self._applied = w
@@ -118,7 +132,8 @@ class LoggedNetwork(Network):
         """With a `trial`, as if those scalars followed `w`."""
         with self._lock, torch.no_grad():
             one_thread_in_a_worker()
-            module, self._trial = self._following(w), trial
+            module = self._following(w)
+            self._trial = trial
             try:
                 return module(torch.tensor(features, device=self._parts[0][0].device)).cpu().numpy()
             finally:
@@ -127,13 +142,18 @@ class LoggedNetwork(Network):
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise InputError("tune='all' is trained by fedrzo-scalar alone.")
 
-    loss = gradient = values = values_and_sum = gradient_norms = _refuse
+    loss = _refuse
+    gradient = _refuse
+    values = _refuse
+    values_and_sum = _refuse
+    gradient_norms = _refuse
 
     def digest(self) -> str:
         return self._digest
 
     def trained_module(self, w: Array, raw: object) -> nn.Module:
-        for part, start in _starts(module := self._make()):
+        module = self._make()
+        for part, start in _starts(module):
             _add(part.data, start, int(w[0]), 0, w[1:])
         return module
 

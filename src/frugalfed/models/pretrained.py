@@ -15,7 +15,9 @@ from frugalfed.data.schema import Schema
 
 @dataclass(frozen=True)
 class Pretrained:
-    """Reads a table's text, and joins it to the other columns. docs/text.md says how to choose `tune`.
+    """A pretrained language model that reads a table's text, and joins it to the other columns.
+
+    docs/text.md says how to choose `tune`.
 
     Args:
         name: A model on the Hugging Face hub, or a folder. It must have safetensors weights. None of its code is run.

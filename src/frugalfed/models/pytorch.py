@@ -59,16 +59,24 @@ class LeNet:
             raise SettingError(
                 "model", "is lenet, which needs images of at least 16×16 pixels. Use mlp:32 for this data."
             )
-        adapter, (channels, *sides) = torch_adapter(), schema.image
+        adapter = torch_adapter()
+        channels, *sides = schema.image
+        # Each convolution takes 4 pixels off a side, and each pooling halves it.
         height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
 
         def make() -> Any:
             nn = adapter.nn
             return nn.Sequential(
-                *(nn.Conv2d(channels, 6, 5), nn.ReLU(), nn.MaxPool2d(2)),
-                *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
-                *(nn.Flatten(), nn.Linear(16 * height * width, 84), nn.ReLU()),
-                nn.Linear(84, len(schema.classes or "1")),
+                nn.Conv2d(channels, 6, 5),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+                nn.Conv2d(6, 16, 5),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+                nn.Flatten(),
+                nn.Linear(16 * height * width, 84),
+                nn.ReLU(),
+                nn.Linear(84, len(schema.classes) if schema.classes else 1),
             )
 
         return adapter.TorchNetwork(adapter.seeded(make, 0), schema, schema.image, self.l2, make)

@@ -20,7 +20,7 @@ from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.torch_network import TorchNetwork
 from frugalfed.models.torch_tools import digest_of, seeded
 
-# States are standardised as these texts' are. Users' own would have to be told, and paid for under privacy.
+# States are standardised on these fixed texts. Statistics of users' texts would have to be sent, and cost privacy.
 _OPENINGS = (
     "I think that", "Why is it that", "Yesterday we heard that", "Sadly,", "It is wonderful that", "Please check if",
     "According to the report,", "No,",
@@ -35,14 +35,19 @@ class States:
     """A `TextReader` that gives the frozen model's standardised states."""
 
     def __init__(self, settings: Pretrained, tokens: Tokens, words: list[int]) -> None:
-        self._tokens, self._device = tokens, settings.device
+        self._tokens = tokens
+        self._device = settings.device
         self._body: Body | None
         self._body, self.words = load(settings, tokens, words, 2048)
-        self.width, self.digest = self._body.width, tokens.digest + digest_of(self._body, self.words)
+        self.width = self._body.width
+        self.digest = tokens.digest + digest_of(self._body, self.words)
         self.key = f"{tokens.key} {self.digest}"
-        plain = self._raw(np.array([f"{opening} {claim}." for opening, claim in itertools.product(_OPENINGS, _CLAIMS)]))
+        texts = [f"{opening} {claim}." for opening, claim in itertools.product(_OPENINGS, _CLAIMS)]
+        states = self._raw(np.array(texts))
+        self.mean = states.mean(axis=0)
+        variances = states.var(axis=0)
         # A number that hardly varies among these must not be blown up.
-        self.mean, self.scale = plain.mean(axis=0), np.sqrt(plain.var(axis=0) + plain.var(axis=0).mean() / 10 + 1e-12)
+        self.scale = np.sqrt(variances + variances.mean() / 10 + 1e-12)
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's actors get rows that have been read, and need no model."""
@@ -65,12 +70,14 @@ def _zeros(inputs: int, outputs: int) -> nn.Linear:
 
 
 class _Adapted(nn.Module):
-    """A bottleneck adapter on the state, which starts by changing nothing; and a linear part for other columns."""
+    """A bottleneck adapter on a text's state, with a linear part for the other columns. At first it changes nothing."""
 
     def __init__(self, reader: States, others: int, outputs: int) -> None:
         super().__init__()
-        rank, self._others = min(outputs, 16), others
-        self.down, self.up = _zeros(reader.width, rank), nn.Linear(rank, reader.width, bias=False)
+        rank = min(outputs, 16)
+        self._others = others
+        self.down = _zeros(reader.width, rank)
+        self.up = nn.Linear(rank, reader.width, bias=False)
         # Under a language model's own head, a linear adapter with a fixed way up learns best from scalars.
         self.bend = nn.Identity() if reader.words else nn.Tanh()
         self.up.requires_grad_(reader.words is None)
@@ -80,14 +87,20 @@ class _Adapted(nn.Module):
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         others, states = rows.tensor_split([self._others], dim=1)
-        outputs = self.head(self._scaling[0] + self._scaling[1] * (states + self.up(self.bend(self.down(states)))))
+        mean, scale = self._scaling
+        adapted = states + self.up(self.bend(self.down(states)))
+        outputs = self.head(mean + scale * adapted)
         return outputs + self.columns(others) if self.columns else outputs
 
 
 class _Whole(nn.Module):
+    """A whole language model with a head, and a linear part for the other columns."""
+
     def __init__(self, body: Body, words: WordHead | None, others: int, outputs: int) -> None:
         super().__init__()
-        self.body, self.head, self._others = body, words or _zeros(body.width, outputs), others
+        self.body = body
+        self.head = words or _zeros(body.width, outputs)
+        self._others = others
         self.columns = _zeros(others, outputs) if others else None
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
@@ -97,27 +110,28 @@ class _Whole(nn.Module):
 
 
 def _word_ids(settings: Pretrained, schema: Schema, tokens: Tokens) -> list[int]:
-    """In the order of the classes."""
-    if not (words := dict(settings.words)):  # type: ignore[arg-type]
+    """The token id of each class's word, in the order of the classes."""
+    words = dict(settings.words)  # type: ignore[arg-type]
+    if not words:
         return []
-    places, classes = places_among(schema.classes or [], list(words)).tolist(), schema.classes or []
+    classes = schema.classes or []
+    places = places_among(classes, list(words)).tolist()
     if sorted(places) != list(range(len(classes))) or len(set(words.values())) < len(words):
         raise SettingError("words", f"must give a different word for each of the classes, which are {classes[:20]}.")
     return [tokens.word(word) for _, word in sorted(zip(places, words.values(), strict=True))]
 
 
 def build(settings: Pretrained, schema: Schema) -> Network:
-    tokens, head = Tokens(settings), usual_head(schema.classes)
+    tokens = Tokens(settings)
+    head = usual_head(schema.classes)
     words = _word_ids(settings, schema, tokens)
     network: Network
     if settings.tune == "all":
 
         def whole() -> nn.Module:
-            return (
-                _Whole(*load(settings, tokens, words, 512), schema.width, head.outputs)
-                .requires_grad_(False)
-                .to(settings.device)
-            )
+            body, word_head = load(settings, tokens, words, 512)
+            module = _Whole(body, word_head, schema.width, head.outputs)
+            return module.requires_grad_(False).to(settings.device)
 
         return LoggedNetwork(whole, head, tokens)
     reader = States(settings, tokens, words)

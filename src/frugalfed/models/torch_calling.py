@@ -18,11 +18,11 @@ _TINY = 1e-30
 
 @dataclass(frozen=True)
 class Calling:
-    """Turns a batch of flat rows into a module's arguments, and its result into logits.
+    """A way to call a module: how a batch of flat rows becomes its arguments, and its result becomes logits.
 
     Attributes:
         shape: One row's shape, for a module with one input.
-        parts: Or else each input's name, and the places of its numbers in a row.
+        parts: For a module with named inputs, each one's name and the places of its numbers in a row.
         whole: For each input, whether it is of integers.
         keywords: Whether named inputs are arguments of their own, or one dictionary.
         last: The activation that the module ends in, which is undone: `Softmax` or `Sigmoid`.
@@ -42,22 +42,21 @@ class Calling:
                 name: rows[:, at].long() if whole else rows[:, at]
                 for (name, at), whole in zip(self.parts, self.whole, strict=True)
             }
-            found = module(**given) if self.keywords else module(given)
+            returned = module(**given) if self.keywords else module(given)
         else:
-            found = module((rows.long() if self.whole[0] else rows).view(len(rows), *self.shape))
-        if isinstance(found, Mapping) and "logits" in found:
-            return found["logits"]
-        return (
-            found[0]
-            if isinstance(found, tuple | list) and not hasattr(found, "logits")
-            else getattr(found, "logits", found)
-        )
+            returned = module((rows.long() if self.whole[0] else rows).view(len(rows), *self.shape))
+        if isinstance(returned, Mapping) and "logits" in returned:
+            return returned["logits"]
+        if isinstance(returned, tuple | list) and not hasattr(returned, "logits"):
+            return returned[0]
+        return getattr(returned, "logits", returned)
 
     def __call__(self, module: Callable[..., Any], rows: torch.Tensor) -> torch.Tensor:
-        found = self.result(module, rows).reshape(len(rows), -1)
+        outputs = self.result(module, rows).reshape(len(rows), -1)
         if self.last:
-            found = found.clamp_min(_TINY).log() - ((1 - found).clamp_min(_TINY).log() if self.last == "Sigmoid" else 0)
-        return nn.functional.pad(found, (1, 0)) if self.one_logit else found
+            log_complement = (1 - outputs).clamp_min(_TINY).log() if self.last == "Sigmoid" else 0
+            outputs = outputs.clamp_min(_TINY).log() - log_complement
+        return nn.functional.pad(outputs, (1, 0)) if self.one_logit else outputs
 
 
 def trial_rows(schema: Schema, width: int) -> torch.Tensor:
@@ -65,10 +64,21 @@ def trial_rows(schema: Schema, width: int) -> torch.Tensor:
     return torch.tensor([[1.0], [-1.5 if schema.encoded else 0.0]]).repeat(1, width)
 
 
+def _row_shapes(image: tuple[int, ...] | None, width: int) -> Iterator[tuple[int, ...]]:
+    """The shapes to try for one row: an image, a flat row, and an image without its only channel."""
+    if image:
+        yield image
+    yield (width,)
+    if image and image[0] == 1:
+        yield image[1:]
+
+
 def _candidates(schema: Schema, width: int, shape: tuple[int, ...] | None) -> Iterator[Calling]:
-    kinds, image = (False,) if schema.encoded else (False, True), schema.image
-    for own in [shape] if shape else filter(None, [image, (width,), image[1:] if image and image[0] == 1 else None]):
-        yield from (Calling(tuple(own), whole=(whole,)) for whole in kinds)
+    # Only rows that are not standardised can be integers.
+    kinds = (False,) if schema.encoded else (False, True)
+    for row_shape in [shape] if shape else _row_shapes(schema.image, width):
+        yield from (Calling(tuple(row_shape), whole=(whole,)) for whole in kinds)
+    # Columns such as ids[0] and ids[1] make up one named input.
     places: dict[str, Any] = {}
     for place, column in enumerate(schema.columns):
         if part := re.fullmatch(r"(.*)\[\d+\]", column.name):
@@ -80,48 +90,49 @@ def _candidates(schema: Schema, width: int, shape: tuple[int, ...] | None) -> It
             yield Calling(parts=tuple(places.items()), whole=whole, keywords=keywords)
 
 
-def _last_activation(found: torch.Tensor) -> str | None:
-    step = found.grad_fn
+def _last_activation(outputs: torch.Tensor) -> str | None:
+    step = outputs.grad_fn
     while step is not None and step.name().startswith(_RESHAPING):
         step = step.next_functions[0][0]
     return next((name for name in ("Softmax", "Sigmoid") if step and step.name().startswith(name)), None)
 
 
+def _inputs_in_words(calling: Calling) -> str:
+    if calling.parts:
+        return f"the inputs {', '.join(dict(calling.parts))}"
+    return f"a batch of shape {(2, *calling.shape)}"
+
+
+def _result_in_words(result: Any) -> str:
+    if isinstance(result, torch.Tensor):
+        return f"{result.dtype} of shape {tuple(result.shape)}"
+    return f"a {type(result).__name__}"
+
+
 def calling_of(module: nn.Module, schema: Schema, width: int, shape: tuple[int, ...] | None) -> Calling:
-    """The first way that works, with `module` in eval mode."""
-    outputs, complaints = len(schema.classes or "1"), []
+    """The first way of calling `module` that works. The module must be in eval mode."""
+    outputs = len(schema.classes) if schema.classes else 1
+    complaints = []
     for calling in _candidates(schema, width, shape):
         try:
             with torch.enable_grad():
-                found = calling.result(module, trial_rows(schema, width))
+                result = calling.result(module, trial_rows(schema, width))
         except Exception as error:
-            given = (
-                f"the inputs {', '.join(dict(calling.parts))}"
-                if calling.parts
-                else f"a batch of shape {(2, *calling.shape)}"
-            )
-            complaints.append(f"cannot take {given}: {str(error).rstrip('.')}")
+            complaints.append(f"cannot take {_inputs_in_words(calling)}: {str(error).rstrip('.')}")
             continue
         if (
-            isinstance(found, torch.Tensor)
-            and found.shape[:1] == (2,)
-            and found.numel() in {2 * outputs, 2 if outputs == 2 else 0}
-            and found.is_floating_point()
+            isinstance(result, torch.Tensor)
+            and result.shape[:1] == (2,)
+            and result.numel() in {2 * outputs, 2 if outputs == 2 else 0}
+            and result.is_floating_point()
         ):
-            last = _last_activation(found) if schema.classes else None
-            return replace(calling, last=last, one_logit=found.numel() < 2 * outputs)
-        given = (
-            f"{found.dtype} of shape {tuple(found.shape)}"
-            if isinstance(found, torch.Tensor)
-            else f"a {type(found).__name__}"
-        )
+            last = _last_activation(result) if schema.classes else None
+            return replace(calling, last=last, one_logit=result.numel() < 2 * outputs)
+        given = _result_in_words(result)
         complaints.insert(0, f"gives {given} for a batch of 2, where a real tensor of shape (2, {outputs}) is needed")
     looks_up = schema.encoded and any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
-    raise InputError(
-        f"The module {complaints[0]}. "
-        + (
-            "Inputs are standardised, which spoils token ids. Read them with encode=False."
-            if looks_up
-            else "If a row has another shape, give it as input_shape."
-        )
-    )
+    if looks_up:
+        advice = "Inputs are standardised, which spoils token ids. Read them with encode=False."
+    else:
+        advice = "If a row has another shape, give it as input_shape."
+    raise InputError(f"The module {complaints[0]}. {advice}")

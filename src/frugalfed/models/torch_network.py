@@ -33,7 +33,10 @@ def _stored(tensor: torch.Tensor) -> bool:
 
 
 class TorchNetwork(Network):
-    """It owns one copy of the module's frozen weights and constant buffers, which all threads share."""
+    """A PyTorch module as a `Network`.
+
+    Each thread works on a replica. All of them share one copy of the frozen weights and the constant buffers.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,9 @@ class TorchNetwork(Network):
                 f"Each thread needs its own copy of the module, and it cannot be copied: {error} "
                 "For weight_norm, use the one in torch.nn.utils.parametrizations."
             ) from error
-        self._make, self.l2, self.head = make, float(l2), usual_head(schema.classes)
+        self._make = make
+        self.l2 = float(l2)
+        self.head = usual_head(schema.classes)
         modes = {part: part.training for part in self._module.modules()}
         with drawing_from(0):
             self.calling = calling_of(self._module.eval(), schema, width or schema.width, shape)
@@ -60,7 +65,8 @@ class TorchNetwork(Network):
         for part, mode in modes.items():
             part.training = mode
         self._threads = threading.local()
-        self._has_forward_mode = self._has_vmap = True
+        self._has_forward_mode = True
+        self._has_vmap = True
         self._try_out(rows)
 
     def _layout(self, rows: torch.Tensor) -> tuple[int, slice]:
@@ -70,39 +76,47 @@ class TorchNetwork(Network):
             raise InputError("The module has no trainable parameters.")
         if complex_ones := [name for name, part in trained.items() if part.is_complex()]:
             raise InputError(f"The parameter {complex_ones[0]!r} is complex. Keep its two parts as real parameters.")
-        owners, used, hooks = [name.rpartition(".")[0] for name in trained], [], []
+        owners = [name.rpartition(".")[0] for name in trained]
+        used: list[str] = []
+        hooks = []
         for name, part in self._module.named_modules():
             if name in owners and not isinstance(part, torch.jit.ScriptModule):
                 hooks.append(part.register_forward_pre_hook(lambda *_, name=name: used.append(name)))
         self.calling(self._module, rows.clone())
         for hook in hooks:
             hook.remove()
-        starts, last = np.cumsum([0, *(part.numel() for part in trained.values())]).tolist(), (used or owners)[-1]
-        return starts[-1], slice(starts[owners.index(last)], starts[owners.index(last) + owners.count(last)])
+        starts = np.cumsum([0, *(part.numel() for part in trained.values())]).tolist()
+        last_owner = (used or owners)[-1]
+        place = owners.index(last_owner)
+        return starts[-1], slice(starts[place], starts[place + owners.count(last_owner)])
 
     def _try_out(self, rows: torch.Tensor) -> None:
         """Find whether the module draws noise, and which layers change their buffers in training."""
         self._shared: list[torch.Tensor] = [part for part in self._module.parameters() if not part.requires_grad]
-        trial, self._draws_noise = Replica(self._module, self._shared), {}
+        trial = Replica(self._module, self._shared)
+        self._draws_noise: dict[bool, bool] = {}
         for training in (False, True):
             trial.load(trial.w, {}, training)
             with drawing_from(0), torch.no_grad():
                 before = torch.get_rng_state()
                 self.calling(trial.module, rows.clone())
                 self._draws_noise[training] = not torch.equal(before, torch.get_rng_state())
-        first, after = dict(self._module.named_buffers()), dict(trial.module.named_buffers())
-        dense = {name: own.detach().numpy().copy() for name, own in first.items() if _stored(own)}
+        first = dict(self._module.named_buffers())
+        after = dict(trial.module.named_buffers())
+        dense = {name: buffer.detach().numpy().copy() for name, buffer in first.items() if _stored(buffer)}
         changing = {
             name.rpartition(".")[0]
-            for name, own in dense.items()
-            if not np.array_equal(own, after[name].numpy(), equal_nan=True)
+            for name, array in dense.items()
+            if not np.array_equal(array, after[name].numpy(), equal_nan=True)
         }
         # Only finite numbers can be averaged; a mask of infinities is a constant.
         self.buffers = {
-            name: own for name, own in dense.items() if name.rpartition(".")[0] in changing and np.isfinite(own).all()
+            name: array
+            for name, array in dense.items()
+            if name.rpartition(".")[0] in changing and np.isfinite(array).all()
         }
         self._constant = [name for name in dense if name not in self.buffers]
-        self._shared += [own for name, own in first.items() if name not in self.buffers]
+        self._shared += [buffer for name, buffer in first.items() if name not in self.buffers]
         normed = any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self._module.modules())
         self.rows_independent = not (normed or any(self._draws_noise.values()))
 
@@ -142,8 +156,10 @@ class TorchNetwork(Network):
             for part, view in zip(replica.named.values(), replica.views(total), strict=True)
             if view.storage_offset() in wanted
         ]
-        found = torch.autograd.grad(outputs, [part for part, _ in pairs], torch.from_numpy(slopes), allow_unused=True)
-        for (_, view), gradient in zip(pairs, found, strict=True):
+        gradients = torch.autograd.grad(
+            outputs, [part for part, _ in pairs], torch.from_numpy(slopes), allow_unused=True
+        )
+        for (_, view), gradient in zip(pairs, gradients, strict=True):
             if gradient is not None:
                 view.copy_(gradient.to_dense())
         return total
@@ -208,9 +224,8 @@ class TorchNetwork(Network):
     def values_and_sum(
         self, w: Array, direction: Array, features: Array, labels: Array, *, last_layer: bool = False
     ) -> tuple[Array, Array]:
-        return self.values(w, direction, features, labels, last_layer=last_layer), self._sum(
-            w, features, labels, last_layer
-        )
+        values = self.values(w, direction, features, labels, last_layer=last_layer)
+        return values, self._sum(w, features, labels, last_layer)
 
     def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array:
         if self._has_vmap and not self.l2:
@@ -239,12 +254,14 @@ class TorchNetwork(Network):
         return {name: part.detach().numpy() for name, part in self._module.named_parameters() if not part.requires_grad}
 
     def constants(self) -> State:
-        return {name: own.detach().numpy() for name, own in self._module.named_buffers() if name in self._constant}
+        return {
+            name: buffer.detach().numpy() for name, buffer in self._module.named_buffers() if name in self._constant
+        }
 
     def restore_frozen(self, frozen: State) -> None:
-        for name, own in (*self._module.named_parameters(), *self._module.named_buffers()):
+        for name, tensor in (*self._module.named_parameters(), *self._module.named_buffers()):
             if name in frozen and name not in self.buffers:
-                own.data = torch.tensor(frozen[name])
+                tensor.data = torch.tensor(frozen[name])
         self._threads = threading.local()
 
     def trained_module(self, w: Array, raw: Schema | None) -> nn.Module:

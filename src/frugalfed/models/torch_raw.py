@@ -12,31 +12,39 @@ from frugalfed.models.torch_calling import Calling
 
 
 class TakingRawRows(nn.Module):
-    """Takes rows in the user's units, with NaN for a gap. Gives logits, or numbers in the label's units."""
+    """A trained module that takes rows in the user's units, with NaN for a gap.
+
+    It gives logits, or for regression numbers in the label's units.
+    """
 
     def __init__(self, module: nn.Module, calling: Calling, schema: Schema) -> None:
         super().__init__()
-        if worded := [*schema.text, *(own.name for own in schema.columns if not isinstance(own, Number))]:
-            raise InputError(f"The column {worded[0]!r} is text, which a tensor cannot hold. Use `predict`.")
-        columns = [own for own in schema.columns if isinstance(own, Number)]
-        self.module, self._calling, self._label = module, calling, None if schema.classes else schema.label
+        not_numbers = [*schema.text, *(column.name for column in schema.columns if not isinstance(column, Number))]
+        if not_numbers:
+            raise InputError(f"The column {not_numbers[0]!r} is text, which a tensor cannot hold. Use `predict`.")
+        columns = [column for column in schema.columns if isinstance(column, Number)]
+        self.module = module
+        self._calling = calling
+        self._label = None if schema.classes else schema.label
         self._width = schema.array_width or len(columns)
-        # An array's constant columns were left out, and the rest are named after their places.
-        places = (
-            [int(re.sub(r"\D", "", own.name)) for own in columns] if len(columns) < self._width else range(len(columns))
-        )
-        self._places = list(places)
+        if len(columns) < self._width:
+            # An array's constant columns were left out, and the rest are named after their places.
+            self._places = [int(re.sub(r"\D", "", column.name)) for column in columns]
+        else:
+            self._places = list(range(len(columns)))
         self._codes = [
             (place, code)
-            for place, own in enumerate(columns)
-            for code in map(code_key, codes_of(schema.missing, own.name))
+            for place, column in enumerate(columns)
+            for code in map(code_key, codes_of(schema.missing, column.name))
             if isinstance(code, float)
         ]
-        self._inputs = [2 * place + flag for place, own in enumerate(columns) for flag in range(own.width)]
-        self._means, self._scales = torch.tensor([(own.mean, own.scale) for own in columns], dtype=torch.float64).T
+        self._inputs = [2 * place + flag for place, column in enumerate(columns) for flag in range(column.width)]
+        scaling = [(column.mean, column.scale) for column in columns]
+        self._means, self._scales = torch.tensor(scaling, dtype=torch.float64).T
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        if (rows := rows.reshape(len(rows), -1)).shape[1] != self._width:
+        rows = rows.reshape(len(rows), -1)
+        if rows.shape[1] != self._width:
             raise InputError(f"The model takes {self._width} numbers a row, and not {rows.shape[1]}.")
         rows = rows[:, self._places]
         scaled = (rows - self._means.to(rows.device)) / self._scales.to(rows.device)

@@ -20,12 +20,15 @@ def _without_spread(norm: nn.Module, inputs: tuple[Any, ...]) -> None:
 
 
 class Replica:
-    """Its trainable parameters are views of one vector. It shares the tensors in `shared`, which never change."""
+    """A copy of a module whose trainable parameters are views of one vector.
+
+    The tensors in `shared` never change, so they are not copied.
+    """
 
     def __init__(self, module: nn.Module, shared: list[torch.Tensor]) -> None:
         # Without gradients on, a copy of a TorchScript module has no trainable parameters.
         with torch.enable_grad():
-            self.module = copy.deepcopy(module, {id(own): own for own in shared})
+            self.module = copy.deepcopy(module, {id(tensor): tensor for tensor in shared})
         self.named = {name: part for name, part in self.module.named_parameters() if part.requires_grad}
         self.w = flat(self.module)
         for part, view in zip(self.named.values(), self.views(self.w), strict=True):
@@ -35,9 +38,9 @@ class Replica:
         norms = [part for part in self.module.modules() if isinstance(part, nn.modules.batchnorm._BatchNorm)]
         self.hooks = [part.register_forward_pre_hook(_without_spread) for part in norms]
         self._constants = {
-            name: (own, own._version)
-            for name, own in self.module.named_buffers()
-            if any(own is other for other in shared)
+            name: (buffer, buffer._version)
+            for name, buffer in self.module.named_buffers()
+            if any(buffer is other for other in shared)
         }
 
     def views(self, vector: Array) -> list[torch.Tensor]:
@@ -46,17 +49,18 @@ class Replica:
 
     def load(self, w: Array, buffers: State, training: bool) -> None:
         self.w[:] = w
-        for name, own in self.module.named_buffers() if buffers else ():
-            if name in buffers and name not in self._constants:
-                own.copy_(torch.from_numpy(buffers[name]))
+        if buffers:
+            for name, buffer in self.module.named_buffers():
+                if name in buffers and name not in self._constants:
+                    buffer.copy_(torch.from_numpy(buffers[name]))
         for part in self._trained:
             part.training = training
 
     def buffers(self, names: State) -> State:
-        """Those with these names."""
+        """Copies of the buffers with these names. It is an error if a constant buffer has changed."""
         present = dict(self.module.named_buffers())
-        for name, (own, version) in self._constants.items():
-            if present.get(name) is not own or own._version != version:
+        for name, (buffer, version) in self._constants.items():
+            if present.get(name) is not buffer or buffer._version != version:
                 raise InputError(
                     f"The module has changed its buffer {name!r}, which looked constant. Let it change some buffer of "
                     "that layer in every training step, such as a counter."

@@ -29,7 +29,10 @@ _ROWS_AT_ONCE = 512
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """`rows` is anything that `read_table` reads, or a list of dictionaries. Columns are found by name."""
+    """A trained model, which predicts from raw rows.
+
+    Its methods take as `rows` anything that `read_table` reads, or a list of dictionaries. Columns are found by name.
+    """
 
     network: Network
     parameters: Array
@@ -45,12 +48,13 @@ class TrainedModel:
         count = len(features if rows is None else rows)
         if isinstance(features, SparseRows) and isinstance(self.network, DenseNetwork):
             features = features.matrix
-        for part in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)):
+        for start in range(0, count, _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
             yield part, self.network.outputs(self.parameters, features[part if rows is None else rows[part]])
 
     def encoded_outputs(self, features: Array) -> Array:
-        none = np.empty((0, self.network.head.outputs), np.float32)
-        return np.concatenate([none, *(outputs for _, outputs in self.outputs_in_parts(features))])
+        no_rows = np.empty((0, self.network.head.outputs), np.float32)
+        return np.concatenate([no_rows, *(outputs for _, outputs in self.outputs_in_parts(features))])
 
     def wanted(self, encoding: str | None) -> Wanted:
         names = [*(column.name for column in self.schema.columns), *self.schema.text]
@@ -108,11 +112,11 @@ class TrainedModel:
         return {term["name"]: term["value"] for term in terms[name]}
 
     def importance(self, rows: Any, *, encoding: str | None = None) -> dict[str, float]:
-        """By column, largest first: how much shuffling it raises the log loss, or the mean squared error.
+        """How much shuffling each column raises the log loss, or the mean squared error. The largest comes first.
 
         Args:
-            rows: With their labels, and best not those that the model was trained on.
-            encoding: Their file's.
+            rows: Rows with their labels. It is best if the model was not trained on them.
+            encoding: The text encoding, if the rows are in a file.
         """
         table = without_codes(self.table(rows, encoding), self.schema.missing)
         label = table.format.label or table.column("rows", self.schema.label.name)
@@ -125,7 +129,7 @@ class TrainedModel:
 
         Args:
             raw: With True, it takes rows in your own units, as `predict` does. With False it is the module alone, and
-                takes standardised inputs. Left out, it is that too, with a warning.
+                takes standardised inputs. Leaving it out means False, with a warning.
         """
         if not hasattr(self.network, "trained_module"):
             raise InputError("Only a PyTorch model has a module. Use `parameters`, or `predict`.")

@@ -16,48 +16,55 @@ from frugalfed.models.trained import TrainedModel
 
 
 def _inputs(schema: Schema) -> Iterator[tuple[str, str, object]]:
+    """A key for each of the network's inputs: its column, its kind, and its unit or category."""
     for column in schema.columns:
         name = plain_name(column.name)
         if isinstance(column, Number):
             yield from [(name, "number", column.unit), (name, "blank", column.unit)][: column.width]
         else:
-            yield from ((name, "category", own) for own in column.categories or range(column.buckets))
+            yield from ((name, "category", category) for category in column.categories or range(column.buckets))
 
 
 def _first_layer(weights: Array, biases: Array, old: Schema, new: Schema) -> tuple[Array, Array]:
-    """A new input counts for nothing. A text's inputs come last in both."""
-    then, now = ({key: place for place, key in enumerate(_inputs(schema))} for schema in (old, new))
-    if lost := sorted({name for name, kind, _ in then.keys() - now.keys() if kind != "blank"}):
+    """The first layer for the new columns and their scaling. A new input has a weight of 0."""
+    old_places = {key: place for place, key in enumerate(_inputs(old))}
+    new_places = {key: place for place, key in enumerate(_inputs(new))}
+    if lost := sorted({name for name, kind, _ in old_places.keys() - new_places.keys() if kind != "blank"}):
         warn(f"The earlier model used {some_of(lost)}, or categories of it, which this run lacks.")
-    found, biases = np.hstack([np.zeros((len(weights), new.width)), weights[:, old.width :]]), biases.copy()
-    for key in then.keys() & now.keys():
-        found[:, now[key]] = weights[:, then[key]]
+    # A text's inputs come last in both.
+    new_weights = np.hstack([np.zeros((len(weights), new.width)), weights[:, old.width :]])
+    biases = biases.copy()
+    for key in old_places.keys() & new_places.keys():
+        new_weights[:, new_places[key]] = weights[:, old_places[key]]
     earlier = {plain_name(column.name): column for column in old.columns}
     for column in new.columns:
-        before = earlier.get(name := plain_name(column.name))
+        name = plain_name(column.name)
+        before = earlier.get(name)
         if isinstance(column, Number) and isinstance(before, Number) and before.unit == column.unit:
-            place = now[name, "number", column.unit]
-            shift = found[:, place] * (column.mean - before.mean) / before.scale
-            found[:, place] *= column.scale / before.scale
+            place = new_places[name, "number", column.unit]
+            shift = new_weights[:, place] * (column.mean - before.mean) / before.scale
+            new_weights[:, place] *= column.scale / before.scale
             biases += shift
-            found[:, place + 1 : place + column.width] -= shift[:, None]
-    return found, biases
+            new_weights[:, place + 1 : place + column.width] -= shift[:, None]
+    return new_weights, biases
 
 
 def _last_layer(weights: Array, biases: Array, old: Schema, new: Schema) -> tuple[Array, Array]:
-    """A new class starts as the others' mean, which is never the highest."""
+    """The last layer for the new label. A new class starts as the others' mean, which is never the highest."""
     if not (old.classes and new.classes):
         factor = old.label.scale / new.label.scale
         return weights * factor, biases * factor + (old.label.mean - new.label.mean) / new.label.scale
-    if (places := places_among(old.classes, new.classes)).max() < 0:
+    places = places_among(old.classes, new.classes)
+    if places.max() < 0:
         raise SettingError("start_from", f"has none of this run's classes. Its own are {some_of(old.classes)}.")
     return np.vstack([weights, weights.mean(axis=0)])[places], np.append(biases, biases.mean())[places]
 
 
 def transferred(earlier: TrainedModel, network: Network, schema: Schema) -> tuple[Array, State]:
-    """The parameters and the buffers."""
-    old, before = earlier.schema, earlier.network
-    readers = [own.reader and own.reader.key for own in (before, network)]
+    """The parameters and the buffers with which `network` starts from the earlier model."""
+    old = earlier.schema
+    before = earlier.network
+    readers = [each.reader and each.reader.key for each in (before, network)]
     if network.logged or before.logged:
         raise SettingError("start_from", "cannot go with tune='all', whose state is one run's log. Resume that run.")
     if bool(old.classes) != bool(schema.classes) or readers[0] != readers[1] or type(before) is not type(network):
@@ -70,7 +77,8 @@ def transferred(earlier: TrainedModel, network: Network, schema: Schema) -> tupl
         if list(old.columns) != list(schema.columns):
             warn("The columns are scaled anew for this run, so it starts near the earlier model and not exactly at it.")
         return earlier.parameters.copy(), dict(before.buffers)
-    if (hidden := before.sizes[1:-1].tolist()) != network.sizes[1:-1].tolist():
+    hidden = before.sizes[1:-1].tolist()
+    if hidden != network.sizes[1:-1].tolist():
         raise SettingError(
             "start_from", f"has the hidden layers {hidden}, and this model {network.sizes[1:-1].tolist()}."
         )
