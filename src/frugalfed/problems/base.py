@@ -21,12 +21,13 @@ from frugalfed.kernels import routines
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.evaluation import figures
 
-# Samples from here on are a lower level's, and then for measuring, so that no two uses share a draw.
-LOWER, MEASURING = 1 << 36, 1 << 40
+# A lower level and a measurement each number their samples from here, so that no two uses share a draw.
+LOWER = 1 << 36
+MEASURING = 1 << 40
 
 
 class CallRules(NamedTuple):
-    """How a client calls its objective: the seconds after which a call counts as failed, and how many at once."""
+    """The rules for calling an objective: the seconds after which a call counts as failed, and how many run at once."""
 
     timeout: float | None = None
     parallel: int = 1
@@ -55,8 +56,11 @@ def _mean(values: list[float]) -> float:
 
 
 class BaseClient(ABC):
+    """One client's oracles for one round, with the defaults that every kind of problem shares."""
+
     weight = 1.0
-    bounded = may_fail = False
+    bounded = False
+    may_fail = False
     compiled = True
 
     def __init__(self, visit: Visit) -> None:
@@ -107,18 +111,23 @@ class BaseClient(ABC):
 
 
 class Problem(ABC):
-    """Methods work on `state["x"]`, in the problem's inner units; `answer` gives the user's."""
+    """Something to minimise, which is spread over clients.
+
+    Methods work on `state["x"]`, which is in the problem's inner units. `answer` converts it to the user's.
+    """
 
     names: list[str]
     offers: Offers
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
-    bounded = logged = False
+    bounded = False
+    logged = False
     compiled = True
     space: Space
     # The part of a method's state that holds a model's parameters.
     model_key = "x"
-    step_hints, bilevel_hints = StepHints(), BilevelHints()
+    step_hints = StepHints()
+    bilevel_hints = BilevelHints()
     # How rows arrive, where clients can store only a few.
     stream: Stream | None = None
 

@@ -19,17 +19,19 @@ from frugalfed.problems.simulator import Functions, by_client
 
 
 class Bilevel(BlackBox):
-    """Minimise the mean of f_i(x, y(x)), where y(x) minimises the mean of h_i(x, ·), which is strongly convex.
+    """A problem with two levels, whose upper level offers only values.
+
+    It minimises the mean of f_i(x, y(x)), where y(x) minimises the mean of h_i(x, ·), which is strongly convex.
 
     Args:
         upper: For each client, `(x, y, rng) ->` a value of f_i.
         lower_grad: For each client, `(x, y, rng) ->` the gradient of h_i in y.
         y0: Where y starts.
         y_set: A set for y that all clients share.
-        x0: As in `BlackBox`.
-        constraints: As in `BlackBox`.
-        bounds: As in `BlackBox`.
-        scale: As in `BlackBox`.
+        x0: Where x starts.
+        constraints: For each client, a private set that x must lie in, or None.
+        bounds: The limits that x never leaves: `(low, high)`, or a `Range` for each parameter.
+        scale: The typical size of each entry of x, by default the bounds' widths. Steps and radii are in those units.
     """
 
     step_hints = StepHints(trial_rounds=4)
@@ -72,17 +74,17 @@ class Bilevel(BlackBox):
 
 
 class Minimax(Bilevel):
-    """Minimise over x the maximum over y of the mean objective, which is strongly concave in y.
+    """The problem of minimising over x the maximum over y of the mean objective, which is strongly concave in y.
 
     Args:
         objectives: For each client, `(x, y, rng) ->` a value.
         grad_y: For each client, `(x, y, rng) ->` that objective's gradient in y.
-        y0: As in `Bilevel`.
-        y_set: As in `Bilevel`.
-        x0: As in `BlackBox`.
-        constraints: As in `BlackBox`.
-        bounds: As in `BlackBox`.
-        scale: As in `BlackBox`.
+        y0: Where y starts.
+        y_set: A set for y that all clients share.
+        x0: Where x starts.
+        constraints: For each client, a private set that x must lie in, or None.
+        bounds: The limits that x never leaves: `(low, high)`, or a `Range` for each parameter.
+        scale: The typical size of each entry of x, by default the bounds' widths. Steps and radii are in those units.
     """
 
     descent = -1.0
@@ -103,6 +105,8 @@ class Minimax(Bilevel):
 
 
 class BilevelClient(BlackBoxClient):
+    """A client of a `Bilevel` problem, with oracles for both levels."""
+
     _problem: Bilevel
     _y: Array
 
@@ -121,10 +125,12 @@ class BilevelClient(BlackBoxClient):
 
 
 class _LowerLevel:
-    """h_i(x, ·) at one x."""
+    """One client's lower-level objective h_i(x, ·), at one x."""
 
     def __init__(self, client: BilevelClient, problem: Bilevel, x: Array) -> None:
-        self._client, self._descent, self._x = client, problem.descent, problem.argument(x)
+        self._client = client
+        self._descent = problem.descent
+        self._x = problem.argument(x)
         self._function = problem.lower_gradients[client.visit.index]
         self.project = problem.project_lower
 

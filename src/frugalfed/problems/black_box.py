@@ -29,7 +29,7 @@ from frugalfed.problems.simulator import (
 
 
 class BlackBox(Problem):
-    """Minimise the mean of the clients' functions, from their values alone.
+    """The problem of minimising the mean of the clients' functions, from their values alone.
 
     Args:
         objectives: A function `(x, rng) -> float` for each client, in a list or by name. Draw noise from `rng`.
@@ -53,16 +53,22 @@ class BlackBox(Problem):
     ) -> None:
         self.names = client_names("objectives", objectives)
         functions = by_client("objectives", objectives, self.names)
-        self.objectives = [own if takes_generator(own, if_it_can=True) else WithoutGenerator(own) for own in functions]
-        if any(takes_generator(own, if_it_can=True) != takes_generator(own, if_it_can=False) for own in functions):
+        self.objectives = [
+            function if takes_generator(function, if_it_can=True) else WithoutGenerator(function)
+            for function in functions
+        ]
+        if any(
+            takes_generator(function, if_it_can=True) != takes_generator(function, if_it_can=False)
+            for function in functions
+        ):
             warn(
                 "An objective's second argument has a default, but is given the random generator. Name it `rng` if "
                 "that is meant, or else make it keyword-only."
             )
         self.parameter_names = parameter_names(x0, bounds)
-        x0, bounds, scale = (
-            in_order_of(self.parameter_names, *given) for given in (("x0", x0), ("bounds", bounds), ("scale", scale))
-        )
+        x0 = in_order_of(self.parameter_names, "x0", x0)
+        bounds = in_order_of(self.parameter_names, "bounds", bounds)
+        scale = in_order_of(self.parameter_names, "scale", scale)
         self.x0 = checks.vector("x0", x0)
         if isinstance(objectives, Mapping) and isinstance(constraints, list | tuple):
             raise SettingError("constraints", "must be a dictionary by client name, as the objectives are.")
@@ -73,30 +79,33 @@ class BlackBox(Problem):
         self.scale = _scale(scale, self.bounds, self.x0.size)
         self.space = Space(low, high, self.scale, integer, log)
         self._has_integers = bool(integer.any())
-        for faulty, fault in (
-            ((self.x0 < low) | (self.x0 > high), "lies outside the bounds"),
-            (integer & (self.x0 % 1 != 0), "is not whole"),
-        ):
-            if faulty.any():
-                place = int(faulty.argmax())
-                raise SettingError(
-                    "x0", f"{fault} at parameter {self.parameter_names[place] if self.parameter_names else place}."
-                )
+        self._refuse_start((self.x0 < low) | (self.x0 > high), "lies outside the bounds")
+        self._refuse_start(integer & (self.x0 % 1 != 0), "is not whole")
         # Equal scales leave every projection as it is.
         self.metric = None if np.ptp(self.scale) == 0 else self.scale
         self._inner_bounds = self.bounds and Box(self.bounds.low / self.scale, self.bounds.high / self.scale)
         self.bounded = bounds is not None
         self.offers = Offers(constraints=any(constraint is not None for constraint in self.constraints), black_box=True)
 
+    def _refuse_start(self, faulty: Array, fault: str) -> None:
+        """Raise an error that names the first faulty entry of x0, if there is one."""
+        if faulty.any():
+            place = int(faulty.argmax())
+            parameter = self.parameter_names[place] if self.parameter_names else place
+            raise SettingError("x0", f"{fault} at parameter {parameter}.")
+
     def only(self, name: str) -> Self:
-        """Just the client of that name, or the only client under that name."""
+        """The problem with just the client of that name. If there is only one client, it takes that name."""
+        place = 0
         if len(self.names) > 1:
             checks.one_of("name", name, self.names)
-        own, place = copy.copy(self), self.names.index(name) if len(self.names) > 1 else 0
+            place = self.names.index(name)
+        single = copy.copy(self)
         for part in self.per_client:
-            setattr(own, part, [getattr(self, part)[place]])
-        own.names, own.offers = [name], replace(self.offers, constraints=self.constraints[place] is not None)
-        return own
+            setattr(single, part, [getattr(self, part)[place]])
+        single.names = [name]
+        single.offers = replace(self.offers, constraints=self.constraints[place] is not None)
+        return single
 
     def start(self, seed: int) -> State:
         return {"x": self.x0 / self.scale}
@@ -109,18 +118,15 @@ class BlackBox(Problem):
 
     def outer(self, x: Array) -> Array:
         """A fresh point in the user's units, inside the bounds even after rounding."""
-        point = (
-            np.where(self.space.integer, np.rint(x * self.scale), x * self.scale)
-            if self._has_integers
-            else x * self.scale
-        )
+        point = x * self.scale
+        if self._has_integers:
+            point = np.where(self.space.integer, np.rint(point), point)
         return point if self.bounds is None else self.bounds.project(point)
 
     def argument(self, x: Array) -> Any:
         """What an objective gets."""
-        return (
-            by_name(self.outer(x), self.parameter_names, self.space.integer) if self.parameter_names else self.outer(x)
-        )
+        point = self.outer(x)
+        return by_name(point, self.parameter_names, self.space.integer) if self.parameter_names else point
 
     def answer(self, state: State) -> State:
         answer = super().answer(state) | {"x": self.outer(state["x"])}
@@ -133,22 +139,25 @@ class BlackBox(Problem):
         return answer
 
     def findings(self, state: State) -> Metrics:
-        found = {"answer": self.argument(state["x"])} if self.parameter_names else {}
+        findings = {"answer": self.argument(state["x"])} if self.parameter_names else {}
         if "costs" in state:
-            found["costs"] = dict(zip(self.names, state["costs"].tolist(), strict=True))
-        return found
+            findings["costs"] = dict(zip(self.names, state["costs"].tolist(), strict=True))
+        return findings
 
     def facts(self) -> Metrics:
         return {"clients": len(self.names), "parameters": self.x0.size}
 
     def fingerprint(self) -> str:
         limits = [] if self.bounds is None else [self.bounds.low, self.bounds.high]
-        sets = [own for own in self.constraints if own is not None]
+        sets = [constraint for constraint in self.constraints if constraint is not None]
         limits += [
-            np.ravel(part) for own in sets for part in vars(own).values() if isinstance(part, np.ndarray | float)
+            np.ravel(part)
+            for constraint in sets
+            for part in vars(constraint).values()
+            if isinstance(part, np.ndarray | float)
         ]
         numbers = np.concatenate([self.x0, self.scale, *limits])
-        kinds: list[Any] = [own is None for own in self.constraints]
+        kinds: list[Any] = [constraint is None for constraint in self.constraints]
         if self.parameter_names or self._has_integers or self.space.log.any():
             kinds += [self.parameter_names, self.space.integer.tolist(), self.space.log.tolist()]
         return hashlib.sha256(repr((self.names, kinds)).encode() + numbers.tobytes()).hexdigest()
@@ -163,14 +172,19 @@ class BlackBox(Problem):
         if not self.offers.constraints:
             return {}
         x = self.outer(state["x"])
-        distances = [np.linalg.norm(x - own.project(x)) for own in self.constraints if own is not None]
+        distances = [
+            np.linalg.norm(x - constraint.project(x)) for constraint in self.constraints if constraint is not None
+        ]
         return {"constraint_violation": float(max(distances))}
 
 
 class BlackBoxClient(SimulatorClient):
+    """A client of a `BlackBox`, with its objective and its private constraint."""
+
     def __init__(self, problem: BlackBox, visit: Visit) -> None:
         super().__init__(visit)
-        self._problem, self.bounded = problem, problem.bounded
+        self._problem = problem
+        self.bounded = problem.bounded
         self._objective = problem.objectives[visit.index]
         self._constraint = problem.constraints[visit.index]
 
@@ -193,11 +207,11 @@ class BlackBoxClient(SimulatorClient):
 
 def _limits(bounds: Any, size: int) -> list[Array]:
     """Each parameter's low and high, and whether it is an integer and on a log scale."""
-    if isinstance(bounds, list | tuple) and any(isinstance(own, Range) for own in bounds):
+    if isinstance(bounds, list | tuple) and any(isinstance(entry, Range) for entry in bounds):
         if len(bounds) != size:
             raise SettingError("bounds", f"has {len(bounds)} entries, but there are {size} parameters.")
         ranges = list(map(Range.of, bounds))
-        return [np.array([getattr(own, part) for own in ranges]) for part in ("low", "high", "integer", "log")]
+        return [np.array([getattr(entry, part) for entry in ranges]) for part in ("low", "high", "integer", "log")]
     bounds = (-np.inf, np.inf) if bounds is None else bounds
     if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
         raise SettingError("bounds", "must be (low, high), each a number or a vector, or an ff.Range a parameter.")

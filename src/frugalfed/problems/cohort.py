@@ -17,10 +17,10 @@ NO_VALUES = np.empty(0, np.float32)
 
 @dataclass(slots=True)
 class Cohort:
-    """The fused loops, whose results have a row for each client. `usage` and `allowance` are each one's.
+    """Several clients whose local steps run as one compiled call. Its results have a row for each client.
 
-    `members` is the kernels' table of the clients. Plain tuples stand for the kernels' named ones, which Numba is
-    slow to recognise.
+    `usage` and `allowance` are for one client, and are the same for all. `members` is the kernels' table of the
+    clients. Plain tuples stand for the kernels' named ones, which Numba is slow to recognise.
     """
 
     network: DenseNetwork
@@ -39,11 +39,14 @@ class Cohort:
     def _run(
         self, loop: Callable[..., None], x: Array, steps: range, rule: tuple[object, ...], *more: Array
     ) -> tuple[Array, Array]:
-        network, count = self.network, len(self.members)
+        network = self.network
+        count = len(self.members)
         if x.shape != (network.size,):
             raise ValueError(f"the model has {network.size} parameters, but x has shape {x.shape}")
-        draws, start = (self.round, self.batch_size, steps.start, steps.stop), np.ascontiguousarray(x, np.float32)
-        models, losses = np.empty((count, x.size), np.float32), np.zeros(count)
+        draws = (self.round, self.batch_size, steps.start, steps.stop)
+        start = np.ascontiguousarray(x, np.float32)
+        models = np.empty((count, x.size), np.float32)
+        losses = np.zeros(count)
         self.crew.run(
             loop, count, start, tuple(self.held), self.members, network.layout, draws, rule, (models, losses, *more)
         )
@@ -57,8 +60,10 @@ class Cohort:
         calls = self.usage.function_calls + len(steps) * (2 * directions if central else directions + 1)
         if 0 <= self.allowance < calls:
             raise Stop("max_calls")
-        self.usage.function_calls, count = calls, len(self.members)
-        informative, differences = np.zeros(count, np.int64), np.empty((count, len(steps), directions))
+        self.usage.function_calls = calls
+        count = len(self.members)
+        informative = np.zeros(count, np.int64)
+        differences = np.empty((count, len(steps), directions))
         rule = float(step), float(radius), directions, signs, central, self.direction_round
         return Walk(*self._run(zeroth_order_loop, x, steps, rule, informative, differences), informative, differences)  # type: ignore[arg-type]
 

@@ -17,6 +17,8 @@ from frugalfed.core.types import Array
 
 @runtime_checkable
 class Constraint(Protocol):
+    """A closed convex set, onto which a point can be projected."""
+
     def project(self, x: Array, scale: Array | None = None) -> Array: ...
 
 
@@ -24,8 +26,8 @@ class Box:
     """The set low ≤ x ≤ high.
 
     Args:
-        low: A number or a vector, which may be infinite.
-        high: Likewise.
+        low: The lower limit: a number or a vector, which may be infinite.
+        high: The upper limit: a number or a vector, which may be infinite.
     """
 
     def __init__(self, low: ArrayLike = -np.inf, high: ArrayLike = np.inf) -> None:
@@ -48,7 +50,8 @@ class Ball:
 
     def __init__(self, center: ArrayLike = 0.0, radius: float = 1.0) -> None:
         checks.positive("radius", radius)
-        self.center, self.radius = checks.vector("center", center), float(radius)
+        self.center = checks.vector("center", center)
+        self.radius = float(radius)
 
     def project(self, x: Array, scale: Array | None = None) -> Array:
         offset = x - self.center
@@ -57,7 +60,9 @@ class Ball:
             return x
         if scale is not None:
             # Newton's method on 1/length, which is nearly linear in the multiplier.
-            multiplier, squares, original = 0.0, scale**2, offset
+            multiplier = 0.0
+            squares = scale**2
+            original = offset
             for _ in range(100):
                 slope = (offset**2 * squares / (1 + multiplier * squares)).sum()
                 multiplier += (length / self.radius - 1) * length**2 / slope
@@ -77,7 +82,8 @@ class HalfSpace:
     """
 
     def __init__(self, normal: ArrayLike, offset: float = 0.0) -> None:
-        self.normal, self.offset = (checks.vector("normal", normal), float(checks.vector("offset", offset, 1)[0]))
+        self.normal = checks.vector("normal", normal)
+        self.offset = float(checks.vector("offset", offset, 1)[0])
         if not self.normal.any():
             raise SettingError("normal", "must not be all zeros.")
 
@@ -110,7 +116,8 @@ class _OwnProjection:
     """A user's function from a point to the nearest point of a convex set."""
 
     def __init__(self, function: Callable[[Array], Any], name: str) -> None:
-        self._function, self._name = function, name
+        self._function = function
+        self._name = name
 
     def _nearest(self, x: Array) -> Array:
         try:
@@ -127,11 +134,13 @@ class _OwnProjection:
         if scale is None or np.array_equal(point, x):
             return point
         # Accelerated projected gradient turns the plain projection into the scaled one.
-        rates, ratio = (scale.min() / scale) ** 2, scale.min() / scale.max()
+        rates = (scale.min() / scale) ** 2
+        ratio = scale.min() / scale.max()
         previous = point
         for _ in range(min(int(20 / ratio), 200)):
             ahead = point + (1 - ratio) / (1 + ratio) * (point - previous)
-            previous, point = point, self._nearest(ahead - rates * (ahead - x))
+            previous = point
+            point = self._nearest(ahead - rates * (ahead - x))
         return point
 
 

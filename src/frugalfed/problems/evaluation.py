@@ -24,8 +24,10 @@ LARGEST = ("constraint_violation", "max_stored_samples")
 SIGNED = ("private", "errors", "importance")
 # Only the clients with the most test rows get every figure.
 MOST_JUDGED = 60
-# Groups of scores: for one answer to one question in one process, and in all of a device's message.
-_GROUPS_KEPT, _GROUPS_SENT = 20_000, 2400
+# The most groups of scores that one process keeps for one answer to one question.
+_GROUPS_KEPT = 20_000
+# The most groups of scores in all of a device's message.
+_GROUPS_SENT = 2400
 
 
 def _groups(model: TrainedModel) -> list[str]:
@@ -44,14 +46,15 @@ def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
             "errors": (7,),
             "importance": (1 + len(column_blocks(model)),),
             "by_class": (2, len(_groups(model))),
-            "stored": (len(model.schema.classes or "1"),),
+            "stored": (len(model.schema.classes) if model.schema.classes else 1,),
         }
     return shapes
 
 
 def marked(model: TrainedModel, outputs: Array, labels: Array) -> tuple[Array, Array]:
     """Each row's group by class, and its mark: 1 if it is right and 0 if not, or for regression its squared error."""
-    answers, targets = model.network.head.answers(outputs), model.network.head.targets(labels)
+    answers = model.network.head.answers(outputs)
+    targets = model.network.head.targets(labels)
     if not model.classes:
         return np.zeros(len(labels), np.int64), ((answers.astype(np.float64) - targets) * model.schema.label.scale) ** 2
     # A test label that training never saw is stored as -1, and is always wrong.
@@ -61,8 +64,10 @@ def marked(model: TrainedModel, outputs: Array, labels: Array) -> tuple[Array, A
 
 def _by_group(groups: Array, marks: Array, size: int) -> Array:
     """A row of counts and a row of summed marks."""
-    known = groups >= 0
-    return np.array([np.bincount(groups[known], weights, size) for weights in (None, marks[known])], np.float64)
+    in_a_group = groups >= 0
+    return np.array(
+        [np.bincount(groups[in_a_group], weights, size) for weights in (None, marks[in_a_group])], np.float64
+    )
 
 
 def scored(model: TrainedModel, groups: Array, marks: Array) -> Payload:
@@ -71,32 +76,37 @@ def scored(model: TrainedModel, groups: Array, marks: Array) -> Payload:
 
 
 def marks_of(model: TrainedModel, features: Array, labels: Array) -> tuple[Array, Array]:
-    groups, marks = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+    groups = np.zeros(len(labels), np.int64)
+    marks = np.zeros(len(labels))
     for part, outputs in model.outputs_in_parts(features):
         groups[part], marks[part] = marked(model, outputs, labels[part])
     return groups, marks
 
 
 def final_sums(model: TrainedModel, outputs: Array, labels: Array, min_count: int | None = None) -> Payload:
-    """What `judged` needs. With a `min_count` they are fit to leave a device."""
+    """The sums that `judged` needs. With a `min_count` they are fit to leave a device."""
     groups, marks = marked(model, outputs, labels)
-    sums, classes, head = scored(model, groups, marks), len(model.classes), model.network.head
+    sums = scored(model, groups, marks)
+    classes = len(model.classes)
     if len(labels) < (min_count or 1) or not np.isfinite(outputs).all():
         return sums
     if not classes:
-        errors, labels = abs(outputs[:, 0] - labels.astype(np.float64)), labels.astype(np.float64)
+        labels = labels.astype(np.float64)
+        errors = abs(outputs[:, 0] - labels)
         parts = (np.ones(len(labels)), errors, errors**2, errors**4, labels, abs(labels), labels**2)
         return sums | {"errors": np.sum(parts, axis=1)}
     if classes > ranking.MOST_CLASSES:
         return sums
-    told = (groups > 0) & ~withheld(sums["by_class"][0], min_count or 1)[groups]
-    probabilities, targets = head.probabilities(outputs[told].astype(np.float64)), groups[told] - 1
+    disclosed = (groups > 0) & ~withheld(sums["by_class"][0], min_count or 1)[groups]
+    probabilities = model.network.head.probabilities(outputs[disclosed].astype(np.float64))
+    targets = groups[disclosed] - 1
     brier = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(targets)), targets] + 1
     brier = np.maximum(brier, 0) / (2 if classes == 2 else 1)
     sums["brier"] = np.array([len(brier), brier.sum(), brier @ brier])
     sums["groups"] = ranking.score_groups(probabilities, targets, 1, _GROUPS_KEPT)
     if min_count:
-        if "auc" in (exact := judged(sums, model)):
+        exact = judged(sums, model)
+        if "auc" in exact:
             sums["ranking"] = np.array([exact["auc"], exact["average_precision"]])
         most = _GROUPS_SENT // (2 * ranking.question_count(classes))
         sums["groups"] = ranking.score_groups(probabilities, targets, min_count, most).astype(np.float32)
@@ -104,14 +114,19 @@ def final_sums(model: TrainedModel, outputs: Array, labels: Array, min_count: in
 
 
 def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, owners: Array, clients: int) -> Payload:
-    """The `final_sums` of rows whose `owners` are places among so many `clients`, or -1; and each client's own."""
-    own_rows = group_rows(owners + 1, clients + 1)[1:]
-    largest = sorted(range(clients), key=lambda client: -len(own_rows[client]))[:MOST_JUDGED]
-    own = {
-        client: final_sums(model, outputs[rows], labels[rows]) for client in largest if len(rows := own_rows[client])
-    }
+    """The `final_sums` of all the rows, and of each of the largest clients.
+
+    `owners` has each row's client, as a place among so many `clients`, or -1 for a row that has none.
+    """
+    client_rows = group_rows(owners + 1, clients + 1)[1:]
+    largest = sorted(range(clients), key=lambda client: -len(client_rows[client]))[:MOST_JUDGED]
+    of_clients = {}
+    for client in largest:
+        rows = client_rows[client]
+        if len(rows):
+            of_clients[client] = final_sums(model, outputs[rows], labels[rows])
     by_client = _by_group(owners, marked(model, outputs, labels)[1], clients)
-    return final_sums(model, outputs, labels) | {"by_client": by_client, "of_clients": own}
+    return final_sums(model, outputs, labels) | {"by_client": by_client, "of_clients": of_clients}
 
 
 def score_sums(
@@ -125,12 +140,12 @@ def score_sums(
 
 
 def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, weights: Array) -> Array:
-    """Rows that give NaN are left out, as their clients' replies are."""
+    """A weighted sum of the losses, and its weight. Rows that give NaN are left out, as their clients' replies are."""
     total = np.zeros(2)
     for part, outputs in model.outputs_in_parts(features, rows):
         losses = model.network.head.losses(outputs, labels[rows[part]])
-        known = ~np.isnan(losses)
-        total += losses[known] @ weights[part][known], weights[part][known].sum()
+        usable = ~np.isnan(losses)
+        total += losses[usable] @ weights[part][usable], weights[part][usable].sum()
     return total if total[1] or not len(rows) else np.array([np.inf, 1.0])
 
 
@@ -147,33 +162,46 @@ def _importance(sums: Payload, model: TrainedModel) -> Metrics:
     return {"importance": dict(sorted(rises, key=lambda pair: -pair[1]))}
 
 
+def _class_figures(sums: Payload, model: TrainedModel) -> tuple[Metrics, Metrics]:
+    """The figures that come from each class's accuracy, and the details behind them."""
+    by_class = sums.get("by_class", np.zeros((2, 1)))
+    details: Metrics = {"by_class": list(_listed("accuracy", by_class, _groups(model)))}
+    recalls = [entry["accuracy"] for entry in details["by_class"]]
+    if rows_without_class := int(sums["overall"][0] - by_class[0].sum()):
+        details["rows_without_class"] = rows_without_class
+        # A mean over only the classes that were disclosed would pass for one over all.
+        counts = by_class[0, 1:]
+        if not (counts.sum() and counts.all()):
+            recalls = [np.nan]
+    return {"balanced_accuracy": float(np.mean(recalls)), "worst_class_accuracy": min(recalls)}, details
+
+
 def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, final: bool) -> Metrics:
-    """The `final` ones include lists by class and by client."""
-    found: Metrics = {name: float(sums[name][0] / sums[name][1]) for name in AVERAGED if name in sums and sums[name][1]}
-    found |= {name: sums[name] for name in COUNTED + LARGEST if name in sums}
+    """The figures that come from merged sums. The `final` ones include lists by class and by client."""
+    metrics: Metrics = {
+        name: float(sums[name][0] / sums[name][1]) for name in AVERAGED if name in sums and sums[name][1]
+    }
+    metrics |= {name: sums[name] for name in COUNTED + LARGEST if name in sums}
     if model and final and "stored" in sums:
-        found["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
+        metrics["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
     if model is None or "overall" not in sums:
-        return found
+        return metrics
     metric = "accuracy" if model.classes else "rmse"
     details: Metrics = {"test_rows": int(sums["overall"][0])}
+    # This runs once, or not at all if there are no test rows.
     for overall in _listed(metric, sums["overall"][:, None], ["all"]):
-        found[metric] = overall[metric]
+        metrics[metric] = overall[metric]
         if model.classes:
-            by_class = sums.get("by_class", np.zeros((2, 1)))
-            details["by_class"] = list(_listed(metric, by_class, _groups(model)))
-            recalls = [entry[metric] for entry in details["by_class"]]
-            if withheld := int(sums["overall"][0] - by_class[0].sum()):
-                details["rows_without_class"] = withheld
-                # A mean over only the classes that were told would pass for one over all.
-                recalls = recalls if by_class[0, 1:].sum() and by_class[0, 1:].all() else [np.nan]
-            found |= {"balanced_accuracy": float(np.mean(recalls)), "worst_class_accuracy": min(recalls)}
+            class_metrics, class_details = _class_figures(sums, model)
+            metrics |= class_metrics
+            details |= class_details
         details["by_client"] = list(_listed(metric, sums["by_client"], clients))
         if final:
-            details |= judged(sums, model, tables=True) | _importance(sums, model) | found
-            own = {clients[client]: part for client, part in sums.get("of_clients", {}).items()}
+            details |= judged(sums, model, tables=True) | _importance(sums, model) | metrics
+            client_sums = {clients[client]: part for client, part in sums.get("of_clients", {}).items()}
+            # An entry comes first for the order of its keys, and last so that its values win.
             details["by_client"] = [
-                entry | judged(own[entry["name"]], model) | entry if entry["name"] in own else entry
+                entry | judged(client_sums[entry["name"]], model) | entry if entry["name"] in client_sums else entry
                 for entry in details["by_client"]
             ]
-    return found | details if final else found
+    return metrics | details if final else metrics

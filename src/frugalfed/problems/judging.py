@@ -11,11 +11,17 @@ from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.ranking import Ranked, by_question
 
 _Z = 1.959964
-# A model must remove this share of a constant's error. Fewer test rows than this cannot show that it does not.
-_LEAST_GAIN, _FEWEST_ROWS, _FAIR_AUC = 0.05, 20, 0.7
+# A model must remove this share of a constant answer's error.
+_LEAST_GAIN = 0.05
+# Fewer test rows than this cannot show that it does not.
+_FEWEST_ROWS = 20
+# From this AUC upward, a model is said to rank the rows.
+_FAIR_AUC = 0.7
 
 
 class _Figure(NamedTuple):
+    """One figure, with its 95% interval and what a constant answer scores."""
+
     name: str
     value: float
     interval: list[float] | None
@@ -29,7 +35,7 @@ def _wilson(share: float, rows: float) -> list[float]:
 
 
 def _of_mean(rows: float, total: float, squares: float) -> list[float]:
-    """For a mean that cannot be negative. It is symmetric in the logarithm, since errors are skewed."""
+    """The interval of a mean that cannot be negative. It is symmetric in the logarithm, since errors are skewed."""
     mean = total / rows
     error = math.sqrt(max(squares / rows - mean**2, 0) / max(rows - 1, 1))
     factor = math.exp(_Z * min(error / mean, 1)) if mean > 0 else 1.0
@@ -38,39 +44,48 @@ def _of_mean(rows: float, total: float, squares: float) -> list[float]:
 
 def _auc_rows(auc: float, ranked: Ranked) -> float:
     """The rows of which a share would have this AUC's variance (Hanley and McNeil 1982, as in Newcombe 2006)."""
-    no, yes = ranked.no.sum(), ranked.yes.sum()
+    no = ranked.no.sum()
+    yes = ranked.yes.sum()
     return float(no * yes / (1 + ((no + yes) / 2 - 1) * ((1 - auc) / (2 - auc) + auc / (1 + auc))))
 
 
 def _ranking(questions: list[Ranked], exact: Array | None) -> Iterator[_Figure]:
     """Means over the classes that have rows on both sides. `exact` has a site's own AUC and average precision."""
-    both = [own for own in questions[:-1] or questions if own.no.any() and own.yes.any()]
-    if both:
-        aucs, precisions = [own.auc() for own in both], [own.average_precision() for own in both]
+    # With several questions, the last is about the top class, and serves only the calibration.
+    usable = [ranked for ranked in questions[:-1] or questions if ranked.no.any() and ranked.yes.any()]
+    if usable:
+        aucs = [ranked.auc() for ranked in usable]
+        precisions = [ranked.average_precision() for ranked in usable]
         auc, precision = map(float, (np.mean(aucs), np.mean(precisions)) if exact is None else exact)
         # As if the classes' figures were independent, but never surer than all the rows allow.
-        all_rows = float((both[0].no + both[0].yes).sum())
-        auc_rows = len(both) ** 2 / sum(1 / _auc_rows(*pair) for pair in zip(aucs, both, strict=True))
+        all_rows = float((usable[0].no + usable[0].yes).sum())
+        auc_rows = len(usable) ** 2 / sum(1 / _auc_rows(*pair) for pair in zip(aucs, usable, strict=True))
         yield _Figure("auc", auc, _wilson(auc, auc_rows), 0.5)
-        rows = len(both) ** 2 / sum(1 / float(own.yes.sum()) for own in both)
-        prevalence = float(np.mean([own.yes.sum() for own in both])) / all_rows
+        rows = len(usable) ** 2 / sum(1 / float(ranked.yes.sum()) for ranked in usable)
+        prevalence = float(np.mean([ranked.yes.sum() for ranked in usable])) / all_rows
         yield _Figure("average_precision", precision, _wilson(precision, rows), prevalence)
     if bins := questions[-1].calibration():
-        gaps = [abs(own["predicted"] - own["observed"]) for own in bins]
-        yield _Figure("calibration_error", float(np.average(gaps, weights=[own["rows"] for own in bins])), None, 0.0)
+        gaps = [abs(entry["predicted"] - entry["observed"]) for entry in bins]
+        yield _Figure(
+            "calibration_error", float(np.average(gaps, weights=[entry["rows"] for entry in bins])), None, 0.0
+        )
 
 
 def _of_classes(sums: Payload, questions: list[Ranked]) -> Iterator[_Figure]:
-    (rows, right), (counts, hits) = sums["overall"].tolist(), sums["by_class"][:, 1:]
-    # Where some classes were withheld, the constant answer is that for the rows that were told.
+    rows, right = sums["overall"].tolist()
+    counts, hits = sums["by_class"][:, 1:]
+    # Where some classes were withheld, the constant answer is that for the rows that were disclosed.
     shares = counts / sums["by_class"][0].sum() if counts.any() else np.full(len(counts), math.nan)
     yield _Figure("accuracy", right / rows, _wilson(right / rows, rows), float(shares.max()))
-    yield from _ranking(questions, sums.get("ranking")) if questions else ()
-    for place, name in ((1, "sensitivity"), (0, "specificity")) if len(counts) == 2 else ():
-        if counts[place]:
-            rate = float(hits[place] / counts[place])
-            yield _Figure(name, rate, _wilson(rate, float(counts[place])), float(counts.argmax() == place))
-    if "brier" in sums and (brier := sums["brier"].tolist())[0]:
+    if questions:
+        yield from _ranking(questions, sums.get("ranking"))
+    if len(counts) == 2:
+        for place, name in ((1, "sensitivity"), (0, "specificity")):
+            if counts[place]:
+                rate = float(hits[place] / counts[place])
+                yield _Figure(name, rate, _wilson(rate, float(counts[place])), float(counts.argmax() == place))
+    if "brier" in sums and sums["brier"][0]:
+        brier = sums["brier"].tolist()
         constant = float(1 - shares @ shares) / (2 if len(counts) == 2 else 1)
         yield _Figure("brier_score", brier[1] / brier[0], _of_mean(*brier), constant)
 
@@ -79,11 +94,13 @@ def _of_numbers(errors: Array, scale: float) -> Iterator[_Figure]:
     """The constant answer is the training rows' mean, which is 0 in these units."""
     rows, absolute, squares, fourth, labels, absolute_labels, label_squares = errors.tolist()
     low, high = _of_mean(rows, squares, fourth)
-    rmse, constant = (scale * math.sqrt(own / rows) for own in (squares, label_squares))
+    rmse = scale * math.sqrt(squares / rows)
+    constant = scale * math.sqrt(label_squares / rows)
     yield _Figure("rmse", rmse, [scale * math.sqrt(low), scale * math.sqrt(high)], constant)
     interval = [scale * end for end in _of_mean(rows, absolute, squares)]
     yield _Figure("mae", scale * absolute / rows, interval, scale * absolute_labels / rows)
-    if (spread := label_squares - labels**2 / rows) > 1e-12 * label_squares:
+    spread = label_squares - labels**2 / rows
+    if spread > 1e-12 * label_squares:
         interval = [1 - rows * end / spread for end in (high, low)]
         yield _Figure("r2", 1 - squares / spread, interval, 1 - label_squares / spread)
 
@@ -92,18 +109,18 @@ def judged(sums: Payload, model: TrainedModel, *, tables: bool = False) -> Metri
     """The figures, their `intervals` and the `constant` answer's; and if asked, the calibration and the thresholds."""
     questions = by_question(sums["groups"], len(model.classes)) if "groups" in sums else []
     if model.classes:
-        found = list(_of_classes(sums, questions)) if "by_class" in sums else []
+        measured = list(_of_classes(sums, questions)) if "by_class" in sums else []
     else:
-        found = list(_of_numbers(sums["errors"], model.schema.label.scale)) if "errors" in sums else []
-    figures: Metrics = {own.name: own.value for own in found}
-    figures["intervals"] = {own.name: own.interval for own in found if own.interval}
-    figures["constant"] = {own.name: own.constant for own in found if not math.isnan(own.constant)}
+        measured = list(_of_numbers(sums["errors"], model.schema.label.scale)) if "errors" in sums else []
+    figures: Metrics = {figure.name: figure.value for figure in measured}
+    figures["intervals"] = {figure.name: figure.interval for figure in measured if figure.interval}
+    figures["constant"] = {figure.name: figure.constant for figure in measured if not math.isnan(figure.constant)}
     if tables and questions:
         figures["calibration"] = questions[-1].calibration()
         if len(model.classes) == 2:
-            figures |= {"positive": model.classes[1]} | (
-                {"thresholds": questions[0].thresholds()} if "auc" in figures else {}
-            )
+            figures["positive"] = model.classes[1]
+            if "auc" in figures:
+                figures["thresholds"] = questions[0].thresholds()
     return figures
 
 

@@ -21,23 +21,31 @@ _LEAST_NUDGE = 1e-5
 
 
 class Learner(BaseClient):
-    """One function or gradient call is one minibatch. A client with no more rows than that uses them all."""
+    """A client of a learning problem, with oracles over the weighted rows that it holds.
+
+    One function or gradient call is one minibatch. A client with no more rows than that uses them all.
+    """
 
     def __init__(self, network: Network, visit: Visit, held: Rows, weight: float) -> None:
         super().__init__(visit)
-        self.network, self.held, self.weight, self.compiled = network, held, weight, network.compiled
+        self.network = network
+        self.held = held
+        self.weight = weight
+        self.compiled = network.compiled
         self._batch: tuple[int, tuple[Array, Array, Array]] | None = None
 
     def hold(self, rows: Array, weights: Array, weight: float) -> None:
         """Train on these rows only."""
-        self.held, self.weight = Rows(self.held.features, self.held.labels, rows, weights.astype(np.float32)), weight
+        self.held = Rows(self.held.features, self.held.labels, rows, weights.astype(np.float32))
+        self.weight = weight
 
     def _picks(self, sample: int, size: int) -> Array:
         return routines(self.compiled).batch_picks(self.visit.key, self.visit.round, sample, len(self.held.rows), size)
 
     def draw(self, sample: int, size: int) -> tuple[Array, Array, Array]:
-        """Features, labels and weights."""
-        (features, labels, rows, weights), picks = self.held, self._picks(sample, size)
+        """One minibatch's features, labels and weights."""
+        features, labels, rows, weights = self.held
+        picks = self._picks(sample, size)
         weights = weights[picks] if weights.size else np.ones(len(picks), np.float32)
         return features[rows[picks]], labels[rows[picks]], weights
 
@@ -85,15 +93,16 @@ class Learner(BaseClient):
     def _as_cohort(self, steps: range) -> Cohort:
         network: Any = self.network
         held = self._drawn_rows(steps) if isinstance(self.held.features, SparseRows) else self.held
-        (key, round), visit = self.directions, self.visit
+        key, round = self.directions
+        visit = self.visit
         members = np.array([[0, len(held.rows), visit.key, key]], np.int64)
         return Cohort(network, held, members, visit.round, round, visit.batch_size, self.usage, self.allowance)
 
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
     ) -> Walk:
-        found: Any = self._as_cohort(steps).zeroth_order(x, steps, step, radius, directions, signs, central)
-        return Walk(found.x[0], found.loss.item(), found.informative.item(), found.differences[0])
+        walks: Any = self._as_cohort(steps).zeroth_order(x, steps, step, radius, directions, signs, central)
+        return Walk(walks.x[0], walks.loss.item(), walks.informative.item(), walks.differences[0])
 
     def descend(
         self, x: Array, steps: range, step: float, proximal: float, correction: Array | None, one_batch: bool
@@ -103,7 +112,10 @@ class Learner(BaseClient):
 
 
 class LoggedLearner(Learner):
-    """For a network whose `w` is a log of scalars. Local steps are scalars too, which it tries without keeping."""
+    """A client of a network whose `w` is a log of scalars.
+
+    Its local steps are scalars too, which the network tries without keeping.
+    """
 
     def size_of(self, x: Array) -> int:
         return self.network.size
@@ -118,16 +130,20 @@ class LoggedLearner(Learner):
         self.spend(len(steps) * (directions + 1))
         # Spread over millions of weights, the radius would be lost in float32's rounding. Differences are scaled back.
         nominal = radius / math.sqrt(network.size)
-        nudge, first_loss = max(nominal, _LEAST_NUDGE), math.nan
-        scalars, differences = np.zeros((len(steps), directions), np.float32), np.empty((len(steps), directions))
+        nudge = max(nominal, _LEAST_NUDGE)
+        first_loss = math.nan
+        scalars = np.zeros((len(steps), directions), np.float32)
+        differences = np.empty((len(steps), directions))
         for row, sample in enumerate(steps):
             features, labels, weights = self.draw(sample, self.visit.batch_size)
             losses = []
+            # At -1 no direction is nudged, which gives the loss at the point itself.
             for j in range(-1, directions):
                 scalars[row] = nudge * (np.arange(directions) == j)
                 self.visit.check()
                 losses.append(network.mean_loss(x, network.outputs(x, features, scalars.ravel()), labels, weights))
             differences[row] = (np.array(losses[1:]) - losses[0]) * nominal / nudge
             scalars[row] = -step / (nominal * directions) * differences[row]
-            first_loss = first_loss if row else losses[0]
+            if row == 0:
+                first_loss = losses[0]
         return Walk(x, first_loss, int(np.count_nonzero(differences)), differences)

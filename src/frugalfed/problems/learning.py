@@ -42,12 +42,12 @@ def check_model_and_stream(model: object, stream: object) -> None:
 
 
 class Learning(Problem):
-    """Minimise a model's loss over the clients' rows.
+    """The problem of minimising a model's loss over the clients' rows.
 
     Args:
-        data: From `read_table` or `load_dataset`.
-        model: Such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
-        stream: With one, a client trains only on what its selector keeps, and the selector weighs it.
+        data: The clients' rows, from `read_table` or `load_dataset`.
+        model: The model to fit, such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
+        stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
         weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
     """
 
@@ -62,12 +62,18 @@ class Learning(Problem):
             )
         check_model_and_stream(model, stream)
         checks.one_of("weighting", weighting, ("rows", "equal"))
-        self.spec, self.model, self.stream, self.weighting = data, model or Linear(), stream, weighting
+        self.spec = data
+        self.model = model or Linear()
+        self.stream = stream
+        self.weighting = weighting
         self.names = data.names
         # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
         self.step_hints = StepHints(trial_rounds=3, starts_scarce=stream is not None, settles_exactly=False)
         self.network = self.model.build(data.schema)
-        self._unread, reader, self.logged = data, self.network.reader, self.network.logged
+        # The data as it was given, before any reader has turned its text into inputs.
+        self._unread = data
+        self.logged = self.network.logged
+        reader = self.network.reader
         if data.schema.text and reader is None:
             raise SettingError("model", "must read the text column. Use ff.Pretrained, or --model hf:NAME.")
         if self.logged and stream:
@@ -94,27 +100,30 @@ class Learning(Problem):
 
     def of_clients(self, clients: Sequence[int]) -> "Learning":
         """With the same network, and only these clients' training rows."""
-        own = copy.copy(self)
-        own.spec = own._unread = self.data.of_clients(clients)
-        return own
+        subset = copy.copy(self)
+        subset.spec = self.data.of_clients(clients)
+        subset._unread = subset.spec
+        return subset
 
     def without_compiling(self) -> None:
         """Only a dense network can do without the kernels."""
-        self.compiled = self.network.compiled = type(self.network) is not DenseNetwork
+        self.compiled = type(self.network) is not DenseNetwork
+        self.network.compiled = self.compiled
 
     def start(self, seed: int) -> State:
         return {"x": self.network.initial(seed)}
 
     def client(self, visit: Visit) -> Learner:
-        return (LoggedLearner if self.logged else Learner)(self.network, visit, *self.rows_of(visit.index))
+        kind = LoggedLearner if self.logged else Learner
+        return kind(self.network, visit, *self.rows_of(visit.index))
 
     def rows_of(self, client: int) -> tuple[Rows, float]:
         """A client's training rows and its weight. On a live stream it has none until its buffer supplies them."""
-        if not isinstance(data := self.spec, Dataset):
+        data = self.spec
+        if not isinstance(data, Dataset):
             return Rows(np.empty((0, self.width), np.float32), NO_VALUES, np.empty(0, np.int64), NO_VALUES), 0.0
-        return Rows(data.features, data.labels, data.rows[client], NO_VALUES), self.client_weight(
-            len(data.rows[client])
-        )
+        rows = data.rows[client]
+        return Rows(data.features, data.labels, rows, NO_VALUES), self.client_weight(len(rows))
 
     def client_weight(self, rows: int) -> float:
         return float(rows) if self.weighting == "rows" else 1.0
@@ -165,15 +174,17 @@ class Learning(Problem):
         return TrainedModel(self.network.with_buffers(buffers), state[self.model_key], self.spec.schema)
 
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
-        model, data = self.trained(state, buffers), self.data
-        loss = evaluation.loss_sums(model, data.features, data.labels, *(self._all_rows if final else self._curve_rows))
+        model = self.trained(state, buffers)
+        data = self.data
+        rows, shares = self._all_rows if final else self._curve_rows
+        loss = evaluation.loss_sums(model, data.features, data.labels, rows, shares)
         loss[0] += loss[1] * model.network.penalty(model.parameters)
-        tests, clients = (data.test_features, data.test_labels), len(self.tested_names)
+        tests = (data.test_features, data.test_labels)
+        clients = len(self.tested_names)
         sums = {"loss": loss} | evaluation.score_sums(model, *tests, data.test_clients, clients, final=final)
         if final and len(data.test_labels) and explaining.wants_importance(model):
-            sums["importance"] = len(data.test_labels) * np.append(
-                1, explaining.loss_rises(model, *tests, explaining.ROWS)
-            )
+            rises = explaining.loss_rises(model, *tests, explaining.ROWS)
+            sums["importance"] = len(data.test_labels) * np.append(1, rises)
         return sums
 
     @property
@@ -198,7 +209,9 @@ class Learning(Problem):
         return self.but(data=self.settings()["data"].validation())
 
     def description(self) -> dict[str, Any]:
-        schema, understood = msgspec.to_builtins(self.spec.schema), self.spec.describe().splitlines()
-        return {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema} | (
-            {"digest": self.network.digest()} if self.network.reader else {}
-        )
+        schema = msgspec.to_builtins(self.spec.schema)
+        understood = self.spec.describe().splitlines()
+        description = {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema}
+        if self.network.reader:
+            description["digest"] = self.network.digest()
+        return description

@@ -15,8 +15,8 @@ class Range:
     """The values that one parameter may take.
 
     Args:
-        low: The least, or None for no limit.
-        high: The greatest, or None.
+        low: The least value, or None for no limit.
+        high: The greatest value, or None for no limit.
         log: Whether ratios matter, and not differences. `FedSearch` then searches the logarithm.
         integer: Whether only whole numbers will do.
 
@@ -37,7 +37,8 @@ class Range:
             value = unlimited if given is None else float(checks.vector(side, given, 1, finite=False)[0])
             object.__setattr__(self, side, float(inward(value)) if self.integer and math.isfinite(value) else value)
         if self.low > self.high:
-            raise SettingError("low", f"must leave a {'whole ' * self.integer}number up to high, {self.high:g}.")
+            kind = "whole number" if self.integer else "number"
+            raise SettingError("low", f"must leave a {kind} up to high, {self.high:g}.")
         if self.log and not 0 < self.low <= self.high < math.inf:
             raise SettingError("log", f"needs a finite range above 0, not {self.low:g} to {self.high:g}.")
 
@@ -63,8 +64,10 @@ class Range:
 
 
 def parameter_names(x0: Any, bounds: Any) -> list[str]:
-    """Empty if the parameters have none."""
-    named = x0 if isinstance(x0, Mapping) else bounds if isinstance(bounds, Mapping) else {}
+    """The keys of `x0`, or else those of `bounds`. The list is empty if neither is a dictionary."""
+    named = x0 if isinstance(x0, Mapping) else bounds
+    if not isinstance(named, Mapping):
+        return []
     if not all(isinstance(name, str) for name in named):
         raise SettingError("x0", f"must name its parameters with text, not {list(named)!r}.")
     return list(named)

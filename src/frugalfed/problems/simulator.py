@@ -19,12 +19,16 @@ Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 
 class _Replayable(np.random.Generator):
+    """A generator whose children depend only on its position, so that they can be replayed too."""
+
     def spawn(self, n_children: int) -> list[np.random.Generator]:
         # NumPy's own counts earlier children, so the two points of a difference would get different ones.
         return np.random.default_rng(self.integers(2**63)).spawn(n_children)
 
 
 class SimulatorClient(BaseClient):
+    """A client that calls a user's function, counts the calls, and survives those that fail."""
+
     may_fail = True
 
     def __init__(self, visit: Visit) -> None:
@@ -62,17 +66,20 @@ class SimulatorClient(BaseClient):
         return self._value(self.within_time, function, *points, self.generator(sample))
 
     def within_time(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A thread cannot be ended, so a call that is out of time is left to run on."""
+        """Call a function under the time limit. A thread cannot be ended, so a late call is left to run on."""
         if self.visit.calls.timeout is None:
             return function(*arguments)
         with DaemonPool(1) as pool:
-            if wait([call := pool.submit(function, *arguments)], self.visit.calls.timeout).not_done:
+            call = pool.submit(function, *arguments)
+            if wait([call], self.visit.calls.timeout).not_done:
                 raise EvaluationFailed("the call ran out of time")
             return call.result()
 
     def call_each(self, function: Callable[..., Any], points: Sequence[Any], samples: Sequence[int]) -> Array:
-        """As `call`, with as many at once as the rules allow, and with draws that are the same in every round."""
-        values, running, most = np.empty(len(points)), dict[Future[Any], int](), self.visit.calls.parallel
+        """One counted call for each point, with as many at once as the rules allow. Every round has the same draws."""
+        values = np.empty(len(points))
+        running: dict[Future[Any], int] = {}
+        most = self.visit.calls.parallel
         with DaemonPool(most) as pool:
             for place, (point, sample) in enumerate(zip(points, samples, strict=True)):
                 self._begin_call()
@@ -100,14 +107,16 @@ class WithoutGenerator:
 def takes_generator(function: Callable[..., Any], *, if_it_can: bool) -> bool:
     """Whether it has a second argument that is required or is named `rng`; or with `if_it_can`, any second one."""
     try:
-        parameters = [own for own in inspect.signature(function).parameters.values() if own.kind < own.KEYWORD_ONLY]
+        signature = inspect.signature(function)
     except (TypeError, ValueError):
         return if_it_can
-    if any(own.kind == own.VAR_POSITIONAL for own in parameters[:2]):
+    positional = [parameter for parameter in signature.parameters.values() if parameter.kind < parameter.KEYWORD_ONLY]
+    if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in positional[:2]):
         return if_it_can
-    return len(parameters) > 1 and (
-        if_it_can or parameters[1].default is parameters[1].empty or parameters[1].name == "rng"
-    )
+    if len(positional) < 2:
+        return False
+    second = positional[1]
+    return if_it_can or second.default is second.empty or second.name == "rng"
 
 
 def _as_number(value: Any) -> float:

@@ -6,7 +6,7 @@ from frugalfed.core.types import Array, Payload
 
 
 def withheld(counts: Array, min_count: int) -> Array:
-    """Which of the groups by class are not told."""
+    """Which of the groups by class are too small to disclose."""
     hidden = counts < min_count
     # The total less the other groups would give a few hidden rows away, so the next smallest hides with them.
     if 0 < counts[hidden].sum() < min_count:
@@ -16,13 +16,15 @@ def withheld(counts: Array, min_count: int) -> Array:
 
 def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) -> Payload:
     """Leave out what rests on fewer than `min_count` rows. `rows` has how many are behind each averaged figure."""
-    told = {name: value for name, value in sums.items() if rows.get(name, min_count) >= min_count}
+    disclosed = {name: value for name, value in sums.items() if rows.get(name, min_count) >= min_count}
     if "stored" in sums:
-        told["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
+        disclosed["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
     if "by_class" in sums:
         counts = sums["by_class"][0]
-        told["by_class"] = sums["by_class"] * ~withheld(counts, min_count)
+        disclosed["by_class"] = sums["by_class"] * ~withheld(counts, min_count)
         if counts.sum() < min_count:
-            told = {name: value for name, value in told.items() if name not in ("brier", "errors", "importance")}
-            told["overall"] = np.zeros(2)
-    return told
+            disclosed = {
+                name: value for name, value in disclosed.items() if name not in ("brier", "errors", "importance")
+            }
+            disclosed["overall"] = np.zeros(2)
+    return disclosed

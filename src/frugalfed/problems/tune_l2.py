@@ -25,18 +25,20 @@ _MOST = 1e3
 
 
 class TuneL2(Learning):
-    """Client i trains with λ_i/2 ‖w‖², and the λ_i minimise the loss on rows that the clients hold out.
+    """A learning problem that also learns its L2 weights.
+
+    Client i trains with λ_i/2 ‖w‖², and the λ_i minimise the loss on rows that the clients hold out.
 
     `result.x` is the λ_i, and `result.y` the model. Steps are taken in log λ. Only the weighted mean of the λ_i affects
     the model; the summary has it as `l2`.
 
     Args:
-        data: As in `Learning`.
-        model: As in `Learning`.
-        stream: As in `Learning`.
-        weighting: As in `Learning`.
+        data: The clients' rows, from `read_table` or `load_dataset`.
+        model: The model to fit, such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
+        stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
+        weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
         start: Where each λ_i starts.
-        least: The lowest that one may go.
+        least: The lowest that a λ_i may go.
         held_out: The share of a client's training rows that it holds out.
     """
 
@@ -63,7 +65,8 @@ class TuneL2(Learning):
         if not least <= start <= _MOST:
             raise SettingError("start", f"must be from least ({least:g}) to {_MOST:g}, not {start!r}.")
         self._given: dict[str, Any] = super().settings() | {"start": start, "least": least, "held_out": held_out}
-        self._start, self._limits = math.log(start), (math.log(least), math.log(_MOST))
+        self._start = math.log(start)
+        self._limits = (math.log(least), math.log(_MOST))
         self.step_hints = self.step_hints._replace(trial_rounds=2)
         self.bilevel_hints = BilevelHints(
             # The hypergradient comes mostly from the loss's flat directions, which a short solve never reaches.
@@ -77,10 +80,8 @@ class TuneL2(Learning):
             fitted, self.held = set_aside(data.names, self.data.rows, held_out, "tune-l2")
             if not any(map(len, self.held)):
                 raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
-            self.spec, self._shares = (
-                replace(self.data, rows=fitted),
-                np.array([self.client_weight(len(rows)) for rows in fitted]),
-            )
+            self.spec = replace(self.data, rows=fitted)
+            self._shares = np.array([self.client_weight(len(rows)) for rows in fitted])
 
     def settings(self) -> dict[str, Any]:
         return self._given
@@ -106,7 +107,8 @@ class TuneL2(Learning):
         return float(total / weight)
 
     def _held_out_sums(self, state: State, buffers: State) -> Array:
-        sizes, data = np.array([len(own) for own in self.held]), self.data
+        data = self.data
+        sizes = np.array([len(rows) for rows in self.held])
         weights = np.repeat(self._shares / np.maximum(sizes, 1), sizes)
         return evaluation.loss_sums(
             self.trained(state, buffers), data.features, data.labels, np.concatenate(self.held), weights
@@ -116,15 +118,17 @@ class TuneL2(Learning):
         return super().rows_behind() | {"held_out_loss": sum(map(len, self.held))}
 
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
-        own = np.exp(state["x"][self.first_client :][: len(self._shares)])
+        l2_weights = np.exp(state["x"][self.first_client :][: len(self._shares)])
         more = {
             "held_out_loss": self._held_out_sums(state, buffers),
-            "l2": np.array([own @ self._shares, self._shares.sum()]),
+            "l2": np.array([l2_weights @ self._shares, self._shares.sum()]),
         }
         return super().sums(state, buffers, final=final) | more
 
 
 class _Tuner(Learner):
+    """A client of `TuneL2`, whose lower level is its training and whose upper level is its held-out loss."""
+
     def __init__(self, problem: TuneL2, visit: Visit) -> None:
         super().__init__(problem.network, visit, *problem.rows_of(visit.index))
         self._problem = problem

@@ -23,13 +23,13 @@ _SIMPLEX = Simplex()
 
 
 class WorstClass(Learning):
-    """Train for the class with the highest loss. `result.y` is the classes' weights.
+    """A learning problem that trains for the class with the highest loss. `result.y` is the classes' weights.
 
     Args:
-        data: As in `Learning`.
-        model: As in `Learning`.
-        stream: As in `Learning`.
-        weighting: As in `Learning`.
+        data: The clients' rows, from `read_table` or `load_dataset`.
+        model: The model to fit, such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
+        stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
+        weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
         evenness: λ. Near 0 only the worst class counts, and when it is large all count alike.
     """
 
@@ -52,13 +52,16 @@ class WorstClass(Learning):
         self.evenness = evenness
         # A server has no rows to count, and needs only the number of classes.
         labels = [data.labels[rows] for rows in data.rows] if isinstance(data, Dataset) else [np.empty(0)]
-        self.rarity = self.rarity_of(
-            np.array([np.bincount(own.astype(np.int64), minlength=data.classes) for own in labels])
-        )
+        counts = [np.bincount(client_labels.astype(np.int64), minlength=data.classes) for client_labels in labels]
+        self.rarity = self.rarity_of(np.array(counts))
 
     def rarity_of(self, counts: Array) -> Array:
-        """From each client's rows by label. Dividing by a class's share turns the mean of its losses into L_c."""
-        head, sizes = self.network.head, counts.sum(axis=1)
+        """One over each class's share, which turns the class's part of the mean loss into L_c.
+
+        `counts` has a row for each client, with its number of rows of each label.
+        """
+        head = self.network.head
+        sizes = counts.sum(axis=1)
         shares = np.array([self.client_weight(size) for size in sizes]) / np.maximum(sizes, 1)
         by_label = (counts * shares[:, None]).sum(axis=0)
         by_class = np.bincount(head.targets(np.arange(len(by_label))), by_label)
@@ -81,16 +84,20 @@ class WorstClass(Learning):
 
 
 class _FairLearner(Learner):
+    """A client of `WorstClass`, whose lower level is the classes' weights."""
+
     def __init__(self, problem: WorstClass, visit: Visit) -> None:
         super().__init__(problem.network, visit, *problem.rows_of(visit.index))
         self._problem = problem
-        self._known: list[tuple[Array, Array]] = []
+        # The latest two points, each with its class losses.
+        self._recent: list[tuple[Array, Array]] = []
 
     def _class_losses(self, x: Array, sample: int, size: int) -> Array:
         """This client's part of each L_c."""
         self.spend(1)
         features, labels, weights = self.draw(sample, size)
-        head, rarity = self.network.head, self._problem.rarity
+        head = self.network.head
+        rarity = self._problem.rarity
         losses = head.losses(self.network.outputs(x, features), labels) * weights
         return np.bincount(head.targets(labels), losses, len(rarity)) * rarity / len(labels) + self.network.penalty(x)
 
@@ -102,11 +109,11 @@ class _FairLearner(Learner):
 
     def _steady_losses(self, x: Array) -> Array:
         # The lower level is linear in them, so one pass over the rows serves a whole solve.
-        for known, losses in self._known:
-            if known is x or np.array_equal(known, x):
+        for point, losses in self._recent:
+            if point is x or np.array_equal(point, x):
                 return losses
-        self._known = [*self._known[-1:], (x, self._class_losses(x, LOWER, _CLASS_LOSS_ROWS))]
-        return self._known[-1][1]
+        self._recent = [*self._recent[-1:], (x, self._class_losses(x, LOWER, _CLASS_LOSS_ROWS))]
+        return self._recent[-1][1]
 
     def upper_loss(self, x: Array, y: Array, effort: int) -> float:
         return self._objective(self._steady_losses(x), y)
@@ -123,8 +130,12 @@ class _FairLearner(Learner):
 
 
 class _ClassWeights:
+    """One client's lower-level objective over the classes' weights, at fixed class losses."""
+
     def __init__(self, client: Learner, losses: Array, evenness: float) -> None:
-        self._client, self._losses, self._evenness = client, losses, evenness
+        self._client = client
+        self._losses = losses
+        self._evenness = evenness
         self.project = _SIMPLEX.project
 
     def gradient(self, y: Array, sample: int) -> tuple[float, Array]:
