@@ -12,7 +12,7 @@ History = Sequence[Metrics]
 
 @dataclass(frozen=True)
 class Band:
-    """The mean over seeds, and their lowest and highest."""
+    """A curve over several seeds: at each x, their mean, their lowest and their highest."""
 
     x: Array
     mean: Array
@@ -35,7 +35,8 @@ def band(histories: Sequence[History], metric: str, axis: str = "round") -> Band
     curves = []
     for history in histories:
         points = np.array([(_value(record, axis), _value(record, metric)) for record in history], float).reshape(-1, 2)
-        if len(points := points[np.isfinite(points).all(axis=1)]):
+        points = points[np.isfinite(points).all(axis=1)]
+        if len(points):
             curves.append(points.T)
     if not curves:
         return None

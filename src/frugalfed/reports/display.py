@@ -20,7 +20,8 @@ _NOT_SHOWN = ("exchanges", "train_seconds", "brier_score")
 def answer(result: Any) -> str:
     if result.parameters:
         return " ".join(f"{harmless(name)}={value:.6g}" for name, value in result.parameters.items())
-    return " ".join(f"{value:.6g}" for value in result.x[:20]) + " ..." * (result.x.size > 20)
+    shown = " ".join(f"{value:.6g}" for value in result.x[:20])
+    return f"{shown} ..." if result.x.size > 20 else shown
 
 
 def _heading(summary: Metrics) -> str:
@@ -30,22 +31,26 @@ def _heading(summary: Metrics) -> str:
     return f"{method}, {counted(summary.get('clients', 0), 'client')}: {ended}{took}"
 
 
+def _aside(key: str, summary: Metrics) -> str:
+    """A figure's interval, and what a constant answer scores."""
+    ends = formats.interval(key, summary)
+    if not ends:
+        return ""
+    constant = formats.constant(key, summary)
+    return f"95%: {ends}; a constant: {constant}" if constant else f"95%: {ends}"
+
+
 def _rows(result: Outcome) -> Iterator[tuple[str, str, str]]:
     summary = result.summary
     for key, title in (formats.SCORES | formats.COSTS).items():
         value = summary.get(key)
         if value is not None and not math.isnan(value) and (value or key in formats.SCORES) and key not in _NOT_SHOWN:
-            ends, constant = formats.interval(key, summary), formats.constant(key, summary)
-            aside = f"95%: {ends}" + f"; a constant: {constant}" * bool(constant) if ends else ""
-            yield title, formats.figure(key, value), aside
+            yield title, formats.figure(key, value), _aside(key, summary)
     if "positive" in summary:
         yield "Positive class", harmless(summary["positive"]), ""
     if "epsilon" in summary:
-        yield (
-            "Privacy",
-            f"epsilon {summary['epsilon']:.3g}, delta {summary['delta']:g}, by {summary['privacy_unit']}",
-            "",
-        )
+        privacy = f"epsilon {summary['epsilon']:.3g}, delta {summary['delta']:g}, by {summary['privacy_unit']}"
+        yield "Privacy", privacy, ""
     if "features" not in summary and hasattr(result, "x"):
         yield "x", answer(result), ""
         yield from ((f"Cost at {harmless(name)}", f"{cost:.6g}", "") for name, cost in list(result.costs.items())[:20])
@@ -58,25 +63,33 @@ def as_text(result: Outcome) -> str:
 
 def as_html(result: Outcome) -> str:
     rows = ("".join(f'<td style="text-align:left">{html.escape(cell)}</td>' for cell in row) for row in _rows(result))
-    warnings = "".join(f"<p>Warning: {html.escape(own)}</p>" for own in result.summary["warnings"])
+    warnings = "".join(f"<p>Warning: {html.escape(warning)}</p>" for warning in result.summary["warnings"])
     body = "".join(f"<tr>{row}</tr>" for row in rows)
     return f"<p><b>{html.escape(_heading(result.summary))}</b></p><table>{body}</table>{warnings}"
 
 
 def panel(histories: Mapping[str, Sequence[History]], metric: str, axis: str) -> Panel | None:
-    found = {name: curve for name, own in histories.items() if (curve := band(own, metric, axis)) and curve.x[-1] > 0}
-    if not found:
+    bands = {}
+    for name, by_seed in histories.items():
+        curve = band(by_seed, metric, axis)
+        if curve and curve.x[-1] > 0:
+            bands[name] = curve
+    if not bands:
         return None
-    low, high = min(curve.low.min() for curve in found.values()), max(curve.high.max() for curve in found.values())
-    shares, title = metric in formats.SHARES, formats.TITLES.get(metric, metric)
-    return Panel(found, formats.TITLES[axis], title, log_y=not shares and 0 < 30 * low < high, percent=shares)
+    low = min(curve.low.min() for curve in bands.values())
+    high = max(curve.high.max() for curve in bands.values())
+    is_share = metric in formats.SHARES
+    title = formats.TITLES.get(metric, metric)
+    return Panel(bands, formats.TITLES[axis], title, log_y=not is_share and 0 < 30 * low < high, percent=is_share)
 
 
 def curves(histories: Mapping[str, Sequence[History]], metric: str | None) -> Any:
-    panels = [panel(histories, own, "round") for own in ([metric] if metric else ["accuracy", "rmse", "loss"])]
+    metrics = [metric] if metric else ["accuracy", "rmse", "loss"]
+    panels = [panel(histories, name, "round") for name in metrics]
     if not any(panels):
-        known = {key for own in histories.values() for history in own for record in history[:2] for key in record}
+        records = [record for by_seed in histories.values() for history in by_seed for record in history[:2]]
+        recorded = {key for record in records for key in record}
         raise SettingError(
-            "metric", f"has no curve for {metric or 'the loss'!r}. {checks.suggestion(metric, sorted(known))}"
+            "metric", f"has no curve for {metric or 'the loss'!r}. {checks.suggestion(metric, sorted(recorded))}"
         )
-    return figure_of([own for own in panels if own])
+    return figure_of(list(filter(None, panels)))

@@ -9,8 +9,16 @@ from frugalfed.core.types import Metrics
 SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy", "sensitivity", "specificity")
 # These come with an interval, or a constant answer's figure, or both.
 JUDGED = (
-    *("auc", "accuracy", "average_precision", "sensitivity", "specificity"),
-    *("brier_score", "calibration_error", "rmse", "mae", "r2"),
+    "auc",
+    "accuracy",
+    "average_precision",
+    "sensitivity",
+    "specificity",
+    "brier_score",
+    "calibration_error",
+    "rmse",
+    "mae",
+    "r2",
 )
 _THREE_PLACES = ("auc", "average_precision", "brier_score", "calibration_error", "r2")
 # A figure that is listed here is shown by the command line, a comparison and the report.
@@ -67,9 +75,9 @@ def figure(key: str, value: float) -> str:
         value = float(f"{value:.3g}")
         power = min((len(f"{value:.0f}") - 1) // 3, 4)
         return f"{value / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-    return (
-        f"{value:,.0f}" if abs(value) < 1e15 and (float(value).is_integer() or abs(value) >= 1000) else f"{value:.4g}"
-    )
+    if abs(value) < 1e15 and (float(value).is_integer() or abs(value) >= 1000):
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
 
 
 def with_spread(key: str, values: Sequence[float]) -> str:
@@ -78,11 +86,11 @@ def with_spread(key: str, values: Sequence[float]) -> str:
     if len(values) < 2 or key not in (*SHARES, *JUDGED, "loss", "held_out_loss"):
         return mean
     spread = float(np.std(values, ddof=1))
-    return (
-        f"{mean} ± {100 * spread:.1f}"
-        if key in SHARES
-        else f"{mean} ± {spread:{'.3f' if key in _THREE_PLACES else '.2g'}}"
-    )
+    if key in SHARES:
+        return f"{mean} ± {100 * spread:.1f}"
+    if key in _THREE_PLACES:
+        return f"{mean} ± {spread:.3f}"
+    return f"{mean} ± {spread:.2g}"
 
 
 def interval(key: str, figures: Metrics) -> str:
@@ -90,7 +98,8 @@ def interval(key: str, figures: Metrics) -> str:
 
 
 def constant(key: str, figures: Metrics) -> str:
-    return "" if (value := figures.get("constant", {}).get(key)) is None else figure(key, value)
+    value = figures.get("constant", {}).get(key)
+    return "" if value is None else figure(key, value)
 
 
 def markdown_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:

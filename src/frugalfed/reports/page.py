@@ -33,19 +33,22 @@ def grouped(named: Iterable[tuple[str, Outcome]]) -> Runs:
     names: dict[str, str] = {}
     runs: dict[str, list[Outcome]] = {}
     for fallback, run in named:
-        own = {name: value for name, value in _settings(run).items() if not name.endswith(".seed")}
-        name, own = run.settings.get("name") or fallback, {} if "baseline" in run.settings else own
-        name = names.setdefault(
-            json.dumps([run.settings.get("name"), own], default=str),
-            f"{name} ({len(runs) + 1})" if name in runs else name,
-        )
+        settings = {name: value for name, value in _settings(run).items() if not name.endswith(".seed")}
+        if "baseline" in run.settings:
+            settings = {}
+        identity = json.dumps([run.settings.get("name"), settings], default=str)
+        name = run.settings.get("name") or fallback
+        if name in runs:
+            name = f"{name} ({len(runs) + 1})"
+        name = names.setdefault(identity, name)
         runs.setdefault(name, []).append(run)
     return runs
 
 
 def _curves(runs: Runs) -> Iterator[tuple[str, str]]:
-    histories = {name: [run.history for run in own] for name, own in runs.items()}
-    scores, costs = ("accuracy", "rmse", "loss"), ("function_calls", "gradient_calls", "bytes", "train_seconds")
+    histories = {name: [run.history for run in by_seed] for name, by_seed in runs.items()}
+    scores = ("accuracy", "rmse", "loss")
+    costs = ("function_calls", "gradient_calls", "bytes", "train_seconds")
     main = next((metric for metric in scores if panel(histories, metric, "round")), "loss")
     sets = {
         "Learning curves": [(metric, "round") for metric in scores],
@@ -53,12 +56,15 @@ def _curves(runs: Runs) -> Iterator[tuple[str, str]]:
         "Diagnostics": [(metric, "round") for metric in _EXTRA_CURVES],
     }
     for title, wanted in sets.items():
-        if shown := [own for metric, axis in wanted if (own := panel(histories, metric, axis))]:
+        panels = [panel(histories, metric, axis) for metric, axis in wanted]
+        if shown := list(filter(None, panels)):
             yield title, base64.b64encode(draw(shown, "svg", 4 if len(shown) == 4 else 3)).decode()
 
 
 def _goodness(name: str, summary: dict[str, Any]) -> str:
-    if not (constant := formats.constant(key := sites.main_figure(summary), summary)):
+    key = sites.main_figure(summary)
+    constant = formats.constant(key, summary)
+    if not constant:
         return ""
     title = formats.TITLES[key].replace("Test ", "")
     positive = f" The positive class is {summary['positive']}." if "positive" in summary else ""
@@ -68,27 +74,35 @@ def _goodness(name: str, summary: dict[str, Any]) -> str:
     return f"On {summary['test_rows']:,} test rows, the {title} of {name} is {score}.{positive}{left_out}"
 
 
+def _warnings(runs: Runs) -> Iterator[str]:
+    for name, by_seed in runs.items():
+        for run in by_seed:
+            if run.summary["status"] != "finished":
+                yield f"The status of {name} is {run.summary['status']}."
+            for warning in run.summary["warnings"]:
+                yield warning if len(runs) == 1 or warning.startswith("Column") else f"{name}: {warning}"
+
+
+def _settings_side_by_side(runs: Runs) -> list[tuple[str, list[Any]]]:
+    """Each setting's name, and its value under each of the runs' names."""
+    columns = [
+        _settings(by_seed[0]) | {"seeds": [run.settings.get("seed") for run in by_seed]} for by_seed in runs.values()
+    ]
+    names = dict.fromkeys(name for column in columns for name in column)
+    return [(name, [column.get(name, "") for column in columns]) for name in names]
+
+
 def render(runs: Runs) -> str:
     from jinja2 import Environment, PackageLoader
 
     name, (first, *_) = next(iter(runs.items()))
-    flat = [_settings(own[0]) | {"seeds": [run.settings.get("seed") for run in own]} for own in runs.values()]
     template = Environment(loader=PackageLoader("frugalfed.reports", "."), autoescape=True).get_template("page.html")
     return template.render(
         title=name if len(runs) == 1 else f"A comparison of {len(runs)}",
         names=list(runs),
         understood=first.settings.get("understood", []),
-        several_seeds=any(len(own) > 1 for own in runs.values()),
-        warnings=dict.fromkeys(
-            line
-            for name, own in runs.items()
-            for summary in (run.summary for run in own)
-            for line in [f"The status of {name} is {summary['status']}."] * (summary["status"] != "finished")
-            + [
-                warning if len(runs) == 1 or warning.startswith("Column") else f"{name}: {warning}"
-                for warning in summary["warnings"]
-            ]
-        ),
+        several_seeds=any(len(by_seed) > 1 for by_seed in runs.values()),
+        warnings=dict.fromkeys(_warnings(runs)),
         goodness=_goodness("the model" if len(runs) == 1 else name, first.summary),
         scores=tables.scores(runs),
         sites=sites.table(runs),
@@ -97,7 +111,5 @@ def render(runs: Runs) -> str:
         reasons=list(tables.reasons(first.summary)),
         curves=list(_curves(runs)),
         details=tables.details(runs) | dict(tables.evaluations(runs)),
-        settings=[
-            (name, [own.get(name, "") for own in flat]) for name in dict.fromkeys(name for own in flat for name in own)
-        ],
+        settings=_settings_side_by_side(runs),
     )

@@ -17,6 +17,8 @@ _STYLE: Any = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False,
 
 @dataclass(frozen=True)
 class Panel:
+    """One plot of a figure: its curves by name, and how its axes look."""
+
     curves: dict[str, Band]
     x_label: str
     y_label: str
@@ -34,7 +36,8 @@ def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
 def _image(figure: Any, kind: str) -> bytes:
     import matplotlib as mpl
 
-    image, metadata = io.BytesIO(), {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
+    image = io.BytesIO()
+    metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         # In SVG the browser draws the text, and has the glyphs that Matplotlib's font lacks.
         warnings.filterwarnings("ignore", "Glyph")
@@ -43,7 +46,7 @@ def _image(figure: Any, kind: str) -> bytes:
 
 
 def figure_of(panels: Sequence[Panel], columns: int = 3) -> Any:
-    """A name keeps its colour in every panel."""
+    """A Matplotlib figure of the panels. A name keeps its colour in every panel."""
     import matplotlib as mpl
     from matplotlib import ticker
     from matplotlib.figure import Figure

@@ -15,37 +15,41 @@ MOST_ROWS = 60
 
 
 def main_figure(summary: Metrics) -> str:
-    """For two classes it is the AUC, since accuracy flatters a site where one of them is rare."""
-    return "auc" if "positive" in summary and "auc" in summary else "rmse" if "rmse" in summary else "accuracy"
+    """The figure to judge by. For two classes it is the AUC, since accuracy flatters a site where one is rare."""
+    if "positive" in summary and "auc" in summary:
+        return "auc"
+    return "rmse" if "rmse" in summary else "accuracy"
 
 
 def means(summaries: Sequence[Metrics]) -> list[Metrics]:
     """Each site's figures as means over the seeds. The intervals are the first seed's."""
     entries: dict[str, list[Metrics]] = {}
-    for entry in (entry for summary in summaries for entry in summary.get("by_client", ())):
-        entries.setdefault(entry["name"], []).append(entry)
-    return [
-        own[0]
-        | {
-            key: float(np.mean([entry[key] for entry in own]))
-            for key in formats.JUDGED
-            if all(entry.get(key) is not None for entry in own)
-        }
-        for own in entries.values()
-    ]
+    for summary in summaries:
+        for entry in summary.get("by_client", ()):
+            entries.setdefault(entry["name"], []).append(entry)
+    sites = []
+    for by_seed in entries.values():
+        keys = [key for key in formats.JUDGED if all(entry.get(key) is not None for entry in by_seed)]
+        averaged = {key: float(np.mean([entry[key] for entry in by_seed])) for key in keys}
+        sites.append(by_seed[0] | averaged)
+    return sites
 
 
 def _scores(summaries: Sequence[Metrics], key: str, like: Sequence[Metrics]) -> dict[str, float]:
-    """By site. Where the runs to be matched tested each site's model on all the test rows, so is this."""
+    """One figure for each site, measured as in the runs `like`.
+
+    If those tested each site's model on all the test rows, every site gets the figure over all the test rows.
+    """
     if like[0].get("shared_test_rows") and not summaries[0].get("shared_test_rows"):
-        overall = [own[key] for own in summaries if own.get(key) is not None]
+        overall = [summary[key] for summary in summaries if summary.get(key) is not None]
         return {entry["name"]: float(np.mean(overall)) for entry in means(like) if overall}
     return {entry["name"]: entry[key] for entry in means(summaries) if entry.get(key) is not None}
 
 
 def _gains(shared: Sequence[Metrics], alone: Sequence[Metrics]) -> dict[str, float]:
     key = main_figure(shared[0])
-    together, apart = _scores(shared, key, alone), _scores(alone, key, alone)
+    together = _scores(shared, key, alone)
+    apart = _scores(alone, key, alone)
     sign = 1 if formats.higher_is_better(key) else -1
     return {site: sign * (together[site] - apart[site]) for site in apart if site in together}
 
@@ -55,9 +59,9 @@ def better_alone(shared: Sequence[Metrics], alone: Sequence[Metrics]) -> list[st
 
 
 def _summaries(runs: Runs) -> tuple[dict[str, list[Metrics]], str | None]:
-    """By name; and the name of those in which each site was alone."""
-    alone = next((name for name, own in runs.items() if own[0].settings.get("baseline") == "alone"), None)
-    return {name: [run.summary for run in own] for name, own in runs.items()}, alone
+    """The runs' summaries by name, and the name of the runs in which each site trained alone."""
+    alone = next((name for name, by_seed in runs.items() if by_seed[0].settings.get("baseline") == "alone"), None)
+    return {name: [run.summary for run in by_seed] for name, by_seed in runs.items()}, alone
 
 
 def verdict(runs: Runs) -> list[str]:
@@ -65,12 +69,15 @@ def verdict(runs: Runs) -> list[str]:
     shared = next(
         (
             name
-            for name, own in runs.items()
-            if "baseline" not in own[0].settings and own[0].summary.get("clients", 0) > 1
+            for name, by_seed in runs.items()
+            if "baseline" not in by_seed[0].settings and by_seed[0].summary.get("clients", 0) > 1
         ),
         None,
     )
-    if alone is None or shared is None or not (gains := _gains(summaries[shared], summaries[alone])):
+    if alone is None or shared is None:
+        return []
+    gains = _gains(summaries[shared], summaries[alone])
+    if not gains:
         return []
     title = formats.TITLES[main_figure(summaries[shared][0])].replace("Test ", "test ")
     wins = sum(gain > 0 for gain in gains.values())
@@ -84,23 +91,24 @@ def table(runs: Runs) -> Table:
     """Several runs' main figure, or one run's figures, for the sites with the most test rows."""
     summaries, alone = _summaries(runs)
     like = summaries[alone] if alone and summaries[alone][0].get("shared_test_rows") else None
-    entries = {
-        entry["name"]: entry for own in ([like] if like else reversed(summaries.values())) for entry in means(own)
-    }
+    sources = [like] if like else reversed(summaries.values())
+    entries = {entry["name"]: entry for by_seed in sources for entry in means(by_seed)}
     largest = set(sorted(entries, key=lambda name: -entries[name]["rows"])[:MOST_ROWS])
-    shown, key = (
-        [own for name, own in entries.items() if name in largest],
-        main_figure(next(iter(summaries.values()))[0]),
-    )
+    shown = [entry for name, entry in entries.items() if name in largest]
+    key = main_figure(next(iter(summaries.values()))[0])
     columns = {}
-    for name, own in summaries.items() if len(runs) > 1 else ():
-        scores = _scores(own, key, like or own)
-        columns[name] = [
-            formats.figure(key, scores[entry["name"]]) if entry["name"] in scores else "" for entry in shown
-        ]
-    for own_key in dict.fromkeys([key, "rmse" if key == "rmse" else "accuracy"]) if len(runs) == 1 else ():
-        columns[formats.TITLES[own_key]] = [with_interval(own_key, entry) for entry in shown]
-    last = key if len(runs) > 1 or key != "auc" else "accuracy"
+    if len(runs) > 1:
+        for name, by_seed in summaries.items():
+            scores = _scores(by_seed, key, like or by_seed)
+            columns[name] = [
+                formats.figure(key, scores[entry["name"]]) if entry["name"] in scores else "" for entry in shown
+            ]
+        last = key
+    else:
+        keys = ["auc", "accuracy"] if key == "auc" else [key]
+        for figure in keys:
+            columns[formats.TITLES[figure]] = [with_interval(figure, entry) for entry in shown]
+        last = keys[-1]
     if last != "auc":
         columns["A constant"] = [formats.constant(last, entry) for entry in shown]
     rows = [
@@ -112,4 +120,6 @@ def table(runs: Runs) -> Table:
 def with_interval(key: str, figures: Metrics) -> str:
     if figures.get(key) is None:
         return ""
-    return formats.figure(key, figures[key]) + (f" ({ends})" if (ends := formats.interval(key, figures)) else "")
+    value = formats.figure(key, figures[key])
+    ends = formats.interval(key, figures)
+    return f"{value} ({ends})" if ends else value

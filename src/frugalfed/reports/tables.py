@@ -10,62 +10,64 @@ from frugalfed.reports import formats
 from frugalfed.reports.sites import MOST_ROWS, Runs, Table
 from frugalfed.storage.evaluations import as_table
 
-_MOST_TERMS, _MOST_EVALUATIONS = 15, 5000
+_MOST_TERMS = 15
+_MOST_EVALUATIONS = 5000
 
 
 def _values(runs: Runs, key: str) -> list[list[float]]:
-    return [[run.summary[key] for run in own if run.summary.get(key) is not None] for own in runs.values()]
+    return [[run.summary[key] for run in by_seed if run.summary.get(key) is not None] for by_seed in runs.values()]
 
 
 def _firsts(runs: Runs) -> list[Metrics]:
-    return [own[0].summary for own in runs.values()]
+    return [by_seed[0].summary for by_seed in runs.values()]
 
 
 def scores(runs: Runs) -> Table:
-    first, alone, rows = _firsts(runs)[0], len(runs) == 1, []
+    first = _firsts(runs)[0]
+    single = len(runs) == 1
+    rows = []
     for key in [*formats.JUDGED, *(key for key in formats.SCORES if key not in formats.JUDGED)]:
-        if any(values := _values(runs, key)):
-            cells = [formats.with_spread(key, own) if own else "" for own in values]
-            rows.append(
-                [formats.TITLES[key], *cells, *[formats.interval(key, first)] * alone, formats.constant(key, first)]
-            )
-    header = ["", *(["The model", "95% interval"] if alone else runs), "A constant"]
-    return (header, rows) if first.get("constant") else (["", *runs], [row[: 1 + len(runs)] for row in rows])
+        values = _values(runs, key)
+        if any(values):
+            cells = [formats.with_spread(key, by_seed) if by_seed else "" for by_seed in values]
+            if single:
+                cells.append(formats.interval(key, first))
+            rows.append([formats.TITLES[key], *cells, formats.constant(key, first)])
+    if not first.get("constant"):
+        return ["", *runs], [row[: 1 + len(runs)] for row in rows]
+    names = ["The model", "95% interval"] if single else list(runs)
+    return ["", *names, "A constant"], rows
 
 
 def costs(runs: Runs) -> Table:
     values = {key: _values(runs, key) for key in ("rounds", *formats.COSTS)}
-    shown = {key: own for key, own in values.items() if any(map(any, own))}
+    shown = {key: row for key, row in values.items() if any(map(any, row))}
     return ["", *runs], [
-        [formats.TITLES[key], *(formats.with_spread(key, own) if own else "" for own in row)]
+        [formats.TITLES[key], *(formats.with_spread(key, by_seed) if by_seed else "" for by_seed in row)]
         for key, row in shown.items()
     ]
 
 
 def _side_by_side(runs: Runs, columns: Sequence[Metrics], key: str = "") -> Table:
-    names = list(dict.fromkeys(name for own in columns for name in own))[:MOST_ROWS]
-    rows = [
-        [
-            name,
-            *(
-                (formats.figure(key, own[name]) if key else f"{own[name]:.8g}") if own.get(name) is not None else ""
-                for own in columns
-            ),
-        ]
-        for name in names
-    ]
+    def cell(value: float | None) -> str:
+        if value is None:
+            return ""
+        return formats.figure(key, value) if key else f"{value:.8g}"
+
+    names = list(dict.fromkeys(name for column in columns for name in column))[:MOST_ROWS]
+    rows = [[name, *(cell(column.get(name)) for column in columns)] for name in names]
     return ["", *runs], rows
 
 
 def answers(runs: Runs) -> dict[str, Table]:
     """Tables of a black box's answer, and of its cost at each site."""
     points = [
-        own.get("answer") or {f"x{place}": value for place, value in enumerate(own.get("x", []))}
-        for own in _firsts(runs)
+        summary.get("answer") or {f"x{place}": value for place, value in enumerate(summary.get("x", []))}
+        for summary in _firsts(runs)
     ]
     return {
         "The answer": _side_by_side(runs, points),
-        "Cost at each site": _side_by_side(runs, [own.get("costs", {}) for own in _firsts(runs)]),
+        "Cost at each site": _side_by_side(runs, [summary.get("costs", {}) for summary in _firsts(runs)]),
     }
 
 
@@ -74,52 +76,68 @@ def reasons(summary: Metrics) -> Iterator[tuple[str, Table]]:
         rows = [[name, f"{rise:.3g}"] for name, rise in list(importance.items())[:_MOST_TERMS] if rise is not None]
         yield "How much shuffling a column raises the test loss", (["Column", "Rise"], rows)
     for name, terms in list(summary.get("coefficients", {}).items())[:10]:
-        largest = sorted((own for own in terms if own["name"] != INTERCEPT), key=lambda own: -abs(own["effect"]))
+        largest = sorted((term for term in terms if term["name"] != INTERCEPT), key=lambda term: -abs(term["effect"]))
         rows = [
-            [own["name"], f"{own['value']:+.3g}" * own["number"], f"{own['effect']:+.3g}"]
-            for own in largest[:_MOST_TERMS]
+            [term["name"], f"{term['value']:+.3g}" if term["number"] else "", f"{term['effect']:+.3g}"]
+            for term in largest[:_MOST_TERMS]
         ]
-        of = (
-            "the log-odds of" if "positive" in summary else "the score of" if "accuracy" in summary else "the predicted"
-        )
+        rows.append([INTERCEPT, f"{terms[-1]['value']:+.3g}", ""])
+        if "positive" in summary:
+            output = "the log-odds of"
+        elif "accuracy" in summary:
+            output = "the score of"
+        else:
+            output = "the predicted"
         header = ["Term", "For one unit", "For one standard deviation, a category, or a blank against the mean"]
-        yield f"The largest terms in {of} {name}", (header, [*rows, [INTERCEPT, f"{terms[-1]['value']:+.3g}", ""]])
+        yield f"The largest terms in {output} {name}", (header, rows)
 
 
 def _shares(entries: Sequence[Metrics]) -> Table:
     def cell(key: str, value: float | None) -> str:
-        return "" if value is None else f"{value:,}" if key in ("rows", "threshold") else f"{value:.1%}"
+        if value is None:
+            return ""
+        return f"{value:,}" if key in ("rows", "threshold") else f"{value:.1%}"
 
-    return [key.capitalize() for key in next(iter(entries), ())], [
-        [cell(*pair) for pair in own.items()] for own in entries
-    ]
+    header = [key.capitalize() for key in entries[0]] if entries else []
+    return header, [[cell(key, value) for key, value in entry.items()] for entry in entries]
+
+
+def _by_name(runs: Runs, key: str, figure: str) -> Table:
+    """The means over the seeds of a summary's `key`, which is a dictionary or a list of named entries."""
+    columns = []
+    for by_seed in runs.values():
+        seeds = []
+        for run in by_seed:
+            values = run.summary.get(key) or {}
+            if not isinstance(values, dict):
+                values = {entry["name"]: entry[figure] for entry in values}
+            seeds.append(values)
+        columns.append({name: float(np.mean([seed[name] for seed in seeds if name in seed])) for name in seeds[0]})
+    return _side_by_side(runs, columns, figure)
 
 
 def details(runs: Runs) -> dict[str, Table]:
     first = _firsts(runs)[0]
-
-    def by_name(key: str, figure: str) -> Table:
-        columns = []
-        for own in runs.values():
-            found = [run.summary.get(key) or {} for run in own]
-            found = [one if isinstance(one, dict) else {entry["name"]: entry[figure] for entry in one} for one in found]
-            columns.append({name: float(np.mean([one[name] for one in found if name in one])) for name in found[0]})
-        return _side_by_side(runs, columns, figure)
-
     tables = {
         f"Answering {first.get('positive')} from each probability upward": _shares(first.get("thresholds", [])),
         "Calibration: predicted probabilities against what came true": _shares(first.get("calibration", [])),
-        "Accuracy by class": by_name("by_class", "accuracy"),
-        "What the buffers hold": by_name("stored_by_class", "stored"),
+        "Accuracy by class": _by_name(runs, "by_class", "accuracy"),
+        "What the buffers hold": _by_name(runs, "stored_by_class", "stored"),
         "Costs": costs(runs),
     }
-    for name, own in zip(runs, _firsts(runs), strict=True):
-        if "epsilon" in own:
+    for name, summary in zip(runs, _firsts(runs), strict=True):
+        if "epsilon" in summary:
             rows = [
-                [one["what"], f"{one['noise_multiplier']:.3g}", f"{one['sampling_rate']:.3g}", one["count"]]
-                for one in own["releases"]
+                [
+                    release["what"],
+                    f"{release['noise_multiplier']:.3g}",
+                    f"{release['sampling_rate']:.3g}",
+                    release["count"],
+                ]
+                for release in summary["releases"]
             ]
-            title = f"Privacy of {name}: ε = {own['epsilon']:.3g}, δ = {own['delta']:g}, by {own['privacy_unit']}"
+            budget = f"ε = {summary['epsilon']:.3g}, δ = {summary['delta']:g}"
+            title = f"Privacy of {name}: {budget}, by {summary['privacy_unit']}"
             tables[title] = ["Release", "Noise multiplier", "Sampling rate", "Count"], rows
     return tables
 
@@ -128,8 +146,7 @@ def evaluations(runs: Runs) -> Iterator[tuple[str, Table]]:
     for name, (run, *_) in runs.items():
         if run.evaluations:
             header, *rows = as_table(run.evaluations[: _MOST_EVALUATIONS // len(runs)])
+            # Only NaN differs from itself.
             shown = [["failed" if cell != cell else f"{cell:.8g}" for cell in row] for row in rows]
-            yield (
-                f"Evaluations of {name}: {len(rows)} of {len(run.evaluations)} points",
-                (list(map(str, header)), shown),
-            )
+            title = f"Evaluations of {name}: {len(rows)} of {len(run.evaluations)} points"
+            yield title, (list(map(str, header)), shown)
