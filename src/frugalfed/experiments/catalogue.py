@@ -62,7 +62,8 @@ def reproduce(
 ) -> str:
     """Run an experiment, write NAME.md and NAME.png into `out`, and return the text."""
     checks.one_of("NAME", name, EXPERIMENTS)
-    seeds = (2 if quick else 3) if seeds is None else seeds
+    default_seeds = 2 if quick else 3
+    seeds = default_seeds if seeds is None else seeds
     checks.whole("seeds", seeds)
     if selector and name.startswith("fedrzo"):
         raise SettingError("selector", f"does not apply: {name} has no stream.")
@@ -74,7 +75,9 @@ def reproduce(
     findings = experiment(Lab(quick, seeds, own_method, own_selector, data_dir, threads))
     minutes = (time.process_time() - began) / 60
 
-    flags = " --quick" * quick + f" --seeds {seeds}" * (seeds != (2 if quick else 3))
+    flags = " --quick" if quick else ""
+    if seeds != default_seeds:
+        flags += f" --seeds {seeds}"
     how = (
         f"Made by `frugalfed reproduce {name}{flags}` in {minutes:.1f} processor minutes. Figures are "
         f"means over {counted(seeds, 'seed')}, ± one standard deviation, and bands run from the lowest seed to the "
@@ -90,9 +93,11 @@ def reproduce(
         parts.append(f"Every selector ran under your method, {type(own_method).__name__}, in place of FedAvg.")
     parts += [fill(findings.setup, 110), fill(how, 110)]
     verdicts = [
-        f"- **{'Held' if own.held else 'Did not hold'}.** {own.claim}: {own.evidence}." for own in findings.verdicts
+        f"- **{'Held' if verdict.held else 'Did not hold'}.** {verdict.claim}: {verdict.evidence}."
+        for verdict in findings.verdicts
     ]
-    parts += [] if quick or not verdicts else ["\n".join(verdicts)]
+    if verdicts and not quick:
+        parts.append("\n".join(verdicts))
     parts += [f"## {caption}\n\n{markdown_table(table[0], table[1:])}" for caption, table in findings.tables.items()]
     text = "\n\n".join([*parts, f"![{title}]({name}.png)"]) + "\n"
     (out / f"{name}.md").write_text(text, encoding="utf-8")

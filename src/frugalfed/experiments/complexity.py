@@ -13,15 +13,16 @@ from frugalfed.reports.curves import Band
 from frugalfed.reports.plots import Panel
 
 _TARGET = 0.05
-# Exchanges in all; and the power of m in them at a fixed error, where mK is fixed.
+# For each solver, the order of its exchanges in all, and their power of m at a fixed error, where mK is fixed.
 _ORDERS = {"Local SGD": ("m^(7/4) K^(3/4)", 1.0), "FedAc": ("m^(13/12) K^(3/4)", 1 / 3), "LFD": ("(mK)^(11/12)", 0.0)}
 
 
 class _Quadratic(ff.Bilevel):
-    """h = ½‖y − Ax‖² and f = ½‖y − t‖² at every client, with noise in t and in the gradient."""
+    """A bilevel problem with h = ½‖y − Ax‖² and f = ½‖y − t‖² at every client, and noise in t and in the gradient."""
 
     def __init__(self, clients: int) -> None:
-        a, t = np.array([[1.0, 0.3, 0.0], [0.0, 1.2, 0.3], [0.3, 0.0, 0.8]]), np.array([1.0, -1.0, 0.5])
+        a = np.array([[1.0, 0.3, 0.0], [0.0, 1.2, 0.3], [0.3, 0.0, 0.8]])
+        t = np.array([1.0, -1.0, 0.5])
         super().__init__(
             [lambda x, y, rng: np.square(y - t - 0.3 * rng.normal(size=3)).sum() / 2] * clients,
             [lambda x, y, rng: y - a @ x + 0.3 * rng.normal(size=3)] * clients,
@@ -35,15 +36,19 @@ class _Quadratic(ff.Bilevel):
 
 
 def exchanges(lab: Lab) -> Findings:
-    sizes = lab.some((2, 4, 8, 16, 32))[: 2 if lab.quick else None]
+    sizes = lab.some((2, 4, 8, 16, 32))
+    rounds = 2 if lab.quick else 3000
     methods = {
         name: ff.FedRZOBilevel(lower=solver, step_size=0.004, lower_floor=32) for name, solver in SOLVERS.items()
     }
-    bands, rows, powers, missed = {}, [], {}, 0
+    bands = {}
+    rows = []
+    powers = {}
+    missed = 0
     for name, method in (methods | lab.own_method()).items():
         counts = np.zeros((lab.seeds, len(sizes)))
         for seed, place in np.ndindex(counts.shape):
-            problem, rounds = _Quadratic(sizes[place]), 2 if lab.quick else 3000
+            problem = _Quadratic(sizes[place])
             result = ff.run(
                 problem, method, rounds, seed=seed, callback=lambda now: now["error"] <= _TARGET, threads=lab.threads
             )
@@ -81,7 +86,7 @@ def exchanges(lab: Lab) -> Findings:
 
 
 class _NoisyMedian(ff.BlackBox):
-    """f = ‖x − ξ‖₁ with ξ standard normal, whose mean has the gradient erf(x / √2)."""
+    """A black box with f = ‖x − ξ‖₁ and ξ standard normal. The mean of f has the gradient erf(x / √2)."""
 
     def __init__(self, clients: int) -> None:
         super().__init__([lambda x, rng: np.abs(x - rng.normal(size=2)).sum()] * clients, [2.0, -2.0])
@@ -90,10 +95,10 @@ class _NoisyMedian(ff.BlackBox):
         return {"square": sum(math.erf(entry / math.sqrt(2)) ** 2 for entry in state["x"])}
 
 
-def _errors(lab: Lab, clients: int, steps: int, own: bool) -> Array:
+def _errors(lab: Lab, clients: int, steps: int, users_method: bool) -> Array:
     """For each seed, ‖∇F‖² averaged over the rounds: its expectation at a randomly drawn iterate."""
     step, local_steps, rounds = ff.theory_settings(clients, steps)
-    method = dataclasses.replace(lab.method if own else ff.FedRZO(), step_size=step, local_steps=local_steps)  # type: ignore[type-var]
+    method = dataclasses.replace(lab.method if users_method else ff.FedRZO(), step_size=step, local_steps=local_steps)  # type: ignore[type-var]
     histories = [
         ff.run(_NoisyMedian(clients), method, rounds, seed=seed, threads=lab.threads).history
         for seed in range(lab.seeds)
@@ -102,14 +107,14 @@ def _errors(lab: Lab, clients: int, steps: int, own: bool) -> Array:
 
 
 def rate(lab: Lab) -> Findings:
-    sizes, lengths = ((1, 2), (10, 20)) if lab.quick else ((1, 4, 16), (250, 1000, 4000, 16000))
-    bands = {
-        f"{'yours, ' * own}m = {clients}": Band.of(
-            np.multiply(clients, lengths), np.transpose([_errors(lab, clients, steps, own) for steps in lengths])
-        )
-        for own in (False, True)[: 1 + (lab.method is not None)]
-        for clients in sizes
-    }
+    sizes = (1, 2) if lab.quick else (1, 4, 16)
+    lengths = (10, 20) if lab.quick else (250, 1000, 4000, 16000)
+    bands = {}
+    for users_method in (False,) if lab.method is None else (False, True):
+        prefix = "yours, " if users_method else ""
+        for clients in sizes:
+            errors = [_errors(lab, clients, steps, users_method) for steps in lengths]
+            bands[f"{prefix}m = {clients}"] = Band.of(np.multiply(clients, lengths), np.transpose(errors))
     logs = np.log([bands[f"m = {clients}"].mean for clients in sizes])
     in_m = np.polyfit(np.log(sizes), logs.mean(axis=1), 1)[0]
     in_k = np.polyfit(np.log(lengths), logs.mean(axis=0), 1)[0]

@@ -8,7 +8,8 @@ from frugalfed.experiments.lab import Entry, Findings, Lab, cell, curves, mean
 from frugalfed.reports.curves import band
 from frugalfed.reports.plots import Panel
 
-_SHARE, _OURS = 0.2, "fedrzo-scalar"
+_SHARE = 0.2
+_OURS = "fedrzo-scalar"
 
 
 def activity(lab: Lab) -> Findings:
@@ -23,18 +24,23 @@ def activity(lab: Lab) -> Findings:
     others = {"rehearsal": ff.Rehearsal(), "fifo": ff.FIFO()} | lab.own_selector()
     entries |= {f"{_OURS} with {name}": (selector, scalar) for name, selector in others.items()}
     entries["fedavg with full data"] = ff.FullData(), methods["fedavg (backpropagates)"]
-    found = lab.compare(problem, entries, 1500, eval_every=None)
+    comparison = lab.compare(problem, entries, 1500, eval_every=None)
     turns = lab.rounds(1500) * round(_SHARE * len(problem.names))
-    each = {name: [mean(found, name, key) / turns for key in ("bytes_up", "bytes_down")] for name in entries}
-    calls = {name: [cell(found, name, key) for key in ("function_calls", "gradient_calls")] for name in entries}
-    rows = [[name, cell(found, name, "accuracy"), *map("{:,.0f}".format, each[name]), *calls[name]] for name in entries]
-    header = ["", "Test accuracy", "Bytes up", "Bytes down", "Function calls", "Gradient calls"]
-    by_bytes = {
-        name: replace(curve, x=curve.x / len(problem.names))
-        for name in methods
-        if (curve := band([history[1:] for history in found.histories(name)], "accuracy", "bytes_up"))
+    bytes_a_turn = {
+        name: [mean(comparison, name, key) / turns for key in ("bytes_up", "bytes_down")] for name in entries
     }
-    by_round = curves(found, "accuracy", {name: name for name in methods})
+    calls = {name: [cell(comparison, name, key) for key in ("function_calls", "gradient_calls")] for name in entries}
+    rows = [
+        [name, cell(comparison, name, "accuracy"), *map("{:,.0f}".format, bytes_a_turn[name]), *calls[name]]
+        for name in entries
+    ]
+    header = ["", "Test accuracy", "Bytes up", "Bytes down", "Function calls", "Gradient calls"]
+    by_bytes = {}
+    for name in methods:
+        curve = band([history[1:] for history in comparison.histories(name)], "accuracy", "bytes_up")
+        if curve:
+            by_bytes[name] = replace(curve, x=curve.x / len(problem.names))
+    by_round = curves(comparison, "accuracy", {name: name for name in methods})
     return Findings(
         f"All settings are ours: phone motion of 24 people in recorded order, with 6 others as the test; 32 hidden "
         f"units ({problem.network.size:,} parameters); 5 slots, a pass in 50 rounds, 20% of the clients a round, 5 "

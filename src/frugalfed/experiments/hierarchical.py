@@ -26,7 +26,8 @@ def _central_loss(problem: ff.TuneL2, l2: float) -> float:
 
 
 def hyperparameters(lab: Lab) -> Findings:
-    data, starts = ff.load_dataset("digits", clients=5), (1e-5, 1.0)
+    data = ff.load_dataset("digits", clients=5)
+    starts = (1e-5, 1.0)
     problems = {start: ff.TuneL2(data, start=start) for start in starts}
     methods = {
         name: ff.FedRZOBilevel(lower=solver, lower_iterations=4 if lab.quick else None)
@@ -37,31 +38,32 @@ def hyperparameters(lab: Lab) -> Findings:
         for start, problem in problems.items()
         for name, method in (methods | lab.own_method()).items()
     }
-    found = lab.compare(problems[1.0], entries, 120)
+    comparison = lab.compare(problems[1.0], entries, 120)
     line = {l2: _central_loss(problems[1.0], l2) for l2 in np.logspace(-5, 0, 3 if lab.quick else 51)}
     best = min(line, key=line.__getitem__)
-    gaps = {name: mean(found, name, "held_out_loss") / line[best] - 1 for name in found.results}
-    cells = {name: [cell(found, name, key) for key in ("l2", "held_out_loss", "exchanges")] for name in gaps}
+    gaps = {name: mean(comparison, name, "held_out_loss") / line[best] - 1 for name in comparison.results}
+    cells = {name: [cell(comparison, name, key) for key in ("l2", "held_out_loss", "exchanges")] for name in gaps}
     rows = [[name, l2, loss, f"{gaps[name]:+.1%}", exchanges] for name, (l2, loss, exchanges) in cells.items()]
     rows.append(["Line search, pooled", f"{best:.4g}", f"{line[best]:.4g}", "", ""])
     rows += [
         [f"Left at {start:g}", f"{start:g}", f"{line[start]:.4g}", f"{line[start] / line[best] - 1:+.1%}", ""]
         for start in (min(line), max(line))
     ]
+    worst = {name: max(gaps[f"{name}, from {start:g}"] for start in starts) for name in SOLVERS}
     return Findings(
         "Softmax regression on digits with one L2 weight for each of 5 clients, which hold out a quarter of their "
         "rows for the upper level; 120 rounds with default settings, from a weight far too small and one far too "
         "large. All of this set-up is ours. The line search solves the pooled problem by L-BFGS for 51 weights.",
         {"The learned weight": [["", "Mean weight", "Held-out loss", "Against the line search", "Exchanges"], *rows]},
         [
-            Panel(curves(found, "l2"), "Rounds", "Mean L2 weight", log_y=True),
-            Panel(curves(found, "held_out_loss"), "Rounds", "Held-out loss", log_y=True),
+            Panel(curves(comparison, "l2"), "Rounds", "Mean L2 weight", log_y=True),
+            Panel(curves(comparison, "held_out_loss"), "Rounds", "Held-out loss", log_y=True),
         ],
         [
             Verdict(
                 f"FedRZObl over {name} learns the weight (to 1% of the best held-out loss)",
-                (worst := max(gaps[f"{name}, from {start:g}"] for start in starts)) < 0.01,
-                f"the worse start ends {worst:+.1%} from it",
+                worst[name] < 0.01,
+                f"the worse start ends {worst[name]:+.1%} from it",
             )
             for name in SOLVERS
         ],
@@ -70,7 +72,8 @@ def hyperparameters(lab: Lab) -> Findings:
 
 def fairness(lab: Lab) -> Findings:
     data = lab.images("fashion-mnist", clients=10)
-    plain, fair = ff.Learning(data), ff.WorstClass(data)
+    plain = ff.Learning(data)
+    fair = ff.WorstClass(data)
     entries: dict[str, Entry] = {
         "Plain FedRZO": (plain, ff.FedRZO(local_steps=5)),
         "Fair, as in the paper": (fair, ff.FedRZOBilevel(own_directions=False)),
@@ -79,9 +82,9 @@ def fairness(lab: Lab) -> Findings:
     entries |= {
         name: (fair if method.needs.lower_level else plain, method) for name, method in lab.own_method().items()
     }
-    found = lab.compare(plain, entries, 2000)
+    comparison = lab.compare(plain, entries, 2000)
     keys = ("worst_class_accuracy", "accuracy", "function_calls", "exchanges")
-    worst = {name: mean(found, name, keys[0]) for name in found.results}
+    worst = {name: mean(comparison, name, keys[0]) for name in comparison.results}
     return Findings(
         "Softmax regression on Fashion-MNIST (7,850 parameters), 10 clients, 2,000 rounds of 5 local steps with the "
         "automatic step, and λ = 2. All of this set-up is ours. The paper's method has one shared direction a round; "
@@ -89,11 +92,11 @@ def fairness(lab: Lab) -> Findings:
         {
             "Test accuracy": [
                 ["", "Worst class", "All classes", "Function calls", "Exchanges"],
-                *[[name, *(cell(found, name, key) for key in keys)] for name in found.results],
+                *[[name, *(cell(comparison, name, key) for key in keys)] for name in comparison.results],
             ]
         },
         [
-            Panel(curves(found, key), "Rounds", label, percent=True)
+            Panel(curves(comparison, key), "Rounds", label, percent=True)
             for key, label in zip(keys, ("Worst class", "All classes"), strict=False)
         ],
         [

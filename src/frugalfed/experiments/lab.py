@@ -22,6 +22,8 @@ SELECTORS = {selector.name: selector for selector in (*_BASELINES, ff.Balanced()
 
 @dataclass(frozen=True)
 class Verdict:
+    """One claim, whether it held, and the figures that show it."""
+
     claim: str
     held: bool
     evidence: str
@@ -29,6 +31,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Findings:
+    """What an experiment gives back: its set-up in words, its tables, its plots and its verdicts."""
+
     setup: str
     # By caption: the header, then the rows.
     tables: dict[str, list[Any]]
@@ -38,7 +42,10 @@ class Findings:
 
 @dataclass(frozen=True)
 class Lab:
-    """In a `quick` lab every experiment keeps its shape, but has embedded data and a few rounds."""
+    """The options that every experiment is given.
+
+    In a `quick` lab an experiment keeps its shape, but has embedded data and a few rounds.
+    """
 
     quick: bool
     seeds: int
@@ -51,18 +58,21 @@ class Lab:
         return _QUICK_ROUNDS if self.quick else full
 
     def some(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """All the values, or in a quick lab the first and the last."""
         return (values[0], values[-1]) if self.quick and len(values) > 2 else tuple(values)
 
     def images(self, name: str, **split: Any) -> ff.Dataset:
-        return (
-            ff.load_dataset("digits", **split) if self.quick else ff.load_dataset(name, data_dir=self.data_dir, **split)
-        )
+        if self.quick:
+            return ff.load_dataset("digits", **split)
+        return ff.load_dataset(name, data_dir=self.data_dir, **split)
 
     def file(self, name: str, file: str) -> Path:
-        roots = (
-            [self.data_dir, self.data_dir / name] if self.data_dir else [Path(os.getenv("FRUGALFED_DATA", "."), name)]
-        )
-        for path in (root / file for root in roots):
+        if self.data_dir:
+            roots = [self.data_dir, self.data_dir / name]
+        else:
+            roots = [Path(os.getenv("FRUGALFED_DATA", "."), name)]
+        for root in roots:
+            path = root / file
             if path.is_file():
                 return path
         raise ff.InputError(
@@ -79,7 +89,7 @@ class Lab:
     def compare(
         self, problem: Any, entries: Mapping[str, Entry], rounds: int, steps: Sequence[float] = (), **options: Any
     ) -> ff.Comparison:
-        """With `steps`, each entry takes its best, on the first seed's validation rows."""
+        """Run the entries side by side. With `steps`, each takes the best on the first seed's validation rows."""
         rounds = self.rounds(rounds)
         grid = {"step_size": self.some(steps)} if steps else None
         options = {"eval_every": max(rounds // 40, 1), "tuning_seeds": 1, "threads": self.threads} | options
@@ -103,4 +113,5 @@ def curves(comparison: ff.Comparison, metric: str, names: Mapping[str, str] | No
     """`names` maps a curve's label to its entry."""
     names = names or {name: name for name in comparison.results}
     names = {label: name for label, name in names.items() if name in comparison.results}
-    return {label: curve for label, name in names.items() if (curve := band(comparison.histories(name), metric))}
+    bands = {label: band(comparison.histories(name), metric) for label, name in names.items()}
+    return {label: curve for label, curve in bands.items() if curve}

@@ -16,35 +16,43 @@ _PAPER = {"fifo": "79.56", "ode": "82.80 (5.88×)", "full, 5 epochs": "88.14"}
 _STEPS = 80
 
 
-def _table(found: ff.Comparison, header: str, last: dict[str, str]) -> list[list[str]]:
+def _table(comparison: ff.Comparison, header: str, last: dict[str, str]) -> list[list[str]]:
     rows = [
-        [name, cell(found, name, "accuracy"), "never" if own is None else f"{own:.2f}×", last.get(name, "")]
-        for name, own in speed_ups(found).items()
+        [
+            name,
+            cell(comparison, name, "accuracy"),
+            "never" if speed_up is None else f"{speed_up:.2f}×",
+            last.get(name, ""),
+        ]
+        for name, speed_up in speed_ups(comparison).items()
     ]
     return [["Selector", "Test accuracy", "Speed-up", header], *rows]
 
 
-def _steps(found: ff.Comparison) -> dict[str, str]:
-    return {name: step_of(found, name) for name in found.results}
+def _steps(comparison: ff.Comparison) -> dict[str, str]:
+    return {name: step_of(comparison, name) for name in comparison.results}
 
 
-def _lead(found: ff.Comparison, name: str, claim: str, by: float = 0.0) -> Verdict:
-    own, fifo = mean(found, name, "accuracy"), mean(found, "fifo", "accuracy")
-    return Verdict(claim, own > fifo + by, f"{own:.1%} against {fifo:.1%}")
+def _lead(comparison: ff.Comparison, name: str, claim: str, by: float = 0.0) -> Verdict:
+    accuracy = mean(comparison, name, "accuracy")
+    fifo = mean(comparison, "fifo", "accuracy")
+    return Verdict(claim, accuracy > fifo + by, f"{accuracy:.1%} against {fifo:.1%}")
 
 
 def _panels(titled: dict[str, ff.Comparison]) -> list[Panel]:
     return [
-        Panel(curves(own, "accuracy"), "Rounds", "Test accuracy", title, percent=True) for title, own in titled.items()
+        Panel(curves(comparison, "accuracy"), "Rounds", "Test accuracy", title, percent=True)
+        for title, comparison in titled.items()
     ]
 
 
 def leaf(lab: Lab) -> Findings:
     task = stream_tasks.synthetic(lab, "synthetic-leaf", (0.03, 0.1, 0.3, 1.0))
     selectors = {name: SELECTORS[name] for name in ("fifo", "full")} | _BY_RATES | lab.own_selector()
-    # Five epochs of single rows over ten slots. Over all of a client's rows, batches stand in, at as much more step.
+    # Five epochs of single rows over ten slots are 50 steps.
     method = replace(task.method, local_steps=50, batch_size=1)
-    passed = 5 * np.mean([len(own) for own in task.problem.data.rows])
+    # Over all of a client's rows, fewer and larger steps on batches stand in for them.
+    passed = 5 * np.mean([len(rows) for rows in task.problem.data.rows])
     epochs = replace(method, local_steps=_STEPS, batch_size=32, step_size=1e-4 * passed / _STEPS)
     more: dict[str, Entry] = {
         "ode, no coordination": ff.ODE(coordinate=False),
@@ -52,13 +60,8 @@ def leaf(lab: Lab) -> Findings:
     }
     options: dict[str, Any] = {"method": lab.method or method, "eval_every": max(lab.rounds(task.rounds) // 20, 1)}
     given = lab.compare(task.problem, selectors | more, task.rounds, **options)
-    tuned = lab.compare(
-        task.problem,
-        {name: own for name, own in selectors.items() if name != "full"},
-        task.rounds,
-        task.steps,
-        **options,
-    )
+    without_full = {name: selector for name, selector in selectors.items() if name != "full"}
+    tuned = lab.compare(task.problem, without_full, task.rounds, task.steps, **options)
     return Findings(
         f"{task.setup} The data is from LEAF's generator, with one cluster; the authors' own file cannot be had. Their "
         "code trains for five epochs of minibatches, whose size is not published. Single rows, and so 50 steps on ten "
@@ -93,11 +96,11 @@ def weights(lab: Lab) -> Findings:
     task = stream_tasks.synthetic(lab, "synthetic", (0.003, 0.01, 0.03))
     selectors = {name: SELECTORS[name] for name in ("fifo", "full")} | _BY_RATES | lab.own_selector()
     options: dict[str, Any] = {"method": lab.method or task.method, "eval_every": max(lab.rounds(task.rounds) // 20, 1)}
-    found = lab.compare(task.problem, selectors, task.rounds, task.steps, **options)
+    comparison = lab.compare(task.problem, selectors, task.rounds, task.steps, **options)
     return Findings(
         f"{task.setup} A client takes 5 steps on all its slots, or on 128 of all its rows. The data is FedProx's "
         "synthetic(1, 1), in which each client labels by a rule of its own.",
-        {"Each at its best step": _table(found, "Step", _steps(found))},
-        _panels({"": found}),
+        {"Each at its best step": _table(comparison, "Step", _steps(comparison))},
+        _panels({"": comparison}),
         [],
     )

@@ -21,32 +21,32 @@ _PAPER = {
 _PLOTTED = ("fifo", "reservoir", "high-loss", "sld", "ode-exact", "ode", "fresh", "full")
 
 
-def speed_ups(found: ff.Comparison) -> dict[str, float | None]:
+def speed_ups(comparison: ff.Comparison) -> dict[str, float | None]:
     """The rounds that FIFO needs for its final accuracy, over the rounds that each needs for it."""
-    target = mean(found, "fifo", "accuracy")
-    rounds = {name: first_reaching(found.histories(name), "accuracy", target) for name in found.results}
-    return {name: (rounds["fifo"] or 0) / own if own else None for name, own in rounds.items()}
+    target = mean(comparison, "fifo", "accuracy")
+    rounds = {name: first_reaching(comparison.histories(name), "accuracy", target) for name in comparison.results}
+    return {name: (rounds["fifo"] or 0) / needed if needed else None for name, needed in rounds.items()}
 
 
-def _table(found: ff.Comparison, last_header: str, last: Mapping[str, str]) -> list[list[str]]:
+def _table(comparison: ff.Comparison, last_header: str, last: Mapping[str, str]) -> list[list[str]]:
     rows = [
         [
             name,
-            cell(found, name, "accuracy"),
+            cell(comparison, name, "accuracy"),
             "never" if speed_up is None else f"{speed_up:.2f}×",
             last.get(name, ""),
-            figure("bytes", mean(found, name, "bytes_up") + mean(found, name, "bytes_down")),
-            cell(found, name, "max_stored_samples"),
+            figure("bytes", mean(comparison, name, "bytes_up") + mean(comparison, name, "bytes_down")),
+            cell(comparison, name, "max_stored_samples"),
         ]
-        for name, speed_up in speed_ups(found).items()
+        for name, speed_up in speed_ups(comparison).items()
     ]
     return [["Selector", "Test accuracy", "Speed-up", last_header, "Bytes", "Stored"], *rows]
 
 
-def _verdicts(found: ff.Comparison, where: str) -> list[Verdict]:
-    scores = {name: mean(found, name, "accuracy") for name in found.results}
+def _verdicts(comparison: ff.Comparison, where: str) -> list[Verdict]:
+    scores = {name: mean(comparison, name, "accuracy") for name in comparison.results}
     rival = max((name for name in _RIVALS if name in scores), key=scores.__getitem__)
-    speed_up = speed_ups(found)["ode"]
+    speed_up = speed_ups(comparison)["ode"]
     return [
         Verdict(
             f"ODE ends above every baseline {where}",
@@ -96,8 +96,8 @@ def _findings(lab: Lab, name: str, task: Task, *, costly: bool = False) -> Findi
             titles[1]: _table(tuned, "Step", {name: step_of(tuned, name) for name in chosen}),
         },
         [
-            Panel(curves(found, "accuracy", plotted), "Rounds", "Test accuracy", title, percent=True)
-            for found, title in ((given, "At the paper's step"), (tuned, "At each one's best step"))
+            Panel(curves(comparison, "accuracy", plotted), "Rounds", "Test accuracy", title, percent=True)
+            for comparison, title in ((given, "At the paper's step"), (tuned, "At each one's best step"))
         ],
         _verdicts(given, "at the paper's step") + _verdicts(tuned, "at the best steps"),
     )

@@ -30,7 +30,8 @@ def _tuned_table(tuned: ff.Comparison) -> list[list[str]]:
 
 
 def mnist(lab: Lab) -> Findings:
-    problem, steps = ff.Learning(lab.images("mnist", clients=5), ff.ReLUNetwork()), lab.some((1, 5, 10, 20))
+    problem = ff.Learning(lab.images("mnist", clients=5), ff.ReLUNetwork())
+    steps = lab.some((1, 5, 10, 20))
     entries: dict[str, Entry] = {
         f"η {radius}, H {h}": ff.FedRZO(radius=radius, local_steps=h, batch_size=8) for radius in _RADII for h in steps
     }
@@ -39,13 +40,13 @@ def mnist(lab: Lab) -> Findings:
     )
     losses = {radius: [mean(tuned, f"η {radius}, H {h}", "loss") for h in steps] for radius in _RADII}
     named = {radius: {f"H = {h}": f"η {radius}, H {h}" for h in steps} for radius in _RADII}
-    own = {name: name for name in lab.own_method()}
+    users_curve = {name: name for name in lab.own_method()}
     return Findings(
         "MNIST, even against odd digits, 5 clients, 4 neurons, λ = 0.01, 1,000 rounds. The paper's main text was not "
         "at hand, so these settings, the values of η and H, and the batch of 8 are ours, after the paper.",
         {"Each at its best step": _tuned_table(tuned)},
         [
-            Panel(curves(tuned, "loss", named[radius] | own), "Rounds", "Training loss", f"η = {radius}")
+            Panel(curves(tuned, "loss", named[radius] | users_curve), "Rounds", "Training loss", f"η = {radius}")
             for radius in _RADII
         ],
         [
@@ -59,6 +60,8 @@ def mnist(lab: Lab) -> Findings:
 
 
 class _ScoredByReLU(ff.Learning):
+    """A problem that trains on softplus, but is scored by the ReLU network with the same weights."""
+
     def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
         if not hasattr(self, "_judge"):
             self._judge = ff.Learning(self.data, ff.ReLUNetwork())
@@ -66,8 +69,10 @@ class _ScoredByReLU(ff.Learning):
 
 
 def softplus(lab: Lab) -> Findings:
-    data, betas = lab.images("mnist", clients=5), lab.some((0.5, 1, 5, 25, 100))
-    problem, zeroth = ff.Learning(data, ff.ReLUNetwork()), ff.FedRZO(batch_size=8, local_steps=10)
+    data = lab.images("mnist", clients=5)
+    betas = lab.some((0.5, 1, 5, 25, 100))
+    problem = ff.Learning(data, ff.ReLUNetwork())
+    zeroth = ff.FedRZO(batch_size=8, local_steps=10)
     baselines = {
         kind.__name__: kind(batch_size=8, local_steps=10) for kind in (ff.FedAvg, ff.FedProx, ff.FedMSPP, ff.Scaffnew)
     }
@@ -81,7 +86,7 @@ def softplus(lab: Lab) -> Findings:
     names = [*baselines, *lab.own_method()]
     losses = {name: np.array([smooth.values(f"{name}, β {beta}", "loss") for beta in betas]).T for name in names}
     bands = {name: Band.of(betas, values) for name, values in losses.items()}
-    own = mean(direct, "FedRZO on ReLU", "loss")
+    fedrzo_loss = mean(direct, "FedRZO on ReLU", "loss")
     ratios = [bands[name].mean.max() / bands[name].mean.min() for name in baselines]
     rows = [[name, *(cell(smooth, f"{name}, β {beta}", "loss") for beta in betas)] for name in names]
     flat = Band.of(betas, [[value] * len(betas) for value in direct.values("FedRZO on ReLU", "loss")])
@@ -108,22 +113,24 @@ def softplus(lab: Lab) -> Findings:
                 min(ratios) > 1.1,
                 f"their worst β costs {min(ratios):.2f} to {max(ratios):.2f} times the loss of their best. At its "
                 f"best β the best baseline reaches {min(bands[name].mean.min() for name in baselines):.3f}, and "
-                f"FedRZO {own:.3f}",
+                f"FedRZO {fedrzo_loss:.3f}",
             )
         ],
     )
 
 
 def cifar10(lab: Lab) -> Findings:
-    data, widths, steps = lab.images("cifar10", clients=5), lab.some((4, 20, 100)), lab.some((1, 5, 10))
+    data = lab.images("cifar10", clients=5)
+    widths = lab.some((4, 20, 100))
+    steps = lab.some((1, 5, 10))
     method = ff.FedRZO(batch_size=8, local_steps=steps[-1])
     variants = {f"η {radius}, H {steps[-1]}": replace(method, radius=radius) for radius in _RADII}
     variants |= {f"η 0.01, H {h}": replace(method, local_steps=h) for h in steps}
     problems = {width: ff.Learning(data, ff.ReLUNetwork(neurons=width)) for width in widths}
     entries: dict[str, Entry] = {
-        f"{width} neurons, {name}": (problem, own)
+        f"{width} neurons, {name}": (problem, variant)
         for width, problem in problems.items()
-        for name, own in (variants | lab.own_method()).items()
+        for name, variant in (variants | lab.own_method()).items()
     }
     tuned = lab.compare(
         problems[4], entries, 300, (3e-6, 1e-5, 3e-5, 1e-4), tune_on="loss", eval_every=lab.rounds(300) // 6
@@ -133,7 +140,8 @@ def cifar10(lab: Lab) -> Findings:
         return mean(tuned, f"{width} neurons, η {radius}, H {h}", "loss")
 
     by_radius = [[loss(width, radius) for radius in _RADII] for width in widths]
-    by_width, by_steps = ([loss(width) for width in widths], [[loss(width, h=h) for h in steps] for width in widths])
+    by_width = [loss(width) for width in widths]
+    by_steps = [[loss(width, h=h) for h in steps] for width in widths]
     return Findings(
         "CIFAR-10 with 4, 20 and 100 neurons and three values of η, as in the paper. Ours: even against odd class "
         "index, 5 clients, batch 8, 300 rounds, the values of H, and the best step for each row.",

@@ -16,6 +16,8 @@ _LEAKS = (
 
 @dataclass(frozen=True)
 class Task:
+    """One stream to learn from, with its method, its rounds, the step sizes to try, and its set-up in words."""
+
     problem: ff.Learning
     # At the paper's step size and decay.
     method: ff.FedAvg
