@@ -1,1 +1,1 @@
-"""A file, a frame, arrays or a stream, read as a `Table` of cells; and those cells as numbers, dates or text."""
+"""Read a file, a frame, arrays or a stream as a `Table` of cells, and read those cells as numbers, dates or text."""

@@ -52,12 +52,15 @@ def as_column(name: str, values: Any) -> Array:
 
 
 def with_column(table: Table, role: str, values: Any, name: str | None = None) -> Table:
-    """Add a column that was given apart. If its role is `label` or `client`, the table says so."""
+    """Add a column that was given separately. If its role is `label` or `client`, the table's format records that."""
     name = name or role
-    name = f"{name} (given)" if name in table.columns else name
-    if len(cells := as_column(name, values)) != len(table):
+    if name in table.columns:
+        name = f"{name} (given)"
+    cells = as_column(name, values)
+    if len(cells) != len(table):
         raise InputError(f"{table.source} has {len(table):,} rows, but its {role} has {len(cells):,}.")
-    return replace(table, columns=table.columns | {name: cells}).saying(**{role: name} if role in _ROLES else {})
+    roles = {role: name} if role in _ROLES else {}
+    return replace(table, columns=table.columns | {name: cells}).saying(**roles)
 
 
 def from_matrix(values: Array, source: str) -> Table:
@@ -69,7 +72,8 @@ def from_matrix(values: Array, source: str) -> Table:
     flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
     check_size(source, *flat.shape)
     table = from_columns({f"x{index}": cells for index, cells in enumerate(flat.T)}, source)
-    return table.saying(array_width=flat.shape[1], image=None if values.ndim == 2 else (1, *values.shape[1:])[-3:])
+    image = None if values.ndim == 2 else (1, *values.shape[1:])[-3:]
+    return table.saying(array_width=flat.shape[1], image=image)
 
 
 def from_columns(columns: Mapping[Any, Any], source: str) -> Table:
@@ -86,14 +90,15 @@ def from_rows(rows: Sequence[Mapping[Any, Any]], source: str) -> Table:
 def _spread(arrays: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """A matrix, such as a tokenizer's `input_ids`, becomes the columns `input_ids[0]`, `input_ids[1]`, ..."""
     for name, values in arrays.items():
-        if (shape := np.shape(values) if hasattr(values, "shape") else ()) and len(shape) == 2 and shape[1] > 1:
+        shape: tuple[int, ...] = np.shape(values) if hasattr(values, "shape") else ()
+        if len(shape) == 2 and shape[1] > 1:
             yield from ((f"{name}[{place}]", cells) for place, cells in enumerate(np.asanyarray(values).T))
         else:
             yield name, values
 
 
 def from_named_arrays(arrays: Mapping[str, Any], source: str) -> Table:
-    """A matrix of features with its labels and clients, or else one array a column."""
+    """Read a matrix of features with its labels and clients. Without such a matrix, each array is a column."""
     keys = {str(key).casefold(): key for key in arrays}
     matrix = next((keys[name] for name in _FEATURES if name in keys and np.ndim(arrays[keys[name]]) > 1), None)
     if matrix is None:
@@ -118,7 +123,8 @@ def from_frame(frame: Any, source: str) -> Table:
         raise InputError(f"Cannot read {source}: {error}") from None
     columns = {}
     for series in (frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame).iter_columns():
-        name, kind = str(series.name), series.dtype
+        name = str(series.name)
+        kind = series.dtype
         if kind.is_nested():
             columns[name] = np.empty(len(series), object)
         elif kind in (narwhals.Boolean, narwhals.Int64, narwhals.UInt64) and series.null_count():

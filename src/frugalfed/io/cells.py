@@ -15,11 +15,13 @@ from frugalfed.io import dates, numerals
 from frugalfed.io.names import MISSING_AMONG_NUMBERS, category_key, is_missing
 from frugalfed.io.table import TEXT, Table
 
-_SAMPLE, _LARGEST, _CELLS_AT_ONCE = 500, 1e150, 200_000
+_SAMPLE_CELLS = 500
+_LARGEST_NUMBER = 1e150
+_CELLS_AT_ONCE = 200_000
 
 
 class Notation(NamedTuple):
-    """How a table is written, as far as that is known."""
+    """A table's decimal mark, its order of day and month, and its separator. Each is None where it is not known."""
 
     decimal: str | None = None
     day_first: bool | None = None
@@ -45,7 +47,7 @@ class Categories(NamedTuple):
 
 
 class BadCells(InputError):
-    """Some cells cannot be used. `rows` marks them."""
+    """The error for cells that cannot be used. `rows` marks their rows."""
 
     def __init__(self, message: str, rows: Array) -> None:
         super().__init__(message)
@@ -53,7 +55,7 @@ class BadCells(InputError):
 
 
 def _word(cell: str) -> str:
-    """With ordinary digits and spaces, or "" for a missing value."""
+    """The cell with ordinary digits and spaces, or "" for a missing value."""
     text = " ".join(unicodedata.normalize("NFKC", cell).split())
     return "" if text.lower() in MISSING_AMONG_NUMBERS else text
 
@@ -67,11 +69,15 @@ def _counted(words: Sequence[str], places: Array) -> Counter[str]:
 
 
 def _sample(words: list[str], places: Array) -> Counter[str]:
-    present = places[np.array([word.strip().lower() not in MISSING_AMONG_NUMBERS for word in words], bool)[places]]
-    return Counter(_word(words[place]) for place in present[:: len(present) // _SAMPLE + 1])
+    """Count an evenly spaced sample of the cells that are not missing."""
+    has_value = np.array([word.strip().lower() not in MISSING_AMONG_NUMBERS for word in words], bool)
+    present = places[has_value[places]]
+    step = len(present) // _SAMPLE_CELLS + 1
+    return Counter(_word(words[place]) for place in present[::step])
 
 
 def _bare(words: Mapping[str, int]) -> Counter[str]:
+    """The same counts, with the unit taken off each word."""
     counts = Counter[str]()
     for word, bare in numerals.without_unit(words)[0].items():
         counts[bare] += words[word]
@@ -79,18 +85,21 @@ def _bare(words: Mapping[str, int]) -> Counter[str]:
 
 
 class Cells:
-    """Types the columns of one table.
+    """A reader that turns one table's columns into numbers, dates or categories.
 
-    A column's own cells decide its decimal mark and its order of day and month. Where they cannot, the user's word
-    does, then the other columns, and then the training file.
+    A column's cells decide its decimal mark and its order of day and month. If they are ambiguous, the user's setting
+    decides. After that come the table's other columns, and then the training file.
 
     Args:
-        given: What the user said of this table.
+        table: The table to read.
+        given: The notation that the user set for this table.
         training: How the model's training file was written.
     """
 
     def __init__(self, table: Table, given: Notation = UNKNOWN, training: Notation = UNKNOWN) -> None:
-        self.table, self._given, self._training = table, given, training
+        self.table = table
+        self._given = given
+        self._training = training
         self._separators = list(dict.fromkeys(table.separators))
         # What the table has turned out to use.
         self.notation = given._replace(separator=table.separators[0])
@@ -98,9 +107,11 @@ class Cells:
         self._categories: dict[str, Categories] = {}
 
     def read_ahead(self, names: Sequence[str]) -> None:
-        """Type plain columns many at a time, so that a wide table costs no more than a tall one."""
-        names, size = [name for name in names if name not in self._numbers], _CELLS_AT_ONCE // (len(self.table) + 1) + 1
-        for block in (names[start : start + size] for start in range(0, len(names), size)):
+        """Read plain columns many at a time, so that a wide table costs no more than a tall one."""
+        unread = [name for name in names if name not in self._numbers]
+        size = _CELLS_AT_ONCE // (len(self.table) + 1) + 1
+        for start in range(0, len(unread), size):
+            block = unread[start : start + size]
             if (plain := self.plain_numbers(block)) is not None:
                 self._numbers.update(zip(block, map(Numbers, plain), strict=True))
 
@@ -115,7 +126,8 @@ class Cells:
     def plain_numbers(self, names: Sequence[str]) -> Array | None:
         """A matrix with a row for each column, if every cell is blank or a number as Python writes it."""
         columns = [self.table.columns[name] for name in names]
-        if (kinds := {cells.dtype.kind for cells in columns}) <= set("fiu"):
+        kinds = {cells.dtype.kind for cells in columns}
+        if kinds <= set("fiu"):
             values = np.array(columns, np.float64)
         elif kinds == {TEXT.kind}:
             text = np.array(columns, TEXT)
@@ -128,7 +140,7 @@ class Cells:
                 return None
         else:
             return None
-        for place in np.flatnonzero((np.abs(values) > _LARGEST).any(axis=1)).tolist():
+        for place in np.flatnonzero((np.abs(values) > _LARGEST_NUMBER).any(axis=1)).tolist():
             self._check_size(names[place], values[place])
         return values
 
@@ -146,11 +158,12 @@ class Cells:
         return bool((shown | ~unclear.any(axis=1)).all())
 
     def _note(self, **shown: object) -> None:
+        """Record what a column has shown of the notation, unless that part is already known."""
         unknown = {name: value for name, value in shown.items() if getattr(self.notation, name) is None}
         self.notation = self.notation._replace(**unknown)  # type: ignore[arg-type]
 
     def _check_size(self, name: str, values: Array) -> None:
-        if (huge := np.abs(values) > _LARGEST).any():
+        if (huge := np.abs(values) > _LARGEST_NUMBER).any():
             row = int(huge.argmax())
             raise BadCells(
                 f"{self.table.place(row)}: column {name!r} is {self.table.columns[name].item(row)!r}, which no model "
@@ -160,9 +173,9 @@ class Cells:
 
     def numbers(self, name: str) -> Numbers:
         """A column that must hold numbers or dates."""
-        found = self.numbers_or_text(name, required=True)
-        assert found is not None
-        return found
+        numbers = self.numbers_or_text(name, required=True)
+        assert numbers is not None
+        return numbers
 
     def numbers_or_text(self, name: str, *, required: bool = False) -> Numbers | None:
         """The column as numbers or dates, or None if it is text."""
@@ -172,26 +185,28 @@ class Cells:
             return self._numbers[name]
         if (attempt := self.attempt(name, required=required)) is None:
             return None
-        found, stray = attempt
+        numbers, stray = attempt
         if stray.any():
-            present = stray.sum() + np.isfinite(found.values).sum()
+            present = stray.sum() + np.isfinite(numbers.values).sum()
             # Codes such as ticket numbers are often part digits and part words.
             many_words = stray.sum() > present / 10 and len(set(self.table.columns[name][stray].tolist())) > 3
             if not required and (many_words or stray.sum() > present / 2):
                 return None
-            row, others = int(stray.argmax()), f" ({stray.sum():,} such cells in all)" if stray.sum() > 1 else ""
+            row = int(stray.argmax())
+            kind = "dates" if numbers.date else "numbers"
+            others = f" ({stray.sum():,} such cells in all)" if stray.sum() > 1 else ""
+            ending = "." if required else ", or name the column in `categorical` or `drop`."
             raise BadCells(
-                f"{self.table.place(row)}: column {name!r} holds {'dates' if found.date else 'numbers'}, but this cell "
-                f"is {self.table.columns[name][row][:200]!r}{others}. Correct it or leave it blank"
-                + ("." if required else ", or name the column in `categorical` or `drop`."),
+                f"{self.table.place(row)}: column {name!r} holds {kind}, but this cell "
+                f"is {self.table.columns[name][row][:200]!r}{others}. Correct it or leave it blank{ending}",
                 stray,
             )
-        self._check_size(name, found.values)
-        self._numbers[name] = found
-        return found
+        self._check_size(name, numbers.values)
+        self._numbers[name] = numbers
+        return numbers
 
     def attempt(self, name: str, *, required: bool = False) -> tuple[Numbers, Array] | None:
-        """The cells that are numbers or dates, and a mark on each stray one; or None if most are neither."""
+        """Read the column as numbers or dates, and mark the cells that are neither. None if most are neither."""
         words, places = self.table.distinct(name)
         sample = _sample(words, places)
         half = sample.total() / 2
@@ -200,8 +215,9 @@ class Cells:
         if not (date or numeric or required or all(map(is_missing, words))):
             return None
         words = [_word(word) for word in words]
-        found = self._dates(name, words, places) if date else self._spelt_numbers(name, words, places)
-        return found, np.isnan(found.values) & np.array([bool(word) for word in words], bool)[places]
+        numbers = self._dates(name, words, places) if date else self._spelt_numbers(name, words, places)
+        filled = np.array([bool(word) for word in words], bool)[places]
+        return numbers, np.isnan(numbers.values) & filled
 
     @cached_property
     def _samples(self) -> list[Counter[str]]:
@@ -214,6 +230,7 @@ class Cells:
         return shown.pop() if len(shown) == 1 else None
 
     def _unshown_decimal(self, has_commas: bool) -> str | None:
+        """The decimal mark for a column whose cells do not show it."""
         separator = self.notation.separator
         # Only another separator suggests that the table was saved another way.
         alike = separator in (None, self._training.separator) or len(self.table.columns) == 1
@@ -223,7 +240,8 @@ class Cells:
 
     def _spelt_numbers(self, name: str, words: list[str], places: Array) -> Numbers:
         bare, unit = numerals.without_unit(_counted(words, places))
-        words, values = [bare.get(word, "") for word in words], np.empty(len(places))
+        words = [bare.get(word, "") for word in words]
+        values = np.empty(len(places))
         for rows, part in self._parts:
             values[rows] = part._values(name, words, places[rows])
         return Numbers(values, unit=unit)
@@ -244,28 +262,46 @@ class Cells:
 
     @cached_property
     def _parts(self) -> list[tuple[Array | slice, "Cells"]]:
-        """A folder's files may be saved in different ways, and then each way has its own decimal mark."""
-        table, parts = self.table, list[tuple[Array | slice, Cells]]()
-        for separator in self._separators if len(self._separators) > 1 else ():
-            rows = np.array([own == separator for own in table.separators])[table.file_of]
-            parts.append((rows, Cells(replace(table.only(rows), separators=[separator]), self._given, self._training)))
-        return parts or [(slice(None), self)]
+        """The rows of each separator, with a reader for them. A folder's files may differ in their decimal mark too."""
+        if len(self._separators) <= 1:
+            return [(slice(None), self)]
+        table = self.table
+        parts: list[tuple[Array | slice, Cells]] = []
+        for separator in self._separators:
+            rows = np.array([used == separator for used in table.separators])[table.file_of]
+            part = replace(table.only(rows), separators=[separator])
+            parts.append((rows, Cells(part, self._given, self._training)))
+        return parts
+
+    def _day_first(self, words: list[str], places: Array) -> bool | None:
+        """Whether a column's dates have the day first, by the best evidence. None if there is no evidence."""
+        dotted = "." in dates.marks(words)
+        # Where other dates have no dots, the table's order may be theirs, and says nothing of this column.
+        mixed = dotted and dates.marks(set().union(*self._samples)) != {"."}
+        shown = dates.shown_day_first(_counted(words, places))
+        if shown is not None:
+            return shown
+        if mixed:
+            return True
+        if self.notation.day_first is not None:
+            return self.notation.day_first
+        if self._training.day_first is not None:
+            return self._training.day_first
+        return True if dotted else None
 
     def _dates(self, name: str, words: list[str], places: Array) -> Numbers:
-        dotted = "." in dates.marks(words) or None
-        # The table's order may then be that of its other dates.
-        mixed = dotted and dates.marks(set().union(*self._samples)) != {"."}
-        own = dates.shown_day_first(_counted(words, places))
-        known = own, mixed or None, self.notation.day_first, self._training.day_first, dotted
-        day_first = next((order for order in known if order is not None), None)
+        day_first = self._day_first(words, places)
         if day_first is None and (unclear := next(filter(dates.needs_order, words), None)):
-            shown = {dates.shown_day_first(sample) for sample in self._samples} - {None}
-            if len(shown := shown or {True for sample in self._samples if "." in dates.marks(sample)}) != 1:
+            # Fall back on the table's other columns.
+            orders = {dates.shown_day_first(sample) for sample in self._samples} - {None}
+            if not orders and any("." in dates.marks(sample) for sample in self._samples):
+                orders = {True}
+            if len(orders) != 1:
+                row = int((places == words.index(unclear)).argmax())
                 raise InputError(
-                    f"{self.table.place(int((places == words.index(unclear)).argmax()))}: the date {unclear!r} in "
-                    f"column {name!r} is ambiguous: either number may be the month. Set `dates` to day-first or "
-                    "month-first."
+                    f"{self.table.place(row)}: the date {unclear!r} in column {name!r} is ambiguous: either number "
+                    "may be the month. Set `dates` to day-first or month-first."
                 )
-            day_first = shown.pop()
+            day_first = orders.pop()
         self._note(day_first=day_first)
         return Numbers(np.array([dates.seconds(word, bool(day_first)) for word in words])[places], date=True)

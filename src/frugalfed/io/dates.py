@@ -42,18 +42,21 @@ def _pair(cell: str) -> re.Match[str] | None:
 
 
 def needs_order(cell: str) -> bool:
-    return bool((pair := _pair(cell)) and int(pair[1]) != int(pair[3]))
+    """Whether the date's meaning depends on the order of day and month."""
+    pair = _pair(cell)
+    return pair is not None and int(pair[1]) != int(pair[3])
 
 
 def shown_day_first(cells: Mapping[str, int]) -> bool | None:
     """Whether the day comes before the month, if the counted cells show it."""
     pairs = [(pair, count) for cell, count in cells.items() if (pair := _pair(cell))]
-    days_first, months_first = (sum(count for pair, count in pairs if int(pair[part]) > 12) for part in (1, 3))
+    days_first = sum(count for pair, count in pairs if int(pair[1]) > 12)
+    months_first = sum(count for pair, count in pairs if int(pair[3]) > 12)
     return days_first >= months_first if days_first or months_first else None
 
 
 def marks(cells: Iterable[str]) -> set[str]:
-    """What stands between the day and the month. With dots, the day is usually first."""
+    """The characters that stand between the day and the month. With dots, the day is usually first."""
     return {pair[2] for pair in map(_pair, cells) if pair}
 
 
@@ -72,11 +75,14 @@ def _midnight(day: str, day_first: bool) -> float:
 
 
 def seconds(cell: str, day_first: bool) -> float:
-    """NaN if the cell is not a date or a time. Hours may pass 23, as in a duration."""
-    if not (cell and (found := _SHAPE.fullmatch(cell))):
+    """Seconds since 1970, or NaN if the cell is not a date or a time. Hours may pass 23, as in a duration."""
+    if not (cell and (match := _SHAPE.fullmatch(cell))):
         return math.nan
-    day, hour, minute, second, half, sign, zone_hour, zone_minute = found.groups("0")
-    hours = int(hour) if half == "0" else int(hour) % 12 + 12 * (half.lower() == "pm")
+    # A part that the cell lacks comes out as "0".
+    day, hour, minute, second, am_pm, sign, zone_hour, zone_minute = match.groups("0")
+    hours = int(hour)
+    if am_pm != "0":
+        hours = hours % 12 + (12 if am_pm.lower() == "pm" else 0)
     zone = (-60 if sign == "-" else 60) * (60 * int(zone_hour) + int(zone_minute))
     midnight = 0.0 if day == "0" else _midnight(day, day_first)
     return midnight + 3600 * hours + 60 * int(minute) + float(second.replace(",", ".")) - zone

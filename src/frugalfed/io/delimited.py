@@ -28,28 +28,39 @@ def records(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[li
 
 
 def find_layout(head: Sequence[str], wanted: Sequence[str], source: str) -> tuple[str, Header]:
-    """From the first lines: the separator that gives a header with a wanted name and the most even rows."""
-    declared, text, layouts = _DECLARED.fullmatch(head[0]) if head else None, "".join(head), []
-    for separator in [declared[1]] if declared else [mark for mark in ",;\t| " if mark in text] or ",":
+    """Find the separator and the header from a file's first lines.
+
+    The best separator gives a header with a wanted name, and rows of the most even lengths.
+    """
+    declared = _DECLARED.fullmatch(head[0]) if head else None
+    text = "".join(head)
+    candidates = [declared[1]] if declared else [mark for mark in ",;\t| " if mark in text]
+    layouts = []
+    for separator in candidates or [","]:
         rows = list(islice(records(head, separator), HEAD_ROWS))
         check_size(source, 1, max(map(len, rows), default=0))
         if header := find_header(rows, wanted):
-            lengths, width = Counter(len(row) for row in rows[header.start :] if row), len(header.names)
-            even = lengths[width] / max(lengths.total(), 1)
-            layouts.append(((header.matched, width > 1 and separator != " ", even, width), separator, header))
+            lengths = Counter(len(row) for row in rows[header.start :] if row)
+            width = len(header.names)
+            evenness = lengths[width] / max(lengths.total(), 1)
+            score = (header.matched, width > 1 and separator != " ", evenness, width)
+            layouts.append((score, separator, header))
     if not layouts:
         raise InputError(f"{source} is empty.")
     _, separator, header = max(layouts, key=lambda layout: layout[0])
     # A file of one column may have a space in some of its cells.
-    whole = find_header([[line.strip().strip('"')] for line in head], wanted)
-    return (",", whole) if whole and whole.matched and not header.matched else (separator, header)
+    one_column = find_header([[line.strip().strip('"')] for line in head], wanted)
+    if one_column and one_column.matched and not header.matched:
+        return ",", one_column
+    return separator, header
 
 
 def _fitted(cells: list[str], names: list[str], place: str, separator: str) -> list[str] | None:
-    """A record of another length than the header's, as a row; or None for a blank line or a remark."""
+    """Pad or cut a record to the header's length. Returns None for a blank line or a remark."""
     named = max((number for number, name in enumerate(names, 1) if name), default=0)
     short = len(cells) < named and any(map(str.strip, cells))
-    if (short and (len(cells) == 1 or cells[0].startswith("#"))) or (len(names) > 1 and not "".join(cells).strip()):
+    remark = short and (len(cells) == 1 or cells[0].startswith("#"))
+    if remark or (len(names) > 1 and not "".join(cells).strip()):
         return None
     if short or "".join(cells[len(names) :]).strip():
         raise InputError(
@@ -60,48 +71,59 @@ def _fitted(cells: list[str], names: list[str], place: str, separator: str) -> l
 
 
 def _table(rows: Iterator[list[str]], first: int, names: list[str], source: str, separator: str) -> Table:
-    """`rows` begin with row number `first`, and end with an empty record unless a quote is still open."""
-    grids: list[Array] = [np.empty((0, len(names)), TEXT)]
-    width, lines, remarks = len(names), [np.empty(0, np.int64)], []
-    block = list(islice(rows, size := max(_CELLS_AT_ONCE // width, 100)))
+    """Make a table of records. They begin at row `first`, and the last is empty unless a quote is still open."""
+    width = len(names)
+    grids: list[Array] = [np.empty((0, width), TEXT)]
+    lines = [np.empty(0, np.int64)]
+    remarks = []
+    size = max(_CELLS_AT_ONCE // width, 100)
+    block = list(islice(rows, size))
     while block:
-        following, keep = list(islice(rows, size)), np.ones(len(block), bool)
+        following = list(islice(rows, size))
+        keep = np.ones(len(block), bool)
         if not following and block[-1]:
             row = first + len(block) - 1
             raise InputError(f"{source}, row {row}: a quote opens here and never closes. Look for a stray quote.")
         for odd in np.flatnonzero(np.fromiter(map(len, block), np.int64) != width):
-            if (cells := _fitted(block[odd], names, f"{source}, row {first + odd}", separator)) is None:
-                remarks += [first + odd] if "".join(block[odd]).strip() else []
-            keep[odd], block[odd] = cells is not None, cells or [""] * width
+            cells = _fitted(block[odd], names, f"{source}, row {first + odd}", separator)
+            if cells is None and "".join(block[odd]).strip():
+                remarks.append(first + odd)
+            keep[odd] = cells is not None
+            block[odd] = cells or [""] * width
         grids.append(np.array(block, TEXT)[keep])
         lines.append(first + np.flatnonzero(keep))
-        first, block = first + len(block), following
-    grid, numbers = np.concatenate(grids), np.concatenate(lines)
+        first += len(block)
+        block = following
+    grid = np.concatenate(grids)
+    row_numbers = np.concatenate(lines)
     del grids
-    doubts = _swallowed_rows(grid, numbers, source, separator)
-    table = tidy(grid, numbers, names, source, separator)
-    table.notes.extend(
-        doubts + [f"Left out remarks among the data in {source}: row {some_of(remarks)}."] * bool(remarks)
-    )
+    notes = _swallowed_rows(grid, row_numbers, source, separator)
+    if remarks:
+        notes.append(f"Left out remarks among the data in {source}: row {some_of(remarks)}.")
+    table = tidy(grid, row_numbers, names, source, separator)
+    table.notes.extend(notes)
     return table
 
 
 def _swallowed_rows(grid: Array, lines: Array, source: str, separator: str) -> list[str]:
-    """Two stray quotes make one cell of the rows between them. Its lines then have just the separators of rows."""
-    width, doubts = grid.shape[1], []
+    """Notes on cells that seem to hold whole rows.
+
+    Two stray quotes make one cell of the rows between them. Each line of that cell has a row's number of separators.
+    """
+    width = grid.shape[1]
+    notes = []
     for row, column in np.argwhere((np.strings.find(grid, "\n") >= 0) | (np.strings.find(grid, "\r") >= 0)):
         counts = [line.count(separator) for line in re.split(r"\r\n|\r|\n", grid[row, column].replace("\n\n", "\n"))]
         if width > 1 and counts == [width - 1 - column, *[width - 1] * (len(counts) - 2), column]:
-            doubts.append(
-                f"{source}, row {lines[row]}: a quoted cell runs over {len(counts)} lines that look like rows."
-            )
+            note = f"{source}, row {lines[row]}: a quoted cell runs over {len(counts)} lines that look like rows."
             if sum(counts) >= 4:
-                raise InputError(f"{doubts[-1]} Look for a stray quote there.")
-    return doubts[:3]
+                raise InputError(f"{note} Look for a stray quote there.")
+            notes.append(note)
+    return notes[:3]
 
 
 def _lines(content: bytes, encoding: str) -> Iterator[str]:
-    """With a blank line after the last, by which `_table` sees that every quote was closed."""
+    """The file's lines, and then a blank one. It lets `_table` see that every quote was closed."""
     return chain(io.TextIOWrapper(io.BytesIO(content), encoding, newline=""), ["\n"])
 
 
@@ -118,7 +140,7 @@ def _has_row_names(head: list[str], header: Header, separator: str) -> bool:
 def read_delimited(content: bytes, encoding: str, wanted: Sequence[str], source: str) -> Table:
     head = list(islice(_lines(content, encoding), 2 * HEAD_ROWS))
     separator, header = find_layout(head, wanted, source)
-    names = [""] * _has_row_names(head, header, separator) + header.names
+    names = ["", *header.names] if _has_row_names(head, header, separator) else header.names
     check_size(source, max(content.count(b"\n"), content.count(b"\r")), len(names))
     rows = islice(records(_lines(content, encoding), separator), header.start, None)
     table = _table(rows, header.start + 1, names, source, separator)
@@ -132,7 +154,8 @@ def read_delimited(content: bytes, encoding: str, wanted: Sequence[str], source:
 def read_arff(text: str, source: str) -> Table:
     lines = ["" if line.lstrip().startswith("%") else line for line in re.split(r"\r\n|\r|\n", text)]
     start = next((number for number, line in enumerate(lines, 1) if line.strip().lower() == "@data"), 0)
-    kinds = {found[1] or found[2] or found[3]: found[4] for found in map(_ATTRIBUTE.match, lines[:start]) if found}
+    attributes = filter(None, map(_ATTRIBUTE.match, lines[:start]))
+    kinds = {match[1] or match[2] or match[3]: match[4] for match in attributes}
     body = "\n".join(lines[start:])
     if not kinds or re.search(r"^\s*\{", body, re.MULTILINE):
         raise InputError(f"{source} is ARFF with sparse rows, or without @attribute and @data lines. Save it as CSV.")

@@ -61,12 +61,13 @@ def encoding_of(content: bytes) -> str:
     import chardet
 
     # The detector allows for a sample that ends in mid-character, which a whole file does not.
-    found = chardet.detect(
+    guess = chardet.detect(
         content + b"  ", max_bytes=len(content) + 3, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
     )
-    return "utf-8" if found["encoding"] in (None, "ascii") else str(found["encoding"])
+    return "utf-8" if guess["encoding"] in (None, "ascii") else str(guess["encoding"])
 
 
 def announce(source: object, encoding: str) -> None:
+    """Warn the user if the encoding that was guessed is not UTF-8."""
     if not encoding.lower().startswith("utf-8"):
         warn(f"{source} is not in UTF-8, and was read as {encoding}. If its text looks wrong, set `encoding`.")

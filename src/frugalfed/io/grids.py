@@ -19,11 +19,18 @@ _NOT_A_NAME = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?|\?|NA|")
 _RULE = re.compile(r"(:?[-=_]{2,}:?)?")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 # A totals row is the first or one of the last few, and is known by the first few columns of numbers.
-_LAST_ROWS, _SUMMED_COLUMNS = 8, 6
+_LAST_ROWS = 8
+_SUMMED_COLUMNS = 6
 
 
 class Header(NamedTuple):
-    """The first row of data among those searched, the columns' names, and whether a wanted name is among them."""
+    """A table's header.
+
+    Attributes:
+        start: The position of the first row of data.
+        names: The columns' names.
+        matched: Whether a wanted name is among them.
+    """
 
     start: int
     names: list[str]
@@ -36,13 +43,14 @@ def _filled(row: Sequence[str]) -> int:
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header | None:
     """The row with the most wanted names, or else the first that is about as full as the data."""
-    if not any(filled := [_filled(row) for row in rows]):
+    filled = [_filled(row) for row in rows]
+    if not any(filled):
         return None
     names = {plain_name(name) for name in wanted}
     usual = int(np.median([count for count in filled if count]))
-    found = {cell: name for cell in set().union(*rows) if (name := plain_name(cell)) in names}
+    matches = {cell: name for cell in set().union(*rows) if (name := plain_name(cell)) in names}
     scores = [
-        (len({found[cell] for cell in found.keys() & row}), min(count, usual))
+        (len({matches[cell] for cell in matches.keys() & row}), min(count, usual))
         for row, count in zip(rows, filled, strict=True)
     ]
     best = scores.index(max(scores))
@@ -68,7 +76,8 @@ def tidy(grid: Array, lines: Array, names: list[str], source: str, separator: st
     check_size(source, *grid.shape)
     grid = np.strings.strip(grid)
     filled = grid != ""
-    blank, header = ~filled.any(axis=1), (grid == np.array(names, TEXT)).all(axis=1)
+    blank = ~filled.any(axis=1)
+    header = (grid == np.array(names, TEXT)).all(axis=1)
     rule = blank.copy()
     for row in np.flatnonzero(~blank & (np.strings.strip(grid[:, 0], ":-=_") == "")):
         rule[row] = all(map(_RULE.fullmatch, grid[row]))
@@ -81,38 +90,42 @@ def tidy(grid: Array, lines: Array, names: list[str], source: str, separator: st
 
 def _some_numbers(table: Table) -> Array:
     """A row for each of the first few columns of numbers, with NaN for any other cell."""
-    cells, found = Cells(table, Notation("," if table.separators[0] == ";" else ".")), list[Array]()
+    decimal = "," if table.separators[0] == ";" else "."
+    cells = Cells(table, Notation(decimal))
+    columns: list[Array] = []
     for name in table.names[: 10 * _SUMMED_COLUMNS]:
         with suppress(InputError):
             if (plain := cells.plain_numbers([name])) is not None:
-                found.append(plain[0])
+                columns.append(plain[0])
             elif (attempt := cells.attempt(name)) and not attempt[0].date:
-                found.append(attempt[0].values)
-        if len(found) == _SUMMED_COLUMNS:
+                columns.append(attempt[0].values)
+        if len(columns) == _SUMMED_COLUMNS:
             break
-    return np.array(found).reshape(len(found), len(table))
+    return np.array(columns).reshape(len(columns), len(table))
 
 
 def _without_total(table: Table) -> Table:
-    """A totals row is one whose numbers are the columns' sums, or a last row that is called one."""
+    """Drop a totals row: one whose numbers are the columns' sums, or a last row that is called a total."""
     if len(table) < 2:
         return table
     places = sorted({0, *range(max(len(table) - _LAST_ROWS, 0), len(table))})
     rows = {place: [cells[place] for cells in table.columns.values()] for place in places}
     numbers = _some_numbers(table)
-    sums, terms = np.nansum(numbers, axis=1), (np.nan_to_num(numbers) != 0).sum(axis=1)
+    sums = np.nansum(numbers, axis=1)
+    terms = (np.nan_to_num(numbers) != 0).sum(axis=1)
     for place, row in reversed(rows.items()):
-        own, later = numbers[:, place], [other for other in places if other > place > 0]
-        # The cells may be shown rounded.
-        equal = int(((abs(sums - 2 * own) < 0.005 * abs(own)) & (terms > 3)).sum())
+        values = numbers[:, place]
+        later = [other for other in places if other > place > 0]
+        # A column's sum includes its total, so it is twice that. The cells may be shown rounded.
+        equal = int(((abs(sums - 2 * values) < 0.005 * abs(values)) & (terms > 3)).sum())
         word, column = next((pair for pair in zip(row, table.columns.values(), strict=True) if pair[0]), ("", None))
         lone_word = column is not None and not _NOT_A_NAME.fullmatch(word) and (column == word).sum() == 1
-        summed = equal >= max(np.isfinite(own).sum() / 2, 1 if lone_word or not all(row) else 2)
-        if all(_filled(rows[other]) <= 1 for other in later) and (
-            summed or (place and lone_word and _TOTAL.fullmatch(word))
-        ):
-            table.notes.append(
-                f"Left out {table.place(place)}{' and the remarks below it' * bool(later)}: it is a total."
-            )
+        fewest_equal = 1 if lone_word or not all(row) else 2
+        summed = equal >= max(np.isfinite(values).sum() / 2, fewest_equal)
+        called_total = place > 0 and lone_word and _TOTAL.fullmatch(word)
+        only_remarks_below = all(_filled(rows[other]) <= 1 for other in later)
+        if only_remarks_below and (summed or called_total):
+            remarks = " and the remarks below it" if later else ""
+            table.notes.append(f"Left out {table.place(place)}{remarks}: it is a total.")
             return table.only(~np.isin(np.arange(len(table)), [place, *later]))
     return table

@@ -16,7 +16,8 @@ from frugalfed.io.names import plain_name
 from frugalfed.io.table import Table
 
 # The standard library's reader, because its writer puts NaN in such files.
-_DECODER, _SPACE = json.JSONDecoder(), re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+_SPACE = re.compile(r"\s*")
 
 
 class _User(msgspec.Struct):
@@ -29,12 +30,13 @@ class _Leaf(msgspec.Struct):
 
 
 def json_row(row: Mapping[Any, Any]) -> dict[str, Any]:
-    """With true and false as JSON spells them."""
+    """The row with its names as text, and with true and false as JSON spells them."""
     return {str(name): str(cell).lower() if isinstance(cell, bool | np.bool_) else cell for name, cell in row.items()}
 
 
 def read_json(text: str, wanted: Sequence[str], source: str) -> Table:
-    values, end = [], 0
+    values = []
+    end = 0
     try:
         while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             value, end = _DECODER.raw_decode(text, start)
@@ -83,6 +85,5 @@ def _leaf(whole: dict[str, Any], source: str) -> Table:
     table = with_column(from_matrix(features, source), "label", [y for user in users.values() for y in user.y])
     table = with_column(table, "client", [name for name, user in users.items() for _ in user.y])
     empty = [name for name, user in users.items() if not user.y]
-    return replace(table, notes=[f"Left out for having no rows: client {some_of(empty)}."] * bool(empty)).saying(
-        whole_classes=True
-    )
+    notes = [f"Left out for having no rows: client {some_of(empty)}."] if empty else []
+    return replace(table, notes=notes).saying(whole_classes=True)

@@ -24,7 +24,7 @@ _OBJECTS = Format(ragged=True)
 
 
 def lines_of(file: BinaryIO) -> Iterator[bytes]:
-    """An endless line must not fill the memory, so it comes out as one that cannot be read."""
+    """The file's lines. An overlong line would fill the memory, so a NUL byte takes its place and marks it as bad."""
     # Latin-1 keeps every byte, and the wrapper knows all three line endings.
     text = io.TextIOWrapper(file, "latin-1")
     while line := text.readline(_LONGEST_LINE):
@@ -45,18 +45,23 @@ def _cell(name: str, cell: Any) -> Array:
 
 
 class LineReader:
-    """Makes a table of one row from each item of a stream. With `gaps`, a row of blanks is a row too."""
+    """A reader that makes a one-row table of each item in a stream. With `gaps`, a row of blanks is a row too."""
 
     def __init__(self, wanted: Wanted, *, gaps: bool = False) -> None:
-        self._wanted, self._count, self._gaps = wanted, 0, gaps
-        self._known: set[str] = set()
+        self._wanted = wanted
+        self._count = 0
+        self._gaps = gaps
+        self._header_cells: set[str] = set()
         self._names: list[str] = []
         self._separator = ","
         self._objects = False
         self._announced: set[str] = set()
 
     def tables(self, items: Iterable[Any]) -> Iterator[Table | None]:
-        """None for each malformed line. Blank lines, opening remarks and a repeated header are passed over."""
+        """A table for each row, and None for each malformed line.
+
+        Blank lines, opening remarks and a repeated header are skipped.
+        """
         for item in items:
             self._count += 1
             if not isinstance(item, str | bytes):
@@ -87,14 +92,15 @@ class LineReader:
         return line.decode(encoding, errors="replace")
 
     def _take_header(self, header: list[str]) -> None:
-        self._names, self._known = column_names(header, SOURCE), set(filter(None, header))
+        self._names = column_names(header, SOURCE)
+        self._header_cells = set(filter(None, header))
 
     def _begins_without_header(self, line: str) -> bool:
-        self._separator, (start, header, _) = find_layout([line], self._wanted.names, SOURCE)
-        self._take_header(header)
+        self._separator, header = find_layout([line], self._wanted.names, SOURCE)
+        self._take_header(header.names)
         if len(self._names) < 2 and not (self._gaps and len(self._wanted.names) == 1):
             raise InputError(f"The stream's first line must name its columns, but it is {line[:200]!r}.")
-        return not start
+        return header.start == 0
 
     def _of_line(self, line: str) -> Iterator[Table | None]:
         try:
@@ -102,7 +108,7 @@ class LineReader:
         except csv.Error:
             cells = []
         width = len(self._names)
-        if 2 * len(self._known.intersection(cells)) > len(cells):
+        if 2 * len(self._header_cells.intersection(cells)) > len(cells):
             # The header again, as after a log's rotation. Its columns may have changed.
             self._take_header(cells)
         elif len(cells) < width or any(cells[width:]):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>"])
-# Among categories, the extra ones here are words of their own.
+# These extra words are missing values only among numbers. Elsewhere they are ordinary categories.
 MISSING_AMONG_NUMBERS = MISSING | {"none", "-", "--", "–", "—", ".", "missing", "nil"}
 _WHOLE_NUMBER = re.compile(r"^(?:\+|(-))?(\d+)(?:[.,]0{1,2}|[.,]0{4,})?$")
 _TRAILING_ZEROS = re.compile(r"^(-?\d+\.\d*[1-9])0+$")
@@ -20,10 +20,12 @@ def plain_name(name: object) -> str:
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """Sorts client2 before client10. Stored models depend on this order, which natsort's differs from for accents."""
-    return [
-        int(part) if odd % 2 else part.casefold() for odd, part in enumerate(re.split("([0-9]{1,100})", name))
-    ], name
+    """A sort key that puts client2 before client10.
+
+    Stored models depend on this order. The natsort library orders accents differently, so it cannot replace this.
+    """
+    parts = re.split("([0-9]{1,100})", name)
+    return [int(part) if place % 2 else part.casefold() for place, part in enumerate(parts)], name
 
 
 def in_order(names: Collection[str]) -> list[str]:
@@ -66,7 +68,7 @@ def name_key(cell: str) -> str:
 
 
 def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """From the counts of labels' or clients' spellings: each `name_key`, in order, with its commonest spelling."""
+    """Map each `name_key`, in order, to its commonest spelling. `counts` has the rows of each spelling."""
     names: dict[str, str] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         names.setdefault(name_key(name), name)

@@ -29,18 +29,28 @@ def value(cell: str, decimal: str) -> float:
 
 def shown_decimal(cells: Mapping[str, int]) -> str | None:
     """The decimal mark, if some of the counted cells can be read in only one way."""
-    points = commas = 0
+    points = 0
+    commas = 0
     for cell, count in cells.items():
-        point, comma = _FORMS["."].fullmatch(cell), _FORMS[","].fullmatch(cell)
-        points, commas = points + count * bool(point and not comma), commas + count * bool(comma and not point)
-    return None if points == commas == 0 else "." if points >= commas else ","
+        fits_point = _FORMS["."].fullmatch(cell)
+        fits_comma = _FORMS[","].fullmatch(cell)
+        if fits_point and not fits_comma:
+            points += count
+        elif fits_comma and not fits_point:
+            commas += count
+    if points == commas == 0:
+        return None
+    return "." if points >= commas else ","
 
 
 def _split(cell: str) -> tuple[str, str | None]:
     """The number, with a plain minus, and its unit."""
-    negative = _NEGATIVE.fullmatch(cell)
-    sign, cell = ("-", negative[negative.lastindex or 0]) if negative else ("", cell)
-    if not (unit := _UNIT.search(cell)) or not any(map(str.isdigit, cell)):
+    sign = ""
+    if negative := _NEGATIVE.fullmatch(cell):
+        sign = "-"
+        cell = negative[negative.lastindex or 0]
+    unit = _UNIT.search(cell)
+    if not unit or not any(map(str.isdigit, cell)):
         return sign + cell, None
     return sign + cell[: unit.start()] + cell[unit.end() :].replace("−", "-"), unit[0].strip()
 
@@ -50,11 +60,12 @@ def without_unit(cells: Mapping[str, int]) -> tuple[dict[str, str], str | None]:
 
     A cell with another unit becomes "?". So does one with none, where there is a shared one, unless it is 0.
     """
-    parts, units = {cell: _split(cell) for cell in cells}, Counter[str]()
+    parts = {cell: _split(cell) for cell in cells}
+    units = Counter[str]()
     for cell, (_, unit) in parts.items():
         if unit:
             units[unit] += cells[cell]
-    unit = max(sorted(units), key=units.__getitem__, default=None)
-    if unit and units[unit] < 0.8 * (sum(cells.values()) - cells.get("0", 0)):
-        unit = None
-    return {cell: bare if own == unit or cell == "0" else "?" for cell, (bare, own) in parts.items()}, unit
+    shared = max(sorted(units), key=units.__getitem__, default=None)
+    if shared and units[shared] < 0.8 * (sum(cells.values()) - cells.get("0", 0)):
+        shared = None
+    return {cell: bare if unit == shared or cell == "0" else "?" for cell, (bare, unit) in parts.items()}, shared

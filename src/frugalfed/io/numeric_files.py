@@ -38,7 +38,8 @@ def read_columnar(content: bytes, source: str) -> Table:
             'start processes with multiprocessing.get_context("spawn").'
         )
     try:
-        scan = (pl.scan_parquet if content.startswith(b"PAR1") else pl.scan_ipc)(io.BytesIO(content))
+        scan_file = pl.scan_parquet if content.startswith(b"PAR1") else pl.scan_ipc
+        scan = scan_file(io.BytesIO(content))
         check_size(source, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
         return from_frame(scan.collect(), source)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -49,7 +50,8 @@ def looks_like_libsvm(head: str) -> bool:
     first = next((line for line in head.splitlines() if line.strip() and not line.startswith("#")), "")
     if not re.match(r"\s*[-+.\d]", first):
         return False
-    return any(_LIBSVM_LINE.fullmatch(line.strip()) for line in [line for line in head.splitlines() if ":" in line][:3])
+    with_pairs = [line for line in head.splitlines() if ":" in line]
+    return any(_LIBSVM_LINE.fullmatch(line.strip()) for line in with_pairs[:3])
 
 
 def read_libsvm(text: str, source: str) -> Table:

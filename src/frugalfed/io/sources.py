@@ -25,7 +25,13 @@ _DATA_SUFFIXES = {
 
 
 class Wanted(NamedTuple):
-    """Some of the columns' names, which help to find the header; and the user's word on the sheet and the encoding."""
+    """The user's settings that a reader needs.
+
+    Attributes:
+        names: Some of the columns' names, which help to find the header.
+        sheet: The sheet of a workbook.
+        encoding: The encoding of a text file.
+    """
 
     names: Sequence[str] = ()
     sheet: str | None = None
@@ -47,7 +53,8 @@ def read_source(source: Any, wanted: Wanted, *, gaps: bool = False) -> Table:
 def _read_file(path: Path, wanted: Wanted) -> Table:
     """A new file format needs its reader, a line here or in `_read_text`, and its suffix above."""
     try:
-        content, source = files.read_bytes(path), str(path)
+        content = files.read_bytes(path)
+        source = str(path)
         zipped = content.startswith(b"PK\x03\x04")
         if content.startswith((b"PAR1", b"ARROW1")):
             return numeric_files.read_columnar(content, source)
@@ -91,7 +98,7 @@ def _unpacked_name(path: Path) -> Path:
 
 
 def _read_folder(folder: Path, wanted: Wanted) -> Table:
-    """A file a client, named after the file."""
+    """Read a folder that has one file for each client. A client is named after its file."""
     visible = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
     visible.sort(key=lambda path: natural_order(path.name))
     paths = [path for path in visible if path.is_file() and _unpacked_name(path).suffix.lower() in _DATA_SUFFIXES]
@@ -124,18 +131,20 @@ def _read_folder(folder: Path, wanted: Wanted) -> Table:
     return joined if first.format.client else arrays.with_column(joined, "client", np.array(names)[file_of])
 
 
-def _aligned(table: Table, model: Table) -> list[Array]:
-    """The columns of `table` in the order of `model`'s."""
-    found = table.lookup(model.names)
-    differing = [name for name, own in zip(model.names, found, strict=True) if own is None]
-    differing += sorted(set(table.names).difference(found))
+def _aligned(table: Table, template: Table) -> list[Array]:
+    """The columns of `table`, in the order that `template` has them."""
+    matches = table.lookup(template.names)
+    differing = [name for name, match in zip(template.names, matches, strict=True) if match is None]
+    differing += sorted(set(table.names).difference(matches))
     if differing and not table.format.sparse:
         raise InputError(
-            f"{table.source} and {model.source} must have the same columns, but only one has {some_of(differing)}."
+            f"{table.source} and {template.source} must have the same columns, but only one has {some_of(differing)}."
         )
-    return [table.columns[own] if own else np.zeros(len(table)) for own in found]
+    return [table.columns[match] if match else np.zeros(len(table)) for match in matches]
 
 
 def joined_column(pieces: list[Array]) -> Array:
     kinds = {cells.dtype.kind for cells in pieces}
-    return np.concatenate([as_text(cells) for cells in pieces] if TEXT.kind in kinds and "O" not in kinds else pieces)
+    if TEXT.kind in kinds and "O" not in kinds:
+        pieces = [as_text(cells) for cells in pieces]
+    return np.concatenate(pieces)

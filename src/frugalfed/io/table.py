@@ -25,14 +25,14 @@ def as_text(cells: Array) -> Array:
 
 @dataclass(frozen=True)
 class Format:
-    """What a file's format says beyond its cells.
+    """The facts about a table that come from its file's format, and not from its cells.
 
     Attributes:
         label: The label column.
         client: The client column.
         categorical: Columns whose numbers are codes.
         image: Channels, height and width, where a row is an image.
-        array_width: How many columns there were, where they have only their places for names.
+        array_width: The number of columns, if they came from an array and so have no names.
         whole_classes: Labels that are whole numbers are classes, even if there are many.
         sparse: A column that is left out is all zeros.
         ragged: A row may leave out a column whose value is missing.
@@ -52,16 +52,17 @@ class Format:
 
 @dataclass(frozen=True)
 class Table:
-    """What every reader returns.
+    """Named columns of raw cells. Every reader returns one.
 
     Attributes:
-        columns: By name: numbers, with NaN for a missing value; or `TEXT`; or objects, which cannot be used.
+        columns: Each is `TEXT`, or numbers with NaN for a missing value. A column of objects cannot be used.
         source: What messages call it.
         lines: Each row's number as its author sees it.
+        format: What the file's format says of the table.
         separators: What was between the cells: one for each of `files`, or else one for the table.
         files: The files of a folder.
         file_of: Each row's place among `files`.
-        gaps: Marks rows of empty cells. They are nothing to learn from, but each is owed a prediction.
+        gaps: Marks rows of empty cells. Training skips them, but each still gets a prediction.
         notes: What was left out or assumed, for the user.
     """
 
@@ -77,9 +78,11 @@ class Table:
 
     @classmethod
     def of(cls, columns: dict[str, Array], source: str) -> "Table":
-        if len(lengths := {len(cells) for cells in columns.values()}) > 1:
+        lengths = {len(cells) for cells in columns.values()}
+        if len(lengths) > 1:
             raise InputError(f"The columns of {source} must have equal lengths.")
-        check_size(source, rows := max(lengths, default=0), len(columns))
+        rows = max(lengths, default=0)
+        check_size(source, rows, len(columns))
         return cls(columns, source, np.arange(1, rows + 1))
 
     def __len__(self) -> int:
@@ -90,9 +93,11 @@ class Table:
         return list(self.columns)
 
     def saying(self, **facts: object) -> "Table":
+        """A copy with these fields of its `format` changed."""
         return replace(self, format=replace(self.format, **facts))  # type: ignore[arg-type]
 
     def place(self, row: int) -> str:
+        """A row's file and number, for a message."""
         source = self.source if self.file_of is None else self.files[self.file_of[row]]
         return f"{source}, row {self.lines[row]}"
 
@@ -101,7 +106,8 @@ class Table:
         if keep.all():
             return self
         columns = {name: cells[keep] for name, cells in self.columns.items()}
-        file_of, gaps = (None if marks is None else marks[keep] for marks in (self.file_of, self.gaps))
+        file_of = None if self.file_of is None else self.file_of[keep]
+        gaps = None if self.gaps is None else self.gaps[keep]
         return replace(self, columns=columns, lines=self.lines[keep], file_of=file_of, gaps=gaps)
 
     def without_gaps(self) -> "Table":
@@ -125,19 +131,20 @@ class Table:
         if any(name not in self.columns for name in names):
             for column in self.columns:
                 loose.setdefault(plain_name(column), []).append(column)
-        found: list[str | None] = []
+        matches: list[str | None] = []
         for name in names:
             first, *others = [str(name)] if name in self.columns else loose.get(plain_name(name), [None])
             if others:
                 raise InputError(f"{name!r} is ambiguous in {self.source}: it could be {first!r} or {others[0]!r}.")
-            found.append(first)
-        return found
+            matches.append(first)
+        return matches
 
     def column(self, setting: str, name: object) -> str:
         """The column that a setting names."""
-        if (found := self.lookup([name])[0]) is None:
+        column = self.lookup([name])[0]
+        if column is None:
             raise SettingError(
                 setting,
                 f"names {name!r}, which is not a column of {self.source}. {checks.suggestion(name, self.columns)}",
             )
-        return found
+        return column

@@ -20,8 +20,13 @@ from frugalfed.io.table import TEXT, Table, check_size
 _NEWER_ERROR = re.compile(rb'( t="e"[^>]*>(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>)#(?!N/A<)[^<]*')
 
 
+def _column_number(letters: bytes) -> int:
+    """Column A is 1, and column AA is 27."""
+    return reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, letters, 0)
+
+
 def _mended(content: bytes, source: str) -> bytes:
-    """An xlsx file with every error cell as #N/A, once its sheets are known to fit in memory."""
+    """A copy of an xlsx file with every error cell as #N/A. It refuses a sheet that would not fit in memory."""
     mended = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(content)) as archive, zipfile.ZipFile(mended, "w") as copy:
         for name in archive.namelist():
@@ -30,9 +35,7 @@ def _mended(content: bytes, source: str) -> bytes:
                 # The reader fills the whole rectangle around a sheet's cells, however few they are.
                 rows = max(map(int, re.findall(rb'<(?:\w+:)?c r="[A-Z]+(\d+)"[^>/]*>', part)), default=0)
                 letters = {*re.findall(rb'<(?:\w+:)?c r="([A-Z]+)\d+"[^>/]*>', part), b"A"}
-                check_size(
-                    source, rows, max(reduce(lambda sum, letter: 26 * sum + letter - 64, own, 0) for own in letters)
-                )
+                check_size(source, rows, max(map(_column_number, letters)))
                 part = _NEWER_ERROR.sub(rb"\1#N/A", part)
             copy.writestr(name, part)
     return mended.getvalue()
@@ -40,9 +43,8 @@ def _mended(content: bytes, source: str) -> bytes:
 
 def _grid(book: fastexcel.ExcelReader, name: str) -> tuple[Array, bool]:
     """A sheet's cells as text, and whether it is visible."""
-    as_text, as_float = (
-        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind) for kind in ("string", "float")
-    )
+    as_text = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    as_float = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float")
     grid = np.empty((as_text.height, as_text.width), TEXT)
     for place, (texts, floats) in enumerate(zip(as_text.to_polars(), as_float.to_polars(), strict=True)):
         grid[:, place] = list(map(_exact, texts.to_list(), floats.to_list()))
@@ -50,7 +52,7 @@ def _grid(book: fastexcel.ExcelReader, name: str) -> tuple[Array, bool]:
 
 
 def _exact(text: str | None, number: Any) -> str:
-    """As text, a number comes rounded to nine places."""
+    """A cell's text, with all of a number's digits. The reader's own text is rounded to nine places."""
     rounded = number is not None and text is not None and re.fullmatch(r"-?[\d.]+", text) and float(text) != number
     return repr(number) if rounded else text or ""
 
@@ -64,6 +66,7 @@ def read_workbook(content: bytes, wanted: Sequence[str], sheet: str | None, sour
     except fastexcel.FastExcelError as error:
         raise InputError(f"{source} cannot be read as a workbook: {str(error).splitlines()[0]}") from None
     grids = {name: grid for name, (grid, _) in sheets.items()}
+    visible = {name: shown for name, (_, shown) in sheets.items()}
     headers: dict[str, Header] = {
         name: header for name, grid in grids.items() if (header := find_header(grid[:HEAD_ROWS].tolist(), wanted))
     }
@@ -71,12 +74,13 @@ def read_workbook(content: bytes, wanted: Sequence[str], sheet: str | None, sour
         raise InputError(f"{source} is empty.")
     # A sheet of notes may mention a column; the table is the one with data under that name.
     fitting = [name for name, header in headers.items() if header.matched and len(grids[name]) > header.start]
-    fitting = [name for name in fitting if sheets[name][1]] or fitting
+    fitting = [name for name in fitting if visible[name]] or fitting
     if len(fitting) > 1:
         raise SettingError(
             "sheet", f"is needed, since {source} is ambiguous: {fitting[0]!r} and {fitting[1]!r} both have the columns."
         )
-    chosen = fitting[0] if fitting else max(headers, key=lambda name: (sheets[name][1], grids[name].size))
-    grid, (start, names, _) = grids[chosen], headers[chosen]
+    chosen = fitting[0] if fitting else max(headers, key=lambda name: (visible[name], grids[name].size))
+    grid = grids[chosen]
+    start, names, _ = headers[chosen]
     source = f"{source} (sheet {chosen!r})" if len(grids) > 1 else source
     return tidy(grid[start:], np.arange(start, len(grid)) + 1, names, source).saying(fractions=True)
