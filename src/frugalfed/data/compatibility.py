@@ -1,4 +1,4 @@
-"""Why a device's rows do not go with the others', if they do not."""
+"""Check that a device's rows go with the other devices' rows, and give the reason if they do not."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
 from frugalfed.data.labels import class_places
-from frugalfed.data.schema import Number, Schema
+from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.io.names import plain_name
 
@@ -17,26 +17,33 @@ def _kind(kind: str, unit: str | None) -> str:
 
 
 def _kinds(summary: TableSummary) -> dict[str, str | None]:
-    """None for an empty column, which goes with any."""
+    """Each column's kind, by its plain name. An empty column has None, since it goes with any kind."""
     columns = zip(summary.inputs.columns, summary.inputs.counts, strict=True)
-    return {plain_name(own.name): _kind(own.kind, own.unit) if count else None for own, count in columns}
+    return {plain_name(column.name): _kind(column.kind, column.unit) if count else None for column, count in columns}
+
+
+def _schema_kind(column: Number | Category) -> str | None:
+    """None for categories, since any cell can be read as one."""
+    if not isinstance(column, Number):
+        return None
+    return _kind("dates" if column.date else "numbers", column.unit)
 
 
 def _differing(wanted: Mapping[str, str | None], summary: TableSummary) -> str | None:
-    own = _kinds(summary)
-    if absent := [name for name in wanted if name not in own]:
+    kinds = _kinds(summary)
+    if absent := [name for name in wanted if name not in kinds]:
         return f"its rows lack the column {some_of(absent)}, which the other devices have"
     for name, kind in wanted.items():
-        if kind and own[name] not in (None, kind):
+        if kind and kinds[name] not in (None, kind):
             return (
-                f"its column {name!r} holds {own[name]}, where the other devices have {kind}. Correct it, or on the "
+                f"its column {name!r} holds {kinds[name]}, where the other devices have {kind}. Correct it, or on the "
                 "server name the column in `categorical` or `drop`"
             )
     return None
 
 
 def conflict(summary: TableSummary, others: Sequence[TableSummary]) -> str | None:
-    """Why a device cannot found a schema with these others."""
+    """The reason why a device's summary cannot be merged with the others into a schema, or None."""
     names = [column.name for column in summary.inputs.columns]
     if not summary.rows or (summary.label.classes is None and not summary.label.moments):
         return "it has no rows to train on"
@@ -47,24 +54,23 @@ def conflict(summary: TableSummary, others: Sequence[TableSummary]) -> str | Non
         wanted |= {name: kind for name, kind in _kinds(other).items() if kind}
     if extra := [name for name in _kinds(summary) if name not in wanted]:
         return f"its rows have the column {some_of(extra)}, which the other devices lack. Name it in `drop`"
-    labels = [own.label for own in (summary, *others)]
-    numbers = all(own.moments for own in labels) and len({(own.column.kind, own.column.unit) for own in labels}) == 1
-    if not (numbers or all(own.classes is not None for own in labels)):
+    labels = [device.label for device in (summary, *others)]
+    label_kinds = {(label.column.kind, label.column.unit) for label in labels}
+    all_numbers = all(label.moments for label in labels) and len(label_kinds) == 1
+    all_classes = all(label.classes is not None for label in labels)
+    if not (all_numbers or all_classes):
         return "its labels and the other devices' are not of one kind. Correct them, or set `task` on the server"
     return _differing(wanted, summary)
 
 
 def misfit(summary: TableSummary, schema: Schema) -> str | None:
-    """Why a device cannot use a schema that is already fixed."""
+    """The reason why a device cannot use a schema that is already fixed, or None."""
     if schema.classes is None and summary.label.moments is None:
         return "its labels are text, and the model predicts a number"
-    told = summary.label.classes != {} and not summary.live
-    if schema.classes and told and not class_counts(summary, schema).any():
+    labels_disclosed = summary.label.classes != {} and not summary.live
+    if schema.classes and labels_disclosed and not class_counts(summary, schema).any():
         return f"none of its labels is among the run's: {some_of(schema.classes)}"
-    wanted = {
-        plain_name(own.name): _kind("dates" if own.date else "numbers", own.unit) if isinstance(own, Number) else None
-        for own in schema.columns
-    }
+    wanted = {plain_name(column.name): _schema_kind(column) for column in schema.columns}
     return _differing(wanted, summary)
 
 

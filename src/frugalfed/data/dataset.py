@@ -22,7 +22,7 @@ DEFAULT_TEST_SHARE = 0.2
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DataSpec:
-    """What is known of the data where its rows are not: on a fleet's server, and on a device with a live stream."""
+    """A description of a data set, without its rows. A fleet's server has one, as does a device with a live stream."""
 
     names: list[str]
     schema: Schema
@@ -57,10 +57,10 @@ class Dataset(DataSpec):
         names: The clients' names.
         schema: How raw columns became these inputs.
         features: The training rows' inputs, in float32.
-        labels: In float32: a class's position in `schema.classes`, or a standardised number.
+        labels: The training rows' labels, in float32: a class's position in `schema.classes`, or a standardised number.
         rows: For each client, its training rows' numbers: in time order if `timed`, or else in file order.
-        test_features: As `features`, for the test rows.
-        test_labels: As `labels`, with -1 for a class that training never saw.
+        test_features: The test rows' inputs, in float32.
+        test_labels: The test rows' class positions or standardised numbers. A class that training never saw is -1.
         test_clients: Each test row's client as a position in `names` and then `test_names`, or -1.
         test_names: The clients that have only test rows.
         doubts: Warnings about the clients' columns.
@@ -68,7 +68,7 @@ class Dataset(DataSpec):
         origin: The call that loads this data again, if one can.
         notes: What was understood, left out or assumed.
         texts: The training rows' free text, until a model has read it.
-        test_texts: The test rows'.
+        test_texts: The test rows' free text, until a model has read it.
     """
 
     features: Array
@@ -92,7 +92,9 @@ class Dataset(DataSpec):
         return sum(len(rows) for rows in self.rows)
 
     def describe(self) -> str:
-        inputs = f"{self.features.shape[1]:,} inputs" + " and a text" * bool(self.schema.text and len(self.texts))
+        inputs = f"{self.features.shape[1]:,} inputs"
+        if self.schema.text and len(self.texts):
+            inputs += " and a text"
         head = (
             f"{super().describe()}: {counted(len(self.names), 'client')}, {self.train_rows:,} training rows, "
             f"{len(self.test_labels):,} test rows, {inputs}."
@@ -114,19 +116,17 @@ class Dataset(DataSpec):
         return {}
 
     def read_by(self, reader: TextReader) -> "Dataset":
-        """With the texts as inputs. They are read once, however many problems use them."""
+        """A copy in which `reader` has turned the texts into inputs. It is made once, however many problems use it."""
         if reader.key not in self._read:
-            features, test_features = (
-                with_text(self.features, self.texts, reader),
-                with_text(self.test_features, self.test_texts, reader),
-            )
+            features = with_text(self.features, self.texts, reader)
+            test_features = with_text(self.test_features, self.test_texts, reader)
             self._read[reader.key] = replace(
                 self, features=features, test_features=test_features, texts=np.empty(0), test_texts=np.empty(0)
             )
         return self._read[reader.key]
 
     def of_clients(self, clients: Sequence[int]) -> "Dataset":
-        """Only these clients' training rows. The others keep their places, with none."""
+        """A copy with only these clients' training rows. The other clients keep their places, but have no rows."""
         counts = np.zeros(len(self.names), np.int64)
         counts[clients] = [len(self.rows[client]) for client in clients]
         kept = np.concatenate([self.rows[client] for client in clients])
@@ -138,13 +138,14 @@ class Dataset(DataSpec):
         return replace(self, features=features, labels=self.labels[kept], rows=rows, **tests)
 
     def pooled(self, name: str) -> "Dataset":
-        """All the training rows at one client. The test rows keep theirs."""
+        """A copy with all the training rows at one client. Each test row keeps its original client."""
         places = np.where(self.test_clients < 0, -1, self.test_clients + 1)
-        rows, tested = [np.concatenate(self.rows)], self.names + self.test_names
-        return replace(self, names=[name], rows=rows, test_names=tested, test_clients=places, origin=None)
+        rows = [np.concatenate(self.rows)]
+        test_names = self.names + self.test_names
+        return replace(self, names=[name], rows=rows, test_names=test_names, test_clients=places, origin=None)
 
     def alone(self, client: int, tested: Array) -> "Dataset":
-        """One client's training rows, with these test rows as its own."""
+        """A copy with one client's training rows. The test rows numbered in `tested` become that client's."""
         return replace(
             self,
             names=[self.names[client]],
@@ -177,8 +178,9 @@ class Dataset(DataSpec):
         for array in (self.features, self.labels, self.test_features, self.test_labels, *self.rows):
             for start in range(0, len(array), 1024):
                 digest.update(np.ascontiguousarray(array[start : start + 1024]).data)
-        for text in (*self.texts, *self.test_texts) if self.schema.text else ():
-            digest.update(f"{len(text)} {text}".encode())
+        if self.schema.text:
+            for text in (*self.texts, *self.test_texts):
+                digest.update(f"{len(text)} {text}".encode())
         return digest.hexdigest()
 
 
@@ -194,26 +196,29 @@ def check_test_share(test: float | None) -> None:
 def set_aside(
     names: Sequence[str], rows: Sequence[Array], share: float, *seed: object
 ) -> tuple[list[Array], list[Array]]:
-    """Each client keeps back a random share of its own rows, but never its last one."""
-    kept, held = [], []
-    for name, own in zip(names, rows, strict=True):
+    """Split each client's rows into those it trains on and a random share held out. At least one row is trained on."""
+    kept = []
+    held = []
+    for name, client_rows in zip(names, rows, strict=True):
         rng = generator(*seed, "set aside", name)
         # Rounding at random keeps the overall share right when clients are tiny.
-        count = min(int(share * len(own) + rng.random()), len(own) - 1)
-        aside = rng.permutation(len(own)) < count
-        kept.append(own[~aside])
-        held.append(own[aside])
+        count = min(int(share * len(client_rows) + rng.random()), len(client_rows) - 1)
+        aside = rng.permutation(len(client_rows)) < count
+        kept.append(client_rows[~aside])
+        held.append(client_rows[aside])
     return kept, held
 
 
 def owners(rows: Sequence[Array]) -> Array:
-    return np.repeat(np.arange(len(rows)), [len(own) for own in rows])
+    """Each row's client, once the clients' rows are put end to end."""
+    return np.repeat(np.arange(len(rows)), [len(client_rows) for client_rows in rows])
 
 
 def without_empty(names: Sequence[str], rows: Sequence[Array]) -> tuple[list[str], list[Array]]:
-    empty = [name for name, own in zip(names, rows, strict=True) if not len(own)]
+    empty = [name for name, client_rows in zip(names, rows, strict=True) if not len(client_rows)]
     if len(empty) == len(names):
         raise InputError("No client has a row to train on.")
     if empty:
         warn(f"Left out for having no rows to train on: client {some_of(empty)}.")
-    return [name for name, own in zip(names, rows, strict=True) if len(own)], [own for own in rows if len(own)]
+    kept_names = [name for name, client_rows in zip(names, rows, strict=True) if len(client_rows)]
+    return kept_names, [client_rows for client_rows in rows if len(client_rows)]

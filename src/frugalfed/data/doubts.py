@@ -13,13 +13,21 @@ from frugalfed.data.schema import Number, Schema
 from frugalfed.data.summaries import ColumnSummaries, TableSummary
 from frugalfed.io.names import plain_name
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _BINS = 100, 4000, 1000, 32
-# The share of a constant's errors that a leak removes, and its correlation with a number.
-_LEAK, _CORRELATION = 0.9, 0.995
+_FEWEST_ROWS = 100
+_MOST_ROWS = 4000
+_MOST_COLUMNS = 1000
+_BINS = 32
+# A column gives a class away if it removes this share of the errors of always guessing the commonest class.
+_LEAK = 0.9
+# A column gives a number away if their correlation is above this.
+_CORRELATION = 0.995
 
 
 def _gain(codes: Array, labels: Array) -> float:
-    """The share of a constant's errors on odd rows that each code's commonest label among even rows removes."""
+    """The share of a constant guess's errors that the codes remove.
+
+    The even rows give each code's commonest label, and the odd rows test it.
+    """
     counts = np.zeros((codes.max() + 1, labels.max() + 1))
     np.add.at(counts, (codes[::2], labels[::2]), 1)
     guesses = (counts + counts.mean(axis=0) / len(codes)).argmax(axis=1)[codes[1::2]]
@@ -28,6 +36,7 @@ def _gain(codes: Array, labels: Array) -> float:
 
 
 def _codes(inputs: Array, number: bool) -> Array:
+    """One column's inputs as whole numbers: each row's category, or the bin of its value."""
     if not number:
         return np.unique(np.where(inputs.any(axis=1), inputs.argmax(axis=1), -1), return_inverse=True)[1]
     values = np.where(inputs[:, 1:].any(axis=1), np.inf, inputs[:, 0])
@@ -43,7 +52,8 @@ def _gives_away(inputs: Array, labels: Array, *, number: bool, classes: bool) ->
             and inputs[:, 0].std() * labels.std() > 0
             and abs(np.corrcoef(inputs[:, 0], labels)[0, 1]) > _CORRELATION
         )
-    codes, places = _codes(inputs, number), np.unique(labels, return_inverse=True)[1]
+    codes = _codes(inputs, number)
+    places = np.unique(labels, return_inverse=True)[1]
     # A coarser form of the label, such as "any attack", tells only whether a row has the commonest one.
     usual = (places == np.bincount(places).argmax()).astype(np.int64)
     return _gain(codes, places) > _LEAK or (codes.max() < _BINS // 2 and _gain(codes, usual) > _LEAK)
@@ -51,81 +61,97 @@ def _gives_away(inputs: Array, labels: Array, *, number: bool, classes: bool) ->
 
 def leaks(data: Dataset) -> list[str]:
     """Warnings of columns that alone predict the label, judged on a sample of the training rows."""
-    schema, rows = data.schema, generator("leaks").permutation(np.concatenate(data.rows))[:_MOST_ROWS]
+    schema = data.schema
+    rows = generator("leaks").permutation(np.concatenate(data.rows))[:_MOST_ROWS]
     if len(rows) < _FEWEST_ROWS or schema.image or not 1 < len(schema.columns) + len(schema.text) <= _MOST_COLUMNS:
         return []
-    features, labels, found = data.features[rows], data.labels[rows], []
+    features = data.features[rows]
+    labels = data.labels[rows]
+    leaking = []
     for column, block in schema.blocks():
         if _gives_away(features[:, block], labels, number=isinstance(column, Number), classes=bool(schema.classes)):
-            found.append(column.name)
+            leaking.append(column.name)
     advice = "If it will not be known when you predict, name it in `drop`."
-    return [f"Column {some_of(found)} alone all but gives the label away. {advice}"] if found else []
+    return [f"Column {some_of(leaking)} alone all but gives the label away. {advice}"] if leaking else []
 
 
-def _constants(own: ColumnSummaries, spreads: Mapping[str, tuple[float, float]]) -> Iterator[tuple[float, str, float]]:
-    for place, column in enumerate(own.columns):
+def _constants(
+    inputs: ColumnSummaries, spreads: Mapping[str, tuple[float, float]]
+) -> Iterator[tuple[float, str, float]]:
+    """For each column that is constant at one site: its distance from the others' mean, its name and its value."""
+    for place, column in enumerate(inputs.columns):
         mean, spread = spreads.get(plain_name(column.name), (0, 0))
-        if spread and not own.m2[place] and own.counts[place] >= 5 and place not in own.unscaled:
-            # How many standard errors away. A rare flag is often constant by chance.
-            yield abs(own.means[place] - mean) / spread * own.counts[place] ** 0.5, column.name, own.means[place]
+        if spread and not inputs.m2[place] and inputs.counts[place] >= 5 and place not in inputs.unscaled:
+            value = inputs.means[place]
+            # In standard errors, since a rare flag is often constant by chance.
+            distance = abs(value - mean) / spread * inputs.counts[place] ** 0.5
+            yield distance, column.name, value
 
 
 def _other_units(sites: Mapping[str, ColumnSummaries]) -> Iterator[str]:
-    """Where one site's spread is far from all the others', and theirs are alike."""
+    """Warnings of columns whose spread is alike at all sites but one, and far off at that one."""
     spreads: dict[str, list[tuple[float, str, str]]] = {}
-    for site, own in sites.items():
-        for column, count, m2 in zip(own.columns, own.counts, own.m2, strict=True):
+    for site, inputs in sites.items():
+        for column, count, m2 in zip(inputs.columns, inputs.counts, inputs.m2, strict=True):
             if m2 > 0 and count >= 10 and column.kind == "numbers":
                 spreads.setdefault(plain_name(column.name), []).append(((m2 / count) ** 0.5, site, column.name))
-    for found in map(sorted, spreads.values()):
-        for (spread, site, name), others in ((found[-1], found[:-1]), (found[0], found[1:])) if found[1:] else ():
-            if others[-1][0] < 4 * others[0][0] and (doubt := other_units(name, spread / others[len(others) // 2][0])):
-                yield f"At {site!r}, {doubt}."
+    for ranked in map(sorted, spreads.values()):
+        if len(ranked) < 2:
+            continue
+        # Only the widest or the narrowest spread can be the odd one.
+        for (spread, site, name), others in ((ranked[-1], ranked[:-1]), (ranked[0], ranked[1:])):
+            others_alike = others[-1][0] < 4 * others[0][0]
+            median = others[len(others) // 2][0]
+            if others_alike and (warning := other_units(name, spread / median)):
+                yield f"At {site!r}, {warning}."
                 break
 
 
 def other_units(name: str, ratio: float) -> str | None:
-    """`ratio` is a site's spread over the other sites'."""
+    """A warning if a column seems to be in other units. `ratio` is one site's spread over the other sites'."""
     advice = "If it is in other units, convert it, or it will spoil that column for every site"
     return None if 1 / 50 < ratio < 50 else f"column {name!r} varies {ratio:.3g} times as much as elsewhere. {advice}"
 
 
 def late_doubts(summary: TableSummary, schema: Schema) -> Iterator[str]:
     """Warnings of columns whose spread at a late device is far from the schema's."""
-    scales = {plain_name(own.name): own.scale for own in schema.columns if isinstance(own, Number) and not own.date}
+    if not schema.encoded or schema.image:
+        return
+    scales = {
+        plain_name(column.name): column.scale
+        for column in schema.columns
+        if isinstance(column, Number) and not column.date
+    }
     for column, count, m2 in zip(summary.inputs.columns, summary.inputs.counts, summary.inputs.m2, strict=True):
-        if (
-            m2 > 0
-            and count >= 10
-            and schema.encoded
-            and not schema.image
-            and (scale := scales.get(plain_name(column.name)))
-        ):
-            yield from filter(None, [other_units(column.name, (m2 / count) ** 0.5 / scale)])
+        scale = scales.get(plain_name(column.name))
+        if scale and m2 > 0 and count >= 10:
+            spread = (m2 / count) ** 0.5
+            if warning := other_units(column.name, spread / scale):
+                yield warning
 
 
 def odd_columns(summaries: Mapping[str, TableSummary]) -> list[str]:
-    """Warnings of columns that are constant, or in other units, at one site. The summaries show them."""
-    sites = {name: own.inputs for name, own in summaries.items() if not own.image}
+    """Warnings of columns that are constant, or in other units, at one site."""
+    sites = {name: summary.inputs for name, summary in summaries.items() if not summary.image}
     return [*_constant_columns(sites), *islice(_other_units(sites), 3)]
 
 
 def _constant_columns(sites: Mapping[str, ColumnSummaries]) -> list[str]:
-    """Of the columns that vary within most sites."""
+    """Warnings of columns that are constant at one site, but vary within most sites."""
     varying: dict[str, list[tuple[int, float, float]]] = {}
-    for own in sites.values():
-        for column, *moments in zip(own.columns, own.counts, own.means, own.m2, strict=True):
-            if moments[2] > 0:
-                varying.setdefault(plain_name(column.name), []).append(tuple(moments))  # type: ignore[arg-type]
+    for inputs in sites.values():
+        for column, count, mean, squares in zip(inputs.columns, inputs.counts, inputs.means, inputs.m2, strict=True):
+            if squares > 0:
+                varying.setdefault(plain_name(column.name), []).append((count, mean, squares))
     spreads = {}
-    for name, told in varying.items():
-        counts, means, m2 = np.array(told).T
-        if 2 * len(told) >= len(sites):
+    for name, moments in varying.items():
+        counts, means, m2 = np.array(moments).T
+        if 2 * len(moments) >= len(sites):
             spreads[name] = counts @ means / counts.sum(), np.sqrt(m2.sum() / counts.sum())
-    found = [(*constant, site) for site, own in sites.items() for constant in _constants(own, spreads)]
+    constants = [(*constant, site) for site, inputs in sites.items() for constant in _constants(inputs, spreads)]
     return [
         f"Column {name!r} is always {value:g} at {site!r}, and varies at the other sites. If that stands for a missing "
         f"value, declare it in `missing`, as {name}={value:g}."
-        for distance, name, value, site in sorted(found, reverse=True)[:3]
+        for distance, name, value, site in sorted(constants, reverse=True)[:3]
         if distance > 10
     ]

@@ -20,6 +20,8 @@ from frugalfed.core.types import Array
 
 @dataclass(frozen=True)
 class ImageSet:
+    """A public set of images: where its files are, their checksums, and what they hold."""
+
     # A folder of gzipped files, or one archive.
     url: str
     algorithm: str
@@ -79,13 +81,14 @@ IMAGE_SETS = {
 
 
 def read_images(name: str, data_dir: Path | None) -> tuple[Array, Array, Array, Array]:
-    """Training pixels and labels, then the test ones, as bytes with an image a row."""
+    """The training pixels and labels, and then the test pixels and labels. Each row of bytes is one image."""
     source = IMAGE_SETS[name]
     paths = _locate(name, source, data_dir)
     contents = [np.frombuffer(_verified(path, source, file), np.uint8) for file, path in paths.items()]
     pixels = int(np.prod(source.shape))
     if name == "cifar10":
-        train, test = (np.concatenate(contents[:-1]).reshape(-1, pixels + 1), contents[-1].reshape(-1, pixels + 1))
+        train = np.concatenate(contents[:-1]).reshape(-1, pixels + 1)
+        test = contents[-1].reshape(-1, pixels + 1)
         return train[:, 1:], train[:, 0], test[:, 1:], test[:, 0]
     # IDX headers: a magic number and a length for each axis, four bytes each.
     train, labels, test, test_labels = contents
@@ -106,9 +109,11 @@ def _locate(name: str, source: ImageSet, data_dir: Path | None) -> dict[str, Pat
     cached = cache_folder() / "data" / name
     shared = os.environ.get("FRUGALFED_DATA")
     usual = [Path(shared, name) if shared else None, source.system_folder, cached]
-    for folder in [data_dir, data_dir / name] if data_dir else usual:
-        if folder and len(found := _files_in(Path(folder), source)) == len(source.checksums):
-            return found
+    folders = [data_dir, data_dir / name] if data_dir else usual
+    for folder in filter(None, folders):
+        paths = _files_in(Path(folder), source)
+        if len(paths) == len(source.checksums):
+            return paths
     wanted = ", ".join(source.checksums)
     if data_dir:
         raise InputError(f"{data_dir} does not hold all of {name}'s files: {wanted} (gzipped or not).")
@@ -128,9 +133,10 @@ def _fetch(source: ImageSet, folder: Path) -> None:
     log.info("Downloading %s", source.url)
     folder.mkdir(parents=True, exist_ok=True)
     archive = not source.url.endswith("/")
-    files = (
-        ["archive"] if archive else [f"{file}.gz" for file in source.checksums if file not in _files_in(folder, source)]
-    )
+    if archive:
+        files = ["archive"]
+    else:
+        files = [f"{file}.gz" for file in source.checksums if file not in _files_in(folder, source)]
     # The checksums are of unpacked bytes, so nothing leaves the scratch folder until we have verified it.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         remote = pooch.create(scratch, source.url, registry=dict.fromkeys(files), urls={"archive": source.url})

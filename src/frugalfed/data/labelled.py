@@ -19,13 +19,13 @@ from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_row
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary, summarise_columns
 from frugalfed.io.arrays import with_column
-from frugalfed.io.cells import Cells
+from frugalfed.io.cells import Categories, Cells, Numbers
 from frugalfed.io.sources import read_source
 from frugalfed.io.table import Table
 
 
 class Pooled(NamedTuple):
-    """How to divide rows that have no client column."""
+    """The settings for dividing rows that have no client column."""
 
     clients: int | None = None
     partition: str | None = None
@@ -37,7 +37,7 @@ class Site(NamedTuple):
     Attributes:
         name: The client's name.
         columns: The only columns that may be used, if the owner named any.
-        keep: Columns that may be told even if they look like identifiers. The server cannot add to these.
+        keep: Columns that may be disclosed even if they look like identifiers. The server cannot add to these.
     """
 
     name: str
@@ -45,8 +45,25 @@ class Site(NamedTuple):
     keep: Sequence[str] = ()
 
 
+class _TestRows(NamedTuple):
+    """The test rows of a `Dataset`. `names` has the clients that have no training rows."""
+
+    features: Array
+    labels: Array
+    clients: Array
+    texts: Array
+    names: list[str]
+
+
 class LabelledTable:
-    """`whose` is a `Pooled` in a simulation, and a `Site` on a device."""
+    """A table with its label read, and its rows divided among clients and into training and test rows.
+
+    Args:
+        table: The raw table.
+        options: The settings for reading it.
+        whose: A `Pooled` in a simulation, and a `Site` on a device.
+        seed: Fixes the split.
+    """
 
     def __init__(self, table: Table, options: ReadOptions, whose: Pooled | Site, seed: int) -> None:
         table, label = _role(table, "label", options.label)
@@ -59,11 +76,10 @@ class LabelledTable:
         if label in (self.client, time):
             raise SettingError("label", f"is {label!r}, which is the client or time column too. Name another.")
         site = whose if isinstance(whose, Site) else None
-        allowed = set(
-            table.names
-            if site is None or site.columns is None
-            else (table.column("columns", name) for name in site.columns)
-        )
+        if site is None or site.columns is None:
+            allowed = set(table.names)
+        else:
+            allowed = {table.column("columns", name) for name in site.columns}
         if label not in allowed:
             raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
         if site and self.client:
@@ -74,39 +90,45 @@ class LabelledTable:
             table, self._tested = _held_out(options.test_client, table, self.client)
         elif site and options.test_client == site.name:
             self._tested = table
-        self.options, self.table = options, table
+        self.options = options
+        self.table = table
         self.text = [table.column("text", name) for name in options.text]
         if barred := [
             name for name in self.text if name not in allowed or name == label or name in table.lookup(options.drop)
         ]:
             raise SettingError("text", f"names {barred[0]!r}, which is the label or may not be used.")
-        dropped, keep, categorical = (
-            {table.column(setting, name) for name in getattr(options, setting)}
-            for setting in ("drop", "keep", "categorical")
-        )
+        dropped = {table.column("drop", name) for name in options.drop}
+        keep = {table.column("keep", name) for name in options.keep}
+        categorical = {table.column("categorical", name) for name in options.categorical}
         categorical |= set(table.format.categorical)
-        self.cells = cells = Cells(table, options.notation)
+        cells = Cells(table, options.notation)
+        self.cells = cells
         self.labels = Labels(cells, label, options.task or ("classify" if label in categorical else None))
-        self.names, rows = (
-            ([whose.name], [np.arange(len(table))]) if isinstance(whose, Site) else self._clients(whose, seed)
-        )
+        if isinstance(whose, Site):
+            self.names = [whose.name]
+            rows: list[Array] = [np.arange(len(table))]
+        else:
+            self.names, rows = self._clients(whose, seed)
         if time:
-            moments = cells.numbers(time).values
-            self._check_filled(np.isnan(moments), "time", time)
-            rows = [own[np.argsort(moments[own], kind="stable")] for own in rows]
+            rows = self._in_time_order(rows, time)
         self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
         unused = {label, self.client, time, table.format.client, table.format.label, *dropped, *self.text}
         names = [name for name in table.names if name in allowed and name not in unused]
         cells.read_ahead([name for name in names if name not in categorical])
-        self.typed = {
-            name: (None if name in categorical else cells.numbers_or_text(name)) or cells.categories(name)
-            for name in names
-        }
+        self.typed = {name: _typed(cells, name, name in categorical) for name in names}
         whole_rows = table.format.image or not options.encode
         self.keep = set(names) if whole_rows else keep | categorical
-        self._told = set(filter(None, table.lookup(site.keep))) if site and not table.format.image else self.keep
+        # The columns that a summary describes even if they look like identifiers.
+        self._disclosed = self.keep
+        if site and not table.format.image:
+            self._disclosed = set(filter(None, table.lookup(site.keep)))
         # Training rows that were left out, since the schema lacks their label.
         self.unknown_labels = 0
+
+    def _in_time_order(self, rows: list[Array], time: str) -> list[Array]:
+        times = self.cells.numbers(time).values
+        self._check_filled(np.isnan(times), "time", time)
+        return [client_rows[np.argsort(times[client_rows], kind="stable")] for client_rows in rows]
 
     def _check_filled(self, missing: Array, role: str, column: str) -> None:
         if missing.any():
@@ -130,15 +152,15 @@ class LabelledTable:
         return names, group_rows(owner, len(names))
 
     def summaries(self) -> Iterator[TableSummary]:
-        """What each client tells of its training rows."""
-        form, least = self.table.format, self.options.min_count or 1
-        for rows, held, inputs in zip(
-            self.rows, self.held, summarise_columns(self.typed, self.rows, self._told, least), strict=True
-        ):
+        """Each client's summary of its training rows."""
+        form = self.table.format
+        min_count = self.options.min_count or 1
+        columns = summarise_columns(self.typed, self.rows, self._disclosed, min_count)
+        for rows, held, inputs in zip(self.rows, self.held, columns, strict=True):
             yield TableSummary(
                 rows=len(rows),
                 inputs=inputs,
-                label=self.labels.summary(rows, len(held), least),
+                label=self.labels.summary(rows, len(held), min_count),
                 image=form.image,
                 # With the label among an array's columns, later rows may come with or without it.
                 array_width=form.array_width if self.labels.name == form.label else None,
@@ -148,55 +170,69 @@ class LabelledTable:
     def dataset(self, schema: Schema, notes: list[str], origin: dict[str, Any] | None = None) -> Dataset:
         encoder = Encoder(schema)
         targets = encoder.targets(self.cells, self.labels.name)
-        rows = [own[targets[own] >= 0] for own in self.rows] if schema.classes else self.rows
-        used, aside = np.sort(np.concatenate(rows)), np.concatenate(self.held)
+        rows = self.rows
+        if schema.classes:
+            rows = [client_rows[targets[client_rows] >= 0] for client_rows in rows]
+        used = np.sort(np.concatenate(rows))
+        aside = np.concatenate(self.held)
         if not len(used):
             raise InputError(f"No training row of {self.table.source} has one of the run's labels.")
         self.unknown_labels = sum(map(len, self.rows)) - len(used)
         if self.unknown_labels:
             self.table.notes.append(f"Left out {self.unknown_labels:,} rows whose label is not one of the run's.")
         features, held_features = encoder.inputs(self.cells, used, aside)
-        texts, test_names = encoder.texts(self.table), list[str]()
+        texts = encoder.texts(self.table)
         if self._tested is None and self.options.test_share is not None:
-            tested = held_features, targets[aside], owners(self.held), texts[aside]
+            test = _TestRows(held_features, targets[aside], owners(self.held), texts[aside], [])
         else:
-            *tested, test_names = self._test_table(encoder)  # type: ignore[assignment]
+            test = self._test_table(encoder)
         return Dataset(
             features=features,
             labels=targets[used],
             names=self.names,
-            rows=[np.searchsorted(used, own) for own in rows],
-            test_features=tested[0],
-            test_labels=tested[1],
-            test_clients=tested[2],
+            rows=[np.searchsorted(used, client_rows) for client_rows in rows],
+            test_features=test.features,
+            test_labels=test.labels,
+            test_clients=test.clients,
             texts=texts[used],
-            test_texts=tested[3],
-            test_names=test_names,
+            test_texts=test.texts,
+            test_names=test.names,
             schema=schema,
             timed=bool(self.options.time),
             origin=origin,
             notes=notes + self.table.notes,
         )
 
-    def _test_table(self, encoder: Encoder) -> tuple[Array, Array, Array, Array, list[str]]:
-        wanted, strangers = self.options.wanted._replace(names=[self.labels.name, *encoder.names]), []
+    def _test_table(self, encoder: Encoder) -> _TestRows:
+        """Encode test rows that are a table of their own: a held-out client's, or a second source."""
+        wanted = self.options.wanted._replace(names=[self.labels.name, *encoder.names])
         table = self._tested or without_codes(read_source(self.options.test, wanted), self.options.missing)
         table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
         table = labelled_rows(table, label)
-        cells, clients = Cells(table, self.options.notation, notation_of(encoder.schema)), np.full(len(table), -1)
-        (features,), targets = encoder.inputs(cells, np.arange(len(table))), encoder.targets(cells, label)
+        cells = Cells(table, self.options.notation, notation_of(encoder.schema))
+        clients = np.full(len(table), -1)
+        (features,) = encoder.inputs(cells, np.arange(len(table)))
+        targets = encoder.targets(cells, label)
         if encoder.schema.classes and (unseen := int((targets < 0).sum())):
             table.notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")
-        if column := self.client and table.lookup([self.client])[0]:
+        new_names = []
+        if self.client and (column := table.lookup([self.client])[0]):
             names, places = named_groups(table, column)
-            strangers = [name for name, place in zip(names, places_among(self.names, names), strict=True) if place < 0]
-            clients = np.append(places_among(self.names + strangers, names), -1)[places]
+            new_names = [name for name, place in zip(names, places_among(self.names, names), strict=True) if place < 0]
+            clients = np.append(places_among(self.names + new_names, names), -1)[places]
         self.table.notes.extend(table.notes)
-        return features, targets, clients, encoder.texts(table), strangers
+        return _TestRows(features, targets, clients, encoder.texts(table), new_names)
+
+
+def _typed(cells: Cells, name: str, categorical: bool) -> Numbers | Categories:
+    if categorical:
+        return cells.categories(name)
+    return cells.numbers_or_text(name) or cells.categories(name)
 
 
 def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
+    """Find the label or client column from its position or name. If it was given as an array, add it to the table."""
     if isinstance(given, int) and -len(table.columns) <= given < len(table.columns):
         return table, table.names[given]
     if isinstance(given, str | int):

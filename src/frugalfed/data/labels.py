@@ -16,34 +16,36 @@ from frugalfed.io.cells import BadCells, Cells
 from frugalfed.io.names import commonest_spellings, is_missing, name_key, spelling, trimmed
 from frugalfed.io.table import Table
 
-_MOST_NUMBERED, _MOST_IN_BENCHMARKS = 20, 1000
+_MOST_NUMBERED = 20
+_MOST_IN_BENCHMARKS = 1000
 
 
 def named_groups(table: Table, column: str) -> tuple[list[str], Array]:
     """The column's names in order, each in its commonest spelling, and each row's place among them or -1."""
     words, places = table.distinct(column)
-    counts, ways = Counter[str](), dict[str, set[str]]()
+    counts = Counter[str]()
+    spellings: dict[str, set[str]] = {}
     for word, count in zip(words, np.bincount(places).tolist(), strict=True):
         if spelling(word):
             counts[spelling(word)] += count
-            ways.setdefault(name_key(word), set()).add(trimmed(word))
+            spellings.setdefault(name_key(word), set()).add(trimmed(word))
     names = list(commonest_spellings(counts).values())
-    if merged := [" = ".join(sorted(own)) for own in ways.values() if len(own) > 1]:
+    if merged := [" = ".join(sorted(group)) for group in spellings.values() if len(group) > 1]:
         table.notes.append(f"In column {column!r}, these spellings count as one: {some_of(merged)}.")
     return names, places_among(names, words)[places]
 
 
 def places_among(names: list[str], words: list[str]) -> Array:
     """Each word's place among the names, or -1."""
-    known = {name_key(name): place for place, name in enumerate(names)}
-    return np.array([known.get(name_key(word), -1) for word in words], np.int64)
+    place_of = {name_key(name): place for place, name in enumerate(names)}
+    return np.array([place_of.get(name_key(word), -1) for word in words], np.int64)
 
 
 def as_labels(values: Any) -> list[str]:
     """Labels that were given in Python, as a table spells them."""
-    return [
-        str(own).lower() if isinstance(own, bool | np.bool_) else str(own) for own in (() if values is None else values)
-    ]
+    if values is None:
+        return []
+    return [str(value).lower() if isinstance(value, bool | np.bool_) else str(value) for value in values]
 
 
 def class_places(schema: Schema, words: list[str]) -> Array:
@@ -59,12 +61,16 @@ def two_classes(labels: list[str], positive: Sequence[str]) -> list[str]:
     if not named.any() or named.all():
         wrong = "every label" if named.any() else f"{some_of(positive)}, which no training row has"
         raise SettingError("positive", f"names {wrong}. The labels are {some_of(labels, 20)}.")
-    others = [label for label, own in zip(labels, named, strict=True) if not own]
-    own = " or ".join(
+    others = [label for label, is_positive in zip(labels, named, strict=True) if not is_positive]
+    positive_name = " or ".join(
         labels[place] if place >= 0 else name
         for name, place in zip(positive, places_among(labels, list(positive)), strict=True)
     )
-    return [others[0] if len(others) == 1 else f"not {own}" if len(positive) == 1 else "other", own]
+    if len(others) == 1:
+        return [others[0], positive_name]
+    if len(positive) == 1:
+        return [f"not {positive_name}", positive_name]
+    return ["other", positive_name]
 
 
 def labelled_rows(table: Table, label: str) -> Table:
@@ -85,26 +91,32 @@ def are_quantities(distinct: Array, whole_class_rows: int) -> bool:
 
 
 class Labels:
-    """A label column as numbers, as classes, or as both where other clients' labels may yet decide.
+    """A label column, read as numbers, as classes, or as both if other clients' labels have yet to decide which.
 
     Attributes:
-        numbers: None for text.
-        classes: Empty for a quantity.
+        numbers: The labels as numbers, or None if they are text.
+        classes: The classes' names. It is empty if the label is a quantity.
         places: Each row's place among `classes`.
     """
 
     def __init__(self, cells: Cells, name: str, task: str | None) -> None:
         table = cells.table
-        self.name, self._whole_classes = name, table.format.whole_classes
+        self.name = name
+        self._whole_classes = table.format.whole_classes
         self.numbers = None if task == "classify" else cells.numbers_or_text(name, required=task == "regress")
         if self.numbers and (blank := np.isnan(self.numbers.values)).any():
+            row = int(blank.argmax())
             raise BadCells(
-                f"{table.place(row := int(blank.argmax()))}: the label {name!r} holds numbers, but this cell is "
+                f"{table.place(row)}: the label {name!r} holds numbers, but this cell is "
                 f"{table.columns[name][row]!r}. Leave it blank, or set `task` to classify.",
                 blank,
             )
-        self.classes, self.places = list[str](), np.zeros(len(table), np.int64)
-        if not (self.numbers and (task or are_quantities(np.unique(self.numbers.values), 10**9 * self._whole_classes))):
+        self.classes: list[str] = []
+        self.places = np.zeros(len(table), np.int64)
+        # The other clients' rows are not known here, so allow as many classes as any number of rows would.
+        whole_class_rows = 10**9 if self._whole_classes else 0
+        quantity = self.numbers and (task or are_quantities(np.unique(self.numbers.values), whole_class_rows))
+        if not quantity:
             self.classes, self.places = named_groups(table, name)
         if len(self.classes) > limits.MAX_CLASSES:
             raise InputError(
@@ -112,20 +124,21 @@ class Labels:
             )
 
     def lone_classes(self) -> list[str]:
-        """Those with one row, or with up to three among hundreds, which are often slips of the keyboard."""
+        """The classes with one row, or with up to three among hundreds. They are often typing mistakes."""
         few = min(max(len(self.places) // 200, 1), 3)
         return [name for name, rows in zip(self.classes, np.bincount(self.places), strict=False) if rows <= few]
 
     def summary(self, rows: Array, test_rows: int, min_count: int) -> LabelSummary:
-        told = LabelSummary(
-            Column.of(self.name, self.numbers), whole_class_rows=(len(rows) + test_rows) * self._whole_classes
-        )
-        common = np.flatnonzero((counts := np.bincount(self.places[rows])) >= min_count)
+        whole_class_rows = len(rows) + test_rows if self._whole_classes else 0
+        summary = LabelSummary(Column.of(self.name, self.numbers), whole_class_rows=whole_class_rows)
+        counts = np.bincount(self.places[rows])
+        common = np.flatnonzero(counts >= min_count)
         if self.classes:
-            told.classes = {self.classes[place]: int(counts[place]) for place in common}
+            summary.classes = {self.classes[place]: int(counts[place]) for place in common}
         if self.numbers:
-            size, mean, m2 = Moments.of(values := self.numbers.values[rows])
+            values = self.numbers.values[rows]
+            size, mean, m2 = Moments.of(values)
             few = min_count > 1 and rests_on_few(values[:, None], min_count)[0]
-            told.moments = (0, 0.0, 0.0) if few else (int(size), float(mean), float(m2))
-            told.values = np.unique(values[np.isin(self.places[rows], common)]).tolist() if self.classes else []
-        return told
+            summary.moments = (0, 0.0, 0.0) if few else (int(size), float(mean), float(m2))
+            summary.values = np.unique(values[np.isin(self.places[rows], common)]).tolist() if self.classes else []
+        return summary

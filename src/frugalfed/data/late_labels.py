@@ -17,14 +17,18 @@ def cell_of(row: Table | None, name: str) -> str | None:
     if row is None or (column := row.lookup([name])[0]) is None or row.columns[column].dtype == object:
         return None
     text = as_text(row.columns[column])[0]
-    return None if is_missing(text) else text if row.columns[column].dtype == TEXT else spelling(text)
+    if is_missing(text):
+        return None
+    return text if row.columns[column].dtype == TEXT else spelling(text)
 
 
 class LateLabels:
-    """Holds the latest rows that have no label yet, as plain values, which take less memory than tables."""
+    """The latest rows that wait for a label. They are kept as plain values, which take less memory than tables."""
 
     def __init__(self, id: str, label: str) -> None:
-        self._id, self._label, self._names = id, label, list[str]()
+        self._id = id
+        self._label = label
+        self._names: list[str] = []
         self._waiting: OrderedDict[str, tuple[list[str], list[Any]]] = OrderedDict()
 
     def joined(self, row: Table) -> Table:
@@ -33,9 +37,12 @@ class LateLabels:
             row.column("id", self._id)
         if (key := cell_of(row, self._id)) is None:
             return row
-        key, (id_column, label_column) = spelling(key), row.lookup([self._id, self._label])
+        key = spelling(key)
+        id_column, label_column = row.lookup([self._id, self._label])
         if label_column is None or cell_of(row, label_column) is None:
-            self._names = self._names if self._names == row.names else row.names
+            # Rows with the same columns share one list of names, to save memory.
+            if self._names != row.names:
+                self._names = row.names
             self._waiting.pop(key, None)
             self._waiting[key] = self._names, [cells.item(0) for cells in row.columns.values()]
             if len(self._waiting) > WAITING_ROWS:

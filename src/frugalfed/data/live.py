@@ -1,4 +1,4 @@
-"""A live stream's rows on the road that a file's take: the first few are summarised, and then each is encoded."""
+"""Prepare a live stream's rows as a file's are prepared: summarise the first few, and then encode each one."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,20 +26,19 @@ from frugalfed.io.table import Table
 
 # In standard deviations. One instrument's overflow value would otherwise wreck the model for the whole fleet.
 _FARTHEST = 1000
-_BLANK, _FIRST = np.array([np.nan]), np.arange(1)
+_BLANK = np.array([np.nan])
+_FIRST_ROW = np.arange(1)
 
 
 class UnknownLabel(InputError):
-    pass
+    """The error for a row whose label is not one of the run's classes."""
 
 
 def _joined(rows: Sequence[Table]) -> Table:
-    """A column is one that at least half of the rows have."""
+    """Join one-row tables into one. It has the columns that at least half of the rows have."""
     plain = [{plain_name(name): cell for name, cell in row.columns.items()} for row in rows]
-    seen, names = (
-        Counter(name for row in plain for name in row),
-        {plain_name(name): name for row in rows for name in row.columns},
-    )
+    seen = Counter(name for row in plain for name in row)
+    names = {plain_name(name): name for row in rows for name in row.columns}
     columns = {
         names[name]: joined_column([row.get(name, _BLANK) for row in plain])
         for name, count in seen.items()
@@ -60,27 +59,25 @@ def warm_up(rows: Sequence[Table], options: ReadOptions, site: Site) -> tuple[La
     table = labelled_rows(table, table.column("label", options.label))
     while True:
         try:
-            read = LabelledTable(table, options, site, 0)
+            labelled = LabelledTable(table, options, site, 0)
             break
         except BadCells as bad:
             if 2 * (~bad.rows).sum() < len(rows):
                 raise
             table = table.only(~bad.rows)
-    (summary,) = read.summaries()
-    for column, cells in zip(summary.inputs.columns, read.typed.values(), strict=True):
+    (summary,) = labelled.summaries()
+    for column, cells in zip(summary.inputs.columns, labelled.typed.values(), strict=True):
         if isinstance(cells, Numbers) and not column.withheld:
-            _inspect(column, cells.values[~np.isnan(cells.values)], column.name in read.keep)
-    return read, msgspec.structs.replace(summary, live=True)
+            _inspect(column, cells.values[~np.isnan(cells.values)], column.name in labelled.keep)
+    return labelled, msgspec.structs.replace(summary, live=True)
 
 
 def _inspect(column: Column, values: Array, keep: bool) -> None:
-    """The first rows set a column's scale for good, which a clock or one wild value would spoil."""
-    moves, squares = np.diff(values), (values - values.mean()) ** 2 if len(values) else values
-    if (
-        not keep
-        and np.count_nonzero(moves) >= (1 if column.kind == "dates" else 8)
-        and moves.sum() >= 0.9 * abs(moves).sum()
-    ):
+    """Withhold a clock, and warn of one wild value. Either would spoil the scale, which the first rows set for good."""
+    moves = np.diff(values)
+    squares = (values - values.mean()) ** 2 if len(values) else values
+    fewest_moves = 1 if column.kind == "dates" else 8
+    if not keep and np.count_nonzero(moves) >= fewest_moves and moves.sum() >= 0.9 * abs(moves).sum():
         column.withheld = "a clock or a counter"
         warn(f"Column {column.name!r} only counts upward, so it is left out. To use it, name it in `keep`.")
     elif len(values) >= ENOUGH and squares.max() > 0.9 * squares.sum():
@@ -91,7 +88,7 @@ def _inspect(column: Column, values: Array, keep: bool) -> None:
 
 
 def name_columns(row: Table, options: ReadOptions, site: Site) -> TableSummary:
-    """All that there is to tell once the schema is fixed, or without labels."""
+    """A summary with only the columns' names. It is enough once the schema is fixed, or if there are no labels."""
     label = row.lookup([options.label])[0] or options.label
     allowed = None if site.columns is None else set(map(plain_name, site.columns))
     names = [name for name in row.names if allowed is None or plain_name(name) in allowed]
@@ -108,33 +105,41 @@ def name_columns(row: Table, options: ReadOptions, site: Site) -> TableSummary:
 
 
 class RowEncoder:
-    """Encodes one row at a time. `notation` is what the rows so far have shown of how the stream is written."""
+    """An encoder for one live row at a time. `notation` is how the stream is written, as far as its rows have shown."""
 
     def __init__(
         self, schema: Schema, options: ReadOptions, notation: Notation, reader: TextReader | None = None
     ) -> None:
         self._reader = reader
-        self._encoder, self._options, self.notation = Encoder(schema), options, notation
-        self._said: set[str] = set()
+        self._encoder = Encoder(schema)
+        self._options = options
+        self.notation = notation
+        self._warned: set[str] = set()
 
     def inputs(self, row: Table) -> tuple[Array, Cells]:
-        """Raises `InputError` with the reason for a row that cannot be used, as does `target`."""
-        encoder, cells = self._encoder, Cells(without_codes(row, self._options.missing), self.notation)
-        if self.notation.decimal != "." or (features := encoder.plain_row(cells.table)) is None:
-            features = encoder.inputs(cells, _FIRST)[0][0]
-        if len(far := np.flatnonzero((abs(features[encoder.places]) > _FARTHEST) & encoder.schema.encoded)):
+        """A row's inputs and its cells. Raises `InputError` if the row cannot be used."""
+        encoder = self._encoder
+        cells = Cells(without_codes(row, self._options.missing), self.notation)
+        features = encoder.plain_row(cells.table) if self.notation.decimal == "." else None
+        if features is None:
+            features = encoder.inputs(cells, _FIRST_ROW)[0][0]
+        far = np.flatnonzero((abs(features[encoder.places]) > _FARTHEST) & encoder.schema.encoded)
+        if len(far):
             raise InputError(f"Column {encoder.numbers[far[0]].name!r} is far outside its scale.")
         self.notation = cells.notation
-        for note in [note for note in row.notes if note not in self._said and len(self._said) < 20]:
-            self._said.add(note)
+        for note in [note for note in row.notes if note not in self._warned and len(self._warned) < 20]:
+            self._warned.add(note)
             warn(note)
-        return np.append(features, self._reader(encoder.texts(cells.table))) if self._reader else features, cells
+        if self._reader:
+            features = np.append(features, self._reader(encoder.texts(cells.table)))
+        return features, cells
 
     def target(self, cells: Cells) -> float | None:
-        """None for a row without a label."""
+        """A row's encoded label, or None if it has none. Raises `InputError` if the label cannot be used."""
         if (label := cell_of(cells.table, self._options.label)) is None:
             return None
-        name, classes = cells.table.column("label", self._options.label), self._encoder.schema.classes
+        name = cells.table.column("label", self._options.label)
+        classes = self._encoder.schema.classes
         target = float(self._encoder.targets(cells, name)[0])
         if classes and target < 0:
             raise UnknownLabel(f"{label[:40]!r} is not one of the run's labels.")

@@ -20,31 +20,37 @@ class _Pool:
     """The columns of all the clients together, in the first one's order."""
 
     def __init__(self, first: ColumnSummaries) -> None:
-        self._first, self.columns = first.columns, list(first.columns)
+        self._first = first.columns
+        self.columns = list(first.columns)
         self.moments = Moments(*np.zeros((3, len(self.columns))))
         self._places = {plain_name(column.name): place for place, column in enumerate(self.columns)}
-        # By a column's place: its categories, and the cells of the clients that told theirs.
+        self.counts = np.zeros(len(self.columns))
+        # By a column's place: its categories, and the number of cells at the clients that disclosed theirs.
         self.categories: dict[int, set[str]] = {}
-        self.told, self.counts = Counter[int](), np.zeros(len(self.columns))
+        self.disclosed_cells = Counter[int]()
 
-    def add(self, own: ColumnSummaries) -> None:
-        figures = np.array([own.counts, own.counts, own.means, own.m2], np.float64)
-        figures[1, own.unscaled] = 0
-        if own.columns is not self._first:
-            order = np.argsort([self._places[plain_name(column.name)] for column in own.columns])
+    def add(self, inputs: ColumnSummaries) -> None:
+        # Row 0 counts the cells. The other rows are the moments, in which an unscaled column counts for nothing.
+        figures = np.array([inputs.counts, inputs.counts, inputs.means, inputs.m2], np.float64)
+        figures[1, inputs.unscaled] = 0
+        if inputs.columns is not self._first:
+            order = np.argsort([self._places[plain_name(column.name)] for column in inputs.columns])
             figures = figures[:, order]
-            for place, column in enumerate(own.columns[source] for source in order):
+            for place, column in enumerate(inputs.columns[source] for source in order):
                 # An empty column does not show its kind.
                 if not self.columns[place].withheld and (column.withheld or not self.counts[place]):
                     self.columns[place] = Column(self._first[place].name, column.kind, column.unit, column.withheld)
-        self.counts, self.moments = self.counts + figures[0], self.moments.merge(Moments(*figures[1:]))
-        for name, categories in own.categories.items():
-            self.categories.setdefault(place := self._places[plain_name(name)], set()).update(categories)
-            self.told[place] += int(figures[0, place])
+        self.counts = self.counts + figures[0]
+        self.moments = self.moments.merge(Moments(*figures[1:]))
+        for name, categories in inputs.categories.items():
+            place = self._places[plain_name(name)]
+            self.categories.setdefault(place, set()).update(categories)
+            self.disclosed_cells[place] += int(figures[0, place])
 
     def fit(self, place: int, rows: int, keep: bool) -> Number | Category | str:
         """How a column is encoded, or why it is left out."""
-        column, (size, mean, m2) = self.columns[place], (float(part[place]) for part in self.moments)
+        column = self.columns[place]
+        size, mean, m2 = (float(part[place]) for part in self.moments)
         count = float(self.counts[place])
         if column.withheld or not (count or (keep and column.kind != "text")):
             return column.withheld or "empty"
@@ -52,9 +58,11 @@ class _Pool:
             spread = float(np.sqrt(m2 / max(size, 1)))
             number = Number(column.name, mean, spread or 1.0, count < rows, column.kind == "dates", column.unit)
             return number if keep or spread or size < rows else "constant"
-        kinds, told = len(categories := self.categories.get(place, ())), self.told[place]
-        many = kinds > (ENOUGH if named_like_an_id(column.name) else max(ENOUGH, told / 2))
-        if not keep and (many or told < count / 2 or kinds == told > 5):
+        categories = self.categories.get(place, ())
+        kinds = len(categories)
+        disclosed = self.disclosed_cells[place]
+        many = kinds > (ENOUGH if named_like_an_id(column.name) else max(ENOUGH, disclosed / 2))
+        if not keep and (many or disclosed < count / 2 or kinds == disclosed > 5):
             return "an identifier or free text"
         if not kinds:
             return "too rare for any client to tell"
@@ -68,41 +76,53 @@ class _Pool:
 
 
 def _as_pixels(pixels: list[Number], shape: tuple[int, ...]) -> tuple[list[Any], list[str]]:
-    """One scale keeps an image's shape, and a rarely lit pixel small. Channels in other units need their own."""
+    """Give an image's pixels one scale, and return them with a note for the user.
+
+    One scale keeps the image's shape, and keeps a rarely lit pixel small. Channels in different units get one each.
+    """
     scales = np.reshape([pixel.scale for pixel in pixels], shape if len(pixels) == np.prod(shape) else (1, -1))
-    shared, note = np.median(scales), "A row's values share one scale, as pixels do. Flatten it to scale each."
+    shared = np.median(scales)
+    note = "A row's values share one scale, as pixels do. Flatten it to scale each."
     for axis in reversed(range(scales.ndim)):
         rest = tuple(other for other in range(scales.ndim) if other != axis)
         typical = np.median(scales, rest, keepdims=True)
         if (scales.max(rest) <= 3 * scales.min(rest)).all() and typical.max() > 4 * typical.min():
-            shared, note = typical, f"Each of a row's {typical.size} channels has its own scale."
+            shared = typical
+            note = f"Each of a row's {typical.size} channels has its own scale."
     chosen = np.broadcast_to(shared, scales.shape).ravel().tolist()
     return [Number(pixel.name, pixel.mean, scale) for pixel, scale in zip(pixels, chosen, strict=True)], [note]
 
 
+def _is_quantity(summaries: Sequence[LabelSummary]) -> bool:
+    """Whether the clients' labels, taken together, are numbers to regress on."""
+    if not all(summary.moments for summary in summaries):
+        return False
+    if any(summary.classes is None for summary in summaries):
+        return True
+    values = np.unique([value for summary in summaries for value in summary.values])
+    return are_quantities(values, sum(summary.whole_class_rows for summary in summaries))
+
+
 def _label(
-    told: Sequence[LabelSummary], task: str | None, declared: Sequence[str], hint: str
+    summaries: Sequence[LabelSummary], task: str | None, declared: Sequence[str], hint: str
 ) -> tuple[Number, list[str] | None]:
-    column, counts = told[0].column, Counter(declared)
-    for own in () if declared else told:
-        counts.update(own.classes or {})
-    classes, moments = list(commonest_spellings(counts).values()), [own.moments for own in told if own.moments]
-    if task != "classify" and len(moments) == len(told):
-        values = np.unique([value for own in told for value in own.values])
-        if any(own.classes is None for own in told) or are_quantities(
-            values, sum(own.whole_class_rows for own in told)
-        ):
-            pooled = Moments.merged(Moments(*np.array(own)) for own in moments)
-            if pooled.deviation > 0 or any(not own[0] for own in moments):
-                return Number(
-                    column.name,
-                    float(pooled.mean),
-                    float(pooled.deviation) or 1.0,
-                    False,
-                    column.kind == "dates",
-                    column.unit,
-                ), None
-            classes, hint = [f"{pooled.mean:g}"], ""
+    """The label's column, and its classes or None for regression."""
+    column = summaries[0].column
+    counts = Counter(declared)
+    if not declared:
+        for summary in summaries:
+            counts.update(summary.classes or {})
+    classes = list(commonest_spellings(counts).values())
+    if task != "classify" and _is_quantity(summaries):
+        moments = [summary.moments for summary in summaries if summary.moments]
+        pooled = Moments.merged(Moments(*np.array(figures)) for figures in moments)
+        some_withheld = any(size == 0 for size, _, _ in moments)
+        if pooled.deviation > 0 or some_withheld:
+            scale = float(pooled.deviation) or 1.0
+            return Number(column.name, float(pooled.mean), scale, False, column.kind == "dates", column.unit), None
+        # A constant number is refused below, as a single class.
+        classes = [f"{pooled.mean:g}"]
+        hint = ""
     if not classes:
         raise InputError(f"No label in {column.name!r} has as many rows at one client as its `min_count`.{hint}")
     if len(classes) < 2:
@@ -124,42 +144,54 @@ def merge(
 
     Args:
         summaries: In the clients' order. They must fit together, as `compatibility.conflict` checks.
+        options: The settings for reading the table.
         source: What messages call the data.
         labels: In a fleet, the classes that the server declares, if any.
     """
-    pool, rows, told, notations = None, 0, [], set()
+    pool = None
+    rows = 0
+    label_summaries = []
+    notations = set()
     for summary in summaries:
-        pool, rows = pool or _Pool(summary.inputs), rows + summary.rows
+        if pool is None:
+            pool = _Pool(summary.inputs)
         pool.add(summary.inputs)
-        told.append(summary.label)
+        rows += summary.rows
+        label_summaries.append(summary.label)
         notations.add(summary.notation)
     assert pool is not None
-    keep, image = {plain_name(name) for name in (*options.keep, *options.categorical)}, summary.image
+    image = summary.image
+    keep = {plain_name(name) for name in (*options.keep, *options.categorical)}
+    keep_all = bool(image) or not options.encode
     fitted = {
-        own.name: pool.fit(place, rows, bool(image) or not options.encode or plain_name(own.name) in keep)
-        for place, own in enumerate(pool.columns)
+        column.name: pool.fit(place, rows, keep_all or plain_name(column.name) in keep)
+        for place, column in enumerate(pool.columns)
     }
-    left_out = {name: own for name, own in fitted.items() if isinstance(own, str)}
-    columns, notes = [own for own in fitted.values() if not isinstance(own, str)], list[str]()
+    left_out = {name: reason for name, reason in fitted.items() if isinstance(reason, str)}
+    columns = [encoding for encoding in fitted.values() if not isinstance(encoding, str)]
+    notes: list[str] = []
     if not (columns or options.text):
         reasons = "".join(f" {name!r} is {reason}." for name, reason in list(left_out.items())[:10])
         raise InputError(f"{source} has no column to learn from.{reasons}")
     if not options.encode:
-        if unfit := [*left_out, *(own.name for own in columns if not isinstance(own, Number) or own.flagged)]:
+        not_plain = [column.name for column in columns if not isinstance(column, Number) or column.flagged]
+        if unfit := [*left_out, *not_plain]:
             raise InputError(f"With encode=False, every cell must be a number, but the column {unfit[0]!r} has others.")
-        columns, notes = [Number(own.name) for own in columns], ["The numbers reach the model as they are."]
+        columns = [Number(column.name) for column in columns]
+        notes = ["The numbers reach the model as they are."]
     elif image:
         columns, notes = _as_pixels([column for column in columns if isinstance(column, Number)], image)
-    if unscaled := [
-        own.name
-        for own, size, count in zip(pool.columns, pool.moments.size, pool.counts, strict=True)
-        if count and not size and own.kind != "text" and own.name not in left_out
-    ]:
+    unscaled = [
+        column.name
+        for column, size, count in zip(pool.columns, pool.moments.size, pool.counts, strict=True)
+        if count and not size and column.kind != "text" and column.name not in left_out
+    ]
+    if unscaled:
         notes.append(f"Not scaled, since too few rows at any client would decide the scale: {some_of(unscaled)}.")
-    label, classes = _label(
-        told, options.task, labels or (), "" if labels is None else " Declare them all with `labels`."
-    )
-    classes = two_classes(classes, options.positive) if classes and options.positive else classes
+    hint = "" if labels is None else " Declare them all with `labels`."
+    label, classes = _label(label_summaries, options.task, labels or (), hint)
+    if classes and options.positive:
+        classes = two_classes(classes, options.positive)
     notation = notations.pop()._asdict() if len(notations) == 1 else {}
     schema = Schema(
         columns=columns,
@@ -177,9 +209,15 @@ def merge(
 
 
 def _understood(schema: Schema, left_out: dict[str, str]) -> list[str]:
+    """Lines that tell the user how each column is used, or why it is left out."""
     groups: dict[str, list[str]] = {"Classes": schema.classes} if schema.classes else {}
     for column in schema.columns:
-        kind = "categories" if isinstance(column, Category) else "dates" if column.date else "numbers"
+        if isinstance(column, Category):
+            kind = "categories"
+        elif column.date:
+            kind = "dates"
+        else:
+            kind = "numbers"
         groups.setdefault(f"Used as {kind}", []).append(column.name)
         if isinstance(column, Number) and column.flagged:
             groups.setdefault("With missing values, which are marked and set to the mean", []).append(column.name)

@@ -11,12 +11,19 @@ from frugalfed.io.names import category_key, plain_name
 from frugalfed.io.table import TEXT, Table
 
 
+def _names_a_column(entry: object) -> bool:
+    return isinstance(entry, str) and bool(entry.rpartition("=")[0].strip())
+
+
 def listed_codes(missing: Any) -> list[str]:
-    """As "COLUMN=VALUE", from those or from a dictionary with one code or several for each column."""
+    """The `missing` setting as a list of "COLUMN=VALUE".
+
+    It may be one such text, a list of them, or a dictionary with one code or several for each column.
+    """
     if isinstance(missing, Mapping):
         return [f"{name}={code}" for name, codes in missing.items() for code in np.array(codes, object, ndmin=1)]
     listed = [missing] if isinstance(missing, str) else missing or []
-    if not (np.iterable(listed) and all(isinstance(own, str) and own.rpartition("=")[0].strip() for own in listed)):
+    if not (np.iterable(listed) and all(map(_names_a_column, listed))):
         raise SettingError("missing", f"must name a column and its code, as in chol=0, not {missing!r}.")
     return list(listed)
 
@@ -30,18 +37,22 @@ def code_key(cell: str) -> float | str:
 
 
 def without_codes(table: Table, codes: Sequence[str], *, strict: bool = False) -> Table:
-    """With blanks in their place. `strict` refuses a column that the table lacks, and notes the blanks made."""
-    for given, _, code in (own.rpartition("=") for own in codes):
-        if name := table.column("missing", given.strip()) if strict else table.lookup([given.strip()])[0]:
-            (words, places), cells = table.distinct(name), table.columns[name]
-            coded = np.array([code_key(word) == code_key(code) for word in words], bool)[places]
-            if strict:
-                table.notes.append(f"In column {name!r}, {code.strip()!r} counts as missing: {coded.sum():,} cells.")
-            blanked = np.where(coded, "" if cells.dtype == TEXT else np.nan, cells)
-            table = replace(table, columns=table.columns | {name: blanked})
+    """The table with a blank in place of each code. `strict` refuses an absent column, and notes the blanks made."""
+    for entry in codes:
+        given, _, code = entry.rpartition("=")
+        name = table.column("missing", given.strip()) if strict else table.lookup([given.strip()])[0]
+        if not name:
+            continue
+        words, places = table.distinct(name)
+        cells = table.columns[name]
+        coded = np.array([code_key(word) == code_key(code) for word in words], bool)[places]
+        if strict:
+            table.notes.append(f"In column {name!r}, {code.strip()!r} counts as missing: {coded.sum():,} cells.")
+        blanked = np.where(coded, "" if cells.dtype == TEXT else np.nan, cells)
+        table = replace(table, columns=table.columns | {name: blanked})
     return table
 
 
 def codes_of(codes: Sequence[str], column: str) -> list[str]:
-    pairs = (own.rpartition("=") for own in codes)
+    pairs = (entry.rpartition("=") for entry in codes)
     return [code for name, _, code in pairs if plain_name(name) == plain_name(column)]

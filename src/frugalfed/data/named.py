@@ -21,9 +21,11 @@ NAMES = ("digits", *IMAGE_SETS, "synthetic", "synthetic-leaf")
 def _digits() -> tuple[Array, Array]:
     """Importing scikit-learn takes seconds, so its file is read directly where it is in the usual place."""
     spec = importlib.util.find_spec("sklearn")
-    if spec and spec.origin and (file := Path(spec.origin).with_name("datasets") / "data" / "digits.csv.gz").is_file():
-        table = np.loadtxt(file, delimiter=",")
-        return table[:, :-1], table[:, -1].astype(np.int64)
+    if spec and spec.origin:
+        file = Path(spec.origin).with_name("datasets") / "data" / "digits.csv.gz"
+        if file.is_file():
+            table = np.loadtxt(file, delimiter=",")
+            return table[:, :-1], table[:, -1].astype(np.int64)
     from sklearn.datasets import load_digits
 
     return load_digits(return_X_y=True)
@@ -43,10 +45,10 @@ def load_dataset(
 
     Args:
         name: `digits`, `mnist`, `fashion-mnist`, `cifar10`, `synthetic` or `synthetic-leaf`.
-        clients: How many there are.
+        clients: How many clients to divide the rows among.
         partition: `iid`, `dirichlet:ALPHA` or `labels:K`. Left out, it is `iid`, and `synthetic` keeps its own clients.
         test: The share that each client sets aside, in place of a set's official test rows.
-        rows: The size of `synthetic`.
+        rows: The number of rows in a synthetic set.
         data_dir: The folder with the set's files, if they are not to be downloaded.
         seed: Fixes the split.
     """
@@ -61,32 +63,41 @@ def load_dataset(
             raise SettingError("rows", f"is the size of the synthetic set; {name} has a fixed size.")
     folder = None if data_dir is None else Path(data_dir).resolve()
 
-    classes, image, official, owner = list("0123456789"), None, None, None
+    classes = list("0123456789")
+    image = None
+    official_test = None
+    owner = None
     if name.startswith("synthetic"):
         checks.whole("clients", clients, most=1_000_000)
         raw, labels, owner = synthetic.generate(
             clients, rows or max(10_000, 50 * clients), seed, one_rule=name != "synthetic"
         )
     elif name == "digits":
-        (raw, labels), image = _digits(), (1, 8, 8)
+        raw, labels = _digits()
+        image = (1, 8, 8)
     else:
-        raw, labels, *official = read_images(name, folder)
-        classes, image = IMAGE_SETS[name].classes.split(), IMAGE_SETS[name].shape
+        raw, labels, *official_test = read_images(name, folder)
+        classes = IMAGE_SETS[name].classes.split()
+        image = IMAGE_SETS[name].shape
 
     if owner is not None and partition is None:
         split = group_rows(owner, clients)
     else:
         split = partition_rows(labels, clients, partition or "iid", seed)
     names, split = without_empty([str(client) for client in range(clients)], split)
-    if official and test is None:
-        (test_raw, test_labels), test_clients = official, np.full(len(official[1]), -1)
+    if official_test and test is None:
+        test_raw, test_labels = official_test
+        test_clients = np.full(len(official_test[1]), -1)
     else:
         split, held = set_aside(names, split, DEFAULT_TEST_SHARE if test is None else test, seed)
         aside = np.concatenate(held)
-        test_raw, test_labels, test_clients = raw[aside], labels[aside], owners(held)
+        test_raw = raw[aside]
+        test_labels = labels[aside]
+        test_clients = owners(held)
 
     mean, scale = _pixel_scaling(raw, split) if image else (np.zeros(raw.shape[1]), 1.0)
-    columns = [Number(f"{'pixel' if image else 'x'}{index}", float(centre), scale) for index, centre in enumerate(mean)]
+    prefix = "pixel" if image else "x"
+    columns = [Number(f"{prefix}{index}", float(centre), scale) for index, centre in enumerate(mean)]
     return Dataset(
         features=_scaled(raw, mean, scale),
         labels=labels.astype(np.float32),

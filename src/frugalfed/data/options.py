@@ -15,6 +15,15 @@ from frugalfed.io.cells import Notation
 from frugalfed.io.sources import Wanted
 
 
+def _listed_names(names: Any) -> list[str]:
+    """A setting that may be None, one name or several, as a list."""
+    if names is None:
+        return []
+    if np.isscalar(names):
+        return [str(names)]
+    return [str(name) for name in names]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ReadOptions:
     """The arguments of `read_table` that a fleet's devices share with it."""
@@ -40,16 +49,13 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
-        for setting, known in choices.items():
+        for setting, allowed in choices.items():
             if getattr(self, setting) is not None:
-                checks.one_of(setting, getattr(self, setting), known)
+                checks.one_of(setting, getattr(self, setting), allowed)
         for setting in ("drop", "keep", "categorical", "text"):
-            names = getattr(self, setting)
-            listed = [] if names is None else [names] if np.isscalar(names) else names
-            object.__setattr__(self, setting, [str(name) for name in listed])
-        object.__setattr__(
-            self, "positive", as_labels([self.positive] if np.isscalar(self.positive) else self.positive)
-        )
+            object.__setattr__(self, setting, _listed_names(getattr(self, setting)))
+        positive = [self.positive] if np.isscalar(self.positive) else self.positive
+        object.__setattr__(self, "positive", as_labels(positive))
         object.__setattr__(self, "missing", listed_codes(self.missing))
         if self.positive:
             if self.task == "regress":
@@ -73,7 +79,7 @@ class ReadOptions:
 
     @property
     def test_share(self) -> float | None:
-        """None where the test rows are a second table."""
+        """The share of rows to set aside, or None if the test rows are a second table."""
         return float(self.test) if isinstance(self.test, int | float | np.number) else None
 
     @property

@@ -19,8 +19,8 @@ def partition_rows(labels: Array, clients: int, partition: str, seed: int, *, cl
         )
     kind, _, argument = str(partition).partition(":")
     if kind not in ("iid", "dirichlet", "labels") or (kind == "iid" and argument):
-        known = ["iid", "dirichlet:ALPHA", "labels:K"]
-        raise SettingError("partition", f"cannot be {partition!r}. {checks.suggestion(partition, known)}")
+        choices = ["iid", "dirichlet:ALPHA", "labels:K"]
+        raise SettingError("partition", f"cannot be {partition!r}. {checks.suggestion(partition, choices)}")
     rng = generator(seed, "partition")
     if kind == "iid":
         owner = rng.permutation(len(labels)) % clients
@@ -34,6 +34,7 @@ def partition_rows(labels: Array, clients: int, partition: str, seed: int, *, cl
 
 
 def group_rows(owner: Array, clients: int) -> list[Array]:
+    """Row numbers for each client. `owner` has each row's client."""
     order = np.argsort(owner, kind="stable").astype(np.int64)
     return np.split(order, np.cumsum(np.bincount(owner, minlength=clients))[:-1])
 
@@ -53,7 +54,7 @@ def _dirichlet(labels: Array, clients: int, alpha: float, rng: np.random.Generat
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         owner[rows] = rng.choice(clients, len(rows), p=rng.dirichlet(np.full(clients, alpha)))
-    # Drawing again until nobody is empty may never end, so the empty take one spare row each.
+    # Drawing again until nobody is empty may never end, so each empty client takes one spare row.
     shuffled = rng.permutation(len(labels))
     present, first = np.unique(owner[shuffled], return_index=True)
     empty = np.setdiff1d(np.arange(clients), present)

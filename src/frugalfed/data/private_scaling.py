@@ -15,7 +15,8 @@ from frugalfed.data.schema import Category, Number, Schema
 # Bins lie around zero, and around each power of two in this range with either sign.
 _POWERS = np.arange(-24, 48)
 _CENTRES = np.concatenate([-(2.0 ** _POWERS[::-1]), [0], 2.0**_POWERS])
-BINS, BUCKETS = len(_CENTRES), 16
+BINS = len(_CENTRES)
+BUCKETS = 16
 
 
 def bucket(key: str, buckets: int) -> int:
@@ -23,11 +24,13 @@ def bucket(key: str, buckets: int) -> int:
 
 
 def histogram(columns: Sequence[Array], unit: str, min_count: int = 1) -> Array:
-    """A row of counts for each column. One unit changes it by a length of at most the root of the columns' number."""
+    """A row of bin counts for each column.
+
+    One privacy unit, a row or a client, changes the result by a length of at most sqrt(number of columns).
+    """
     edges = np.sign(_CENTRES[1:] + _CENTRES[:-1]) * np.maximum(abs(_CENTRES[1:]), abs(_CENTRES[:-1])) / 2**0.5
-    counts = np.array(
-        [np.bincount(np.searchsorted(edges, own[~np.isnan(own)]), minlength=BINS) for own in columns], float
-    ).reshape(-1, BINS)
+    by_column = [np.bincount(np.searchsorted(edges, values[~np.isnan(values)]), minlength=BINS) for values in columns]
+    counts = np.array(by_column, float).reshape(-1, BINS)
     if unit == "row":
         return counts
     counts[counts < min_count] = 0
@@ -35,8 +38,9 @@ def histogram(columns: Sequence[Array], unit: str, min_count: int = 1) -> Array:
 
 
 def _scaled(column: Number, counts: Array, noise: float) -> Number | None:
-    """From the bins that stand clear of the noise, and their likely neighbours."""
-    if not (clear := counts > 3.7 * noise).any():
+    """Fit a column's mean and scale to the bins that stand clear of the noise, and their likely neighbours."""
+    clear = counts > 3.7 * noise
+    if not clear.any():
         return None
     near = (np.convolve(clear, np.ones(3), "same") > 0) | (_CENTRES == 0)
     weights = counts * (clear | (near & (counts > 1.5 * noise)))
@@ -48,28 +52,41 @@ def _scaled(column: Number, counts: Array, noise: float) -> Number | None:
 
 def numbers_of(schema: Schema) -> list[Number]:
     """The columns that have a row in the histogram, in order."""
-    return [own for own in schema.columns if isinstance(own, Number)] + [schema.label] * (schema.classes is None)
+    numbers = [column for column in schema.columns if isinstance(column, Number)]
+    if schema.classes is None:
+        numbers.append(schema.label)
+    return numbers
 
 
 def private_schema(schema: Schema, counts: Array, noise: float) -> Schema:
-    """Of `schema` it takes only the columns' names and kinds, and the classes. `noise` is the counts' deviation."""
-    pairs = zip(numbers_of(schema), counts, strict=True)
-    fitted = {own.name: _scaled(own, row, noise) for own, row in pairs if schema.encoded or own is schema.label}
-    if unscaled := [name for name, own in fitted.items() if own is None]:
+    """A schema whose scales come from a noisy histogram. `noise` is the standard deviation of the noise in `counts`.
+
+    From `schema` it takes only the columns' names and kinds, and the classes.
+    """
+    fitted = {
+        column.name: _scaled(column, row, noise)
+        for column, row in zip(numbers_of(schema), counts, strict=True)
+        if schema.encoded or column is schema.label
+    }
+    if unscaled := [name for name, column in fitted.items() if column is None]:
         warn(
             f"Not scaled, since the privacy noise hides their size: {some_of(unscaled)}. Bring them near 1 beforehand."
         )
 
-    def number(own: Number) -> Number:
-        return fitted.get(own.name) or Number(own.name, date=own.date, unit=own.unit)
+    def number(column: Number) -> Number:
+        return fitted.get(column.name) or Number(column.name, date=column.date, unit=column.unit)
 
-    columns = [number(own) if isinstance(own, Number) else Category(own.name, [], BUCKETS) for own in schema.columns]
+    columns = [
+        number(column) if isinstance(column, Number) else Category(column.name, [], BUCKETS)
+        for column in schema.columns
+    ]
     return msgspec.structs.replace(schema, columns=columns, label=number(schema.label))
 
 
 def raw_columns(schema: Schema, features: Array, labels: Array) -> tuple[list[Array], list[Array]]:
     """Undo an encoding: the values for each of `numbers_of`, and each category column's bucket or -1."""
-    numbers, buckets = [], []
+    numbers = []
+    buckets = []
     for column, block in schema.blocks():
         inputs = np.asarray(features[:, block])
         if isinstance(column, Number):
@@ -80,9 +97,9 @@ def raw_columns(schema: Schema, features: Array, labels: Array) -> tuple[list[Ar
         else:
             places = np.array([bucket(key, BUCKETS) for key in column.categories])
             buckets.append(np.where(inputs.any(axis=1), places[inputs.argmax(axis=1)], -1))
-    return numbers + [labels.astype(np.float64) * schema.label.scale + schema.label.mean] * (
-        schema.classes is None
-    ), buckets
+    if schema.classes is None:
+        numbers.append(labels.astype(np.float64) * schema.label.scale + schema.label.mean)
+    return numbers, buckets
 
 
 def encoded_anew(data: Dataset, schema: Schema) -> Dataset:
@@ -90,22 +107,20 @@ def encoded_anew(data: Dataset, schema: Schema) -> Dataset:
 
     def anew(features: Array, labels: Array) -> tuple[Array, Array]:
         numbers, buckets = raw_columns(data.schema, features, labels)
-        scaled = iter(
-            [
-                np.nan_to_num((values - own.mean) / own.scale)
-                for own, values in zip(numbers_of(schema), numbers, strict=True)
-            ]
+        scaled = (
+            np.nan_to_num((values - column.mean) / column.scale)
+            for column, values in zip(numbers_of(schema), numbers, strict=True)
         )
-        hot = iter([places[:, None] == np.arange(BUCKETS) for places in buckets])
-        inputs = np.column_stack(
-            [features[:, :0], *(next(scaled if isinstance(own, Number) else hot) for own in schema.columns)]
-        )
-        return inputs.astype(np.float32), next(scaled, labels).astype(np.float32)
+        hot = (places[:, None] == np.arange(BUCKETS) for places in buckets)
+        blocks = [next(scaled) if isinstance(column, Number) else next(hot) for column in schema.columns]
+        # The empty block keeps the number of rows where there is no column.
+        inputs = np.column_stack([features[:, :0], *blocks])
+        if schema.classes is None:
+            labels = next(scaled)
+        return inputs.astype(np.float32), labels.astype(np.float32)
 
-    (features, labels), (test_features, test_labels) = (
-        anew(data.features, data.labels),
-        anew(data.test_features, data.test_labels),
-    )
+    features, labels = anew(data.features, data.labels)
+    test_features, test_labels = anew(data.test_features, data.test_labels)
     return replace(
         data,
         schema=schema,

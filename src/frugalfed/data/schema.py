@@ -11,7 +11,7 @@ from frugalfed.core.types import Array
 
 
 class Moments(NamedTuple):
-    """Each column's number of values, mean and sum of squared deviations: all that a client tells of its numbers."""
+    """Each column's number of values, mean and sum of squared deviations. Two clients' moments can be merged."""
 
     size: Array
     mean: Array
@@ -48,7 +48,10 @@ class Moments(NamedTuple):
 
 
 class Number(msgspec.Struct, frozen=True, tag="number"):
-    """Becomes (value − mean) / scale. A missing value becomes 0 and, if `flagged`, sets a second input."""
+    """A column of numbers, whose input is (value − mean) / scale.
+
+    A missing value becomes 0. If the column is `flagged`, a second input marks the missing values.
+    """
 
     name: str
     mean: float = 0.0
@@ -60,11 +63,14 @@ class Number(msgspec.Struct, frozen=True, tag="number"):
 
     @property
     def width(self) -> int:
-        return 1 + self.flagged
+        return 2 if self.flagged else 1
 
 
 class Category(msgspec.Struct, frozen=True, tag="category"):
-    """Becomes one input a category, where a missing or unseen one sets none; or one of `buckets`, by hash."""
+    """A column of categories, with one input for each. A missing or unseen category sets no input.
+
+    With `buckets`, the column has that many inputs, and a category's hash chooses among them.
+    """
 
     name: str
     categories: list[str]
@@ -88,7 +94,7 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     day_first: bool | None = None
     decimal: str | None = None
     separator: str | None = None
-    # Where the rows were an array, whose columns have only their places: how many it had.
+    # The number of columns, if the rows came from an array and so have no column names.
     array_width: int | None = None
     # False where numbers reach the model as they were given.
     encoded: bool = True
@@ -107,4 +113,6 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
         """Each column, and its place among the inputs."""
         start = 0
         for column in self.columns:
-            yield column, slice(start, start := start + column.width)
+            end = start + column.width
+            yield column, slice(start, end)
+            start = end

@@ -16,16 +16,16 @@ _ORDERS = ("file", "time", "shuffled", "bursts:N")
 
 @dataclass(frozen=True, kw_only=True)
 class Stream:
-    """Rows arrive at each client one by one, and it can store only a few.
+    """The settings for a stream, in which rows arrive at each client one by one and it can store only a few.
 
     Args:
-        slots: The samples that a client can store.
-        period: The rounds in which a client sees each of its rows once.
+        slots: How many samples a client can store.
+        period: How many rounds it takes a client to see each of its rows once.
         order: `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time). Left out, it is `time` for data
             with a time column, and otherwise `shuffled`.
         selector: Decides which samples to keep. Left out, it is `Rehearsal()` under FedAvg and its kin, and
             `Fresh()` under other methods or with a `TorchModel`.
-        chunk: Arrivals that are scored at once: by default 16, or 1 for a selector that needs no chunk.
+        chunk: How many arrivals are scored at once. Left out, it is 16, or 1 for a selector that needs no chunk.
         average: The model that is evaluated and kept is a running average over about so many rounds. With 1 it is
             the last model. Left out, the selector decides.
         prequential: Whether each evaluation also scores the next round's arrivals, as `arrival_accuracy`.
@@ -78,6 +78,7 @@ class Stream:
         rows = rng.permutation(rows)
         if order == "shuffled":
             return rows
+        # Sort by label, cut each label's rows into bursts, and shuffle the bursts.
         rows = rows[np.argsort(data.labels[rows], kind="stable")]
         labels = data.labels[rows]
         place = np.arange(len(rows)) - np.searchsorted(labels, labels)

@@ -1,4 +1,4 @@
-"""All that a client tells of its training rows."""
+"""The summary of a client's training rows. It is all that the client discloses of them."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ Squares = Annotated[float, msgspec.Meta(ge=0, le=1e305)]
 
 
 class Column(msgspec.Struct, omit_defaults=True):
-    """A column's name and kind. `withheld` says why the client tells nothing more of it, if so."""
+    """A column's name and kind. `withheld` says why the client discloses nothing more of it, if so."""
 
     name: str
     kind: Literal["numbers", "dates", "text"] = "numbers"
@@ -43,10 +43,10 @@ class Column(msgspec.Struct, omit_defaults=True):
 
 
 class ColumnSummaries(msgspec.Struct):
-    """The columns other than the label.
+    """A client's summary of its columns, other than the label.
 
     Attributes:
-        columns: The lists below have an entry for each of these.
+        columns: The columns. `counts`, `means` and `m2` have an entry for each.
         counts: The cells that are not missing.
         means: Their mean, or 0 for text.
         m2: The sum of their squared deviations, or 0 for text.
@@ -69,9 +69,10 @@ class ColumnSummaries(msgspec.Struct):
 
 
 class LabelSummary(msgspec.Struct):
-    """The label.
+    """A client's summary of its label.
 
     Attributes:
+        column: The label's name and kind.
         classes: Rows by label, unless the labels are too many numbers to be classes.
         values: Those classes as numbers, if they are numbers.
         moments: The count, mean and sum of squared deviations, if the labels are numbers.
@@ -86,7 +87,7 @@ class LabelSummary(msgspec.Struct):
 
 
 class TableSummary(msgspec.Struct, tag="table", kw_only=True):
-    """One client's summary."""
+    """A client's summary of its whole table."""
 
     rows: Count
     inputs: ColumnSummaries
@@ -105,7 +106,10 @@ def named_like_an_id(name: str) -> bool:
 
 
 def _identifier(name: str, values: Array, largest_client: int) -> str | None:
-    """This looks at test rows too, since setting them aside leaves gaps in a count. No value is learnt from them."""
+    """The reason to withhold a column of numbers that seems to identify its rows, or None.
+
+    It looks at test rows too, since setting them aside leaves gaps in a count. No value is learnt from them.
+    """
     # A blank among the first rows keeps the column, as in release 0.1, whose runs must find the same inputs.
     if len(values) < 3 or (values[:50] % 1).any():
         return None
@@ -118,10 +122,19 @@ def _identifier(name: str, values: Array, largest_client: int) -> str | None:
 
 def rests_on_few(values: Array, min_count: int) -> Array:
     """For each column: whether it has few values, or few that differ from the rest, which its mean would give away."""
-    ordered, present = np.sort(values, axis=0), np.isfinite(values).sum(axis=0)
+    ordered = np.sort(values, axis=0)
+    present = np.isfinite(values).sum(axis=0)
     middle = np.take_along_axis(ordered, np.minimum(present // 2, len(values) - 1)[None], axis=0)
     differing = present - (values == middle).sum(axis=0)
     return (present < min_count) | ((differing > 0) & (differing < min_count))
+
+
+def _may_disclose(name: str, distinct: int, present: int, rows: int) -> bool:
+    """Whether a text column's categories can be disclosed without naming its rows."""
+    repeated = distinct <= 0.9 * present
+    if named_like_an_id(name):
+        return repeated and distinct <= ENOUGH
+    return repeated or rows < ENOUGH
 
 
 def summarise_columns(
@@ -129,32 +142,41 @@ def summarise_columns(
 ) -> Iterator[ColumnSummaries]:
     """A summary for each client's row numbers in turn.
 
-    Columns in `keep` are told even if they look like identifiers. Nothing is told that rests on under `min_count` rows.
+    Columns in `keep` are disclosed even if they look like identifiers. A figure that rests on fewer than `min_count`
+    rows is withheld.
     """
-    columns, largest = [Column.of(name, cells) for name, cells in typed.items()], max(map(len, clients))
+    columns = [Column.of(name, cells) for name, cells in typed.items()]
+    largest = max(map(len, clients))
     numbers = [(place, cells.values) for place, cells in enumerate(typed.values()) if isinstance(cells, Numbers)]
     texts = [(place, cells) for place, cells in enumerate(typed.values()) if isinstance(cells, Categories)]
     for place, values in numbers:
-        if (column := columns[place]).name not in keep and column.kind != "dates":
+        column = columns[place]
+        if column.name not in keep and column.kind != "dates":
             column.withheld = _identifier(column.name, values, largest)
     groups = [dict(numbers[start : start + _COLUMNS_AT_ONCE]) for start in range(0, len(numbers), _COLUMNS_AT_ONCE)]
     matrices = [(list(group), np.column_stack(list(group.values()))) for group in groups]
     withheld = np.array([bool(column.withheld) for column in columns], bool)
     for rows in clients:
-        figures, categories, unscaled = np.zeros((3, len(columns))), {}, np.zeros(len(columns), bool)
+        # The rows are the counts, the means and the sums of squared deviations.
+        figures = np.zeros((3, len(columns)))
+        categories = {}
+        unscaled = np.zeros(len(columns), bool)
         for places, matrix in matrices:
             figures[:, places] = Moments.of(matrix[rows])
             unscaled[places] = min_count > 1 and rests_on_few(matrix[rows], min_count)
         for place, cells in texts:
             present = cells.places[rows][cells.places[rows] >= 0]
             distinct, counts = np.unique(present, return_counts=True)
-            name, figures[0, place] = columns[place].name, len(present)
-            like_an_id, repeated = named_like_an_id(name), len(distinct) <= 0.9 * len(present)
-            if name in keep or (repeated and len(distinct) <= ENOUGH if like_an_id else repeated or len(rows) < ENOUGH):
-                categories[name] = sorted(cells.keys[own] for own in distinct[counts >= min_count])
-        figures[1:, unscaled] = figures[:, withheld | (figures[0] < min_count)] = 0
+            name = columns[place].name
+            figures[0, place] = len(present)
+            if name in keep or _may_disclose(name, len(distinct), len(present), len(rows)):
+                categories[name] = sorted(cells.keys[category] for category in distinct[counts >= min_count])
+        figures[1:, unscaled] = 0
+        figures[:, withheld | (figures[0] < min_count)] = 0
         if len(rows) < min_count:
-            # Told as full, so that so small a client does not make the others' columns look as if they had gaps.
-            figures[0], unscaled = len(rows) * ~withheld, ~withheld
-        counts, (means, m2) = figures[0].astype(np.int64), figures[1:].tolist()
+            # Report the columns as full, so that so small a client does not make them look as if they had gaps.
+            figures[0] = np.where(withheld, 0, len(rows))
+            unscaled = ~withheld
+        counts = figures[0].astype(np.int64)
+        means, m2 = figures[1:].tolist()
         yield ColumnSummaries(columns, counts.tolist(), means, m2, categories, np.flatnonzero(unscaled).tolist())

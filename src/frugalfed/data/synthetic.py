@@ -10,7 +10,8 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
 
-FEATURES, CLASSES = 60, 10
+FEATURES = 60
+CLASSES = 10
 
 
 def generate(clients: int, rows: int, seed: int, *, one_rule: bool) -> tuple[Array, Array, Array]:
@@ -21,18 +22,19 @@ def generate(clients: int, rows: int, seed: int, *, one_rule: bool) -> tuple[Arr
     shares = rng.lognormal(0, 1, clients)
     sizes = 1 + rng.multinomial(rows - clients, shares / shares.sum())
     spread = np.arange(1, FEATURES + 1) ** -0.6
-    features, labels = np.empty((rows, FEATURES), np.float32), np.empty(rows, np.int64)
-    shared, sharpness = (
-        (own := generator(seed, "one rule")).normal(size=(FEATURES + 1, CLASSES)),
-        own.normal(own.normal()),
-    )
+    features = np.empty((rows, FEATURES), np.float32)
+    labels = np.empty(rows, np.int64)
+    one_rule_rng = generator(seed, "one rule")
+    shared_rule = one_rule_rng.normal(size=(FEATURES + 1, CLASSES))
+    sharpness = one_rule_rng.normal(one_rule_rng.normal())
     for end, size in zip(np.cumsum(sizes), sizes, strict=True):
         rule_mean, input_mean = rng.normal(size=2)
         rule = rng.normal(rule_mean, 1, (FEATURES + 1, CLASSES))
         inputs = rng.normal(rng.normal(input_mean, 1, FEATURES), spread, (size, FEATURES))
         features[end - size : end] = inputs
-        rule, noise = (
-            (shared * own.normal(sharpness, 0.1), own.normal(0, 0.1, (size, CLASSES))) if one_rule else (rule, 0)
-        )
+        noise: Array | int = 0
+        if one_rule:
+            rule = shared_rule * one_rule_rng.normal(sharpness, 0.1)
+            noise = one_rule_rng.normal(0, 0.1, (size, CLASSES))
         labels[end - size : end] = (inputs @ rule[:-1] + rule[-1] + noise).argmax(axis=1)
     return features, labels, np.repeat(np.arange(clients), sizes)

@@ -46,10 +46,10 @@ def read_table(
     missing: Any = (),
     test_client: str | None = None,
 ) -> Dataset:
-    """Read a file, a folder with a file a client, a frame or arrays. docs/data.md has the rules.
+    """Read a table as an encoded data set, divided among clients. docs/data.md has the rules.
 
     Args:
-        source: The table.
+        source: A file, a folder with one file for each client, a frame or arrays.
         label: The column to predict: its name or position, or an array.
         client: The column that says whose row it is, or an array.
         time: The column that orders each client's rows.
@@ -65,7 +65,7 @@ def read_table(
         sheet: The sheet of a workbook.
         seed: Fixes the split.
         encoding: A text file's encoding, such as `cp1251`. Left out, it is UTF-8, UTF-16 or Windows-1252.
-        min_count: Fit the encoding as a fleet does, where a client tells nothing that fewer of its rows share.
+        min_count: Fit the encoding as a fleet does, where a client discloses nothing that fewer of its rows share.
         text: Columns of free text, for a `Pretrained` model to read.
         encode: With False, every column reaches the model as it is, as token ids must.
         positive: The label to detect, or several that count as one. Every other label becomes the other class.
@@ -78,22 +78,25 @@ def read_table(
     given = dict(locals())
     options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions)})
     checks.whole("seed", seed, 0)
-    read = LabelledTable(read_source(source, options.wanted), options, Pooled(clients, partition), seed)
-    few = read.client and len(read.names) <= _MOST_COMPARED
-    summaries = list(read.summaries()) if few else []
-    schema, notes = merge(summaries or read.summaries(), options, read.table.source)
-    for label in options.positive:
-        if places_among(read.labels.classes, [label])[0] < 0:
-            raise SettingError("positive", f"names {label!r}. {checks.suggestion(label, read.labels.classes)}")
-    whose = f"Clients, by {read.client!r}: {some_of(read.names)}."
-    notes.insert(
-        bool(schema.classes), whose if read.client else "No client column, so the rows were divided at random."
-    )
-    if schema.classes and (lone := read.labels.lone_classes()):
+    labelled = LabelledTable(read_source(source, options.wanted), options, Pooled(clients, partition), seed)
+    compare_clients = labelled.client and len(labelled.names) <= _MOST_COMPARED
+    summaries = list(labelled.summaries()) if compare_clients else []
+    schema, notes = merge(summaries or labelled.summaries(), options, labelled.table.source)
+    classes = labelled.labels.classes
+    for name in options.positive:
+        if places_among(classes, [name])[0] < 0:
+            raise SettingError("positive", f"names {name!r}. {checks.suggestion(name, classes)}")
+    if labelled.client:
+        clients_note = f"Clients, by {labelled.client!r}: {some_of(labelled.names)}."
+    else:
+        clients_note = "No client column, so the rows were divided at random."
+    # The note on the classes, if there is one, stays first.
+    notes.insert(1 if schema.classes else 0, clients_note)
+    if schema.classes and (lone := labelled.labels.lone_classes()):
         notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
-    data = read.dataset(schema, notes, _origin(given | vars(options)))
+    data = labelled.dataset(schema, notes, _origin(given | vars(options)))
     log.info("%s", data.describe())
-    return replace(data, doubts=odd_columns(dict(zip(read.names, summaries, strict=False))))
+    return replace(data, doubts=odd_columns(dict(zip(labelled.names, summaries, strict=False))))
 
 
 def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:
