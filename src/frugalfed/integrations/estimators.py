@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import narwhals
-import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
@@ -18,20 +17,22 @@ from frugalfed.models.dense import DenseNetwork
 
 _ARGUMENTS = """
 
-    `X` may have NaN, and a frame may have columns of categories. `fit(X, y, clients=site)` says whose each row is.
-    Without that, the rows are divided at random. The whole `Result` is then in `result_`.
+    `X` may have NaN, and a frame may have columns of categories. `fit(X, y, clients=site)` gives each row's client.
+    Without `clients`, the rows are divided at random. After fitting, `result_` holds the run's whole `Result`.
 
     Args:
-        model: Such as `MLP()`. Left out, it is `Linear()`.
-        method: Left out, it is `FedAvg()`.
-        rounds: How many to run.
-        aggregator: As in `run`.
-        privacy: As in `run`.
-        random_state: Fixes every draw.
+        model: The model to train, such as `MLP()`. Left out, it is `Linear()`.
+        method: The training method. Left out, it is `FedAvg()`.
+        rounds: How many rounds to run.
+        aggregator: How the clients' replies are combined. Left out, it is `Mean()`.
+        privacy: A `Privacy`, for differential privacy over all that the run releases.
+        random_state: Fixes every random draw.
     """
 
 
 class _Federated(BaseEstimator):  # type: ignore[misc]
+    """The part that the classifier and the regressor share."""
+
     def __init__(
         self,
         model: Any = None,
@@ -42,8 +43,12 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         privacy: Any = None,
         random_state: Any = 0,
     ) -> None:
-        self.model, self.method, self.rounds = model, method, rounds
-        self.aggregator, self.privacy, self.random_state = aggregator, privacy, random_state
+        self.model = model
+        self.method = method
+        self.rounds = rounds
+        self.aggregator = aggregator
+        self.privacy = privacy
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -53,10 +58,11 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
     def _rows(self, X: Any, *, fitting: bool = False) -> Any:
         if not fitting:
             check_is_fitted(self)
-        frame = nw.from_native(X, pass_through=True, eager_only=True)
-        if isinstance(frame, nw.DataFrame) and not all(kind.is_numeric() for kind in frame.schema.values()):
+        frame = narwhals.from_native(X, pass_through=True, eager_only=True)
+        if isinstance(frame, narwhals.DataFrame) and not all(kind.is_numeric() for kind in frame.schema.values()):
             return validate_data(self, X, reset=fitting, skip_check_array=True)
-        numbers = validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan", ensure_min_samples=1 + fitting)
+        fewest_rows = 2 if fitting else 1
+        numbers = validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan", ensure_min_samples=fewest_rows)
         return dict(zip(self._columns, numbers.astype(np.float64).T, strict=True))
 
     @property
@@ -71,11 +77,16 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         return labels
 
     def _fit(self, rows: Any, labels: Array, clients: Any, task: str) -> Self:
-        own = self.random_state
-        seed = int(own if isinstance(own, int | np.integer) else check_random_state(own).randint(2**31))
+        if isinstance(self.random_state, int | np.integer):
+            seed = int(self.random_state)
+        else:
+            seed = int(check_random_state(self.random_state).randint(2**31))
         # Choosing columns is the pipeline's job, so numbers are kept even where they look like identifiers.
-        kinds = {} if isinstance(rows, dict) else narwhals.from_native(rows, eager_only=True).schema
-        keep = list(rows) if isinstance(rows, dict) else [name for name, kind in kinds.items() if kind.is_numeric()]
+        if isinstance(rows, dict):
+            keep = list(rows)
+        else:
+            kinds = narwhals.from_native(rows, eager_only=True).schema
+            keep = [name for name, kind in kinds.items() if kind.is_numeric()]
         data = ff.read_table(
             rows, labels, None if clients is None else np.asarray(clients), test=0, task=task, keep=keep, seed=seed
         )
@@ -94,7 +105,8 @@ class FederatedClassifier(ClassifierMixin, _Federated):  # type: ignore[misc]
     __doc__ = "A scikit-learn classifier that is trained by simulated clients." + _ARGUMENTS
 
     def fit(self, X: Any, y: Any, clients: Any = None) -> Self:
-        rows, labels = self._rows(X, fitting=True), self._labels(X, y, dtype=None)
+        rows = self._rows(X, fitting=True)
+        labels = self._labels(X, y, dtype=None)
         check_classification_targets(labels)
         self.classes_, places = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:

@@ -19,28 +19,42 @@ from frugalfed.models.trained import TrainedModel
 from frugalfed.storage.arrays import write_atomically
 
 # The first operator set with regular expressions, and its file format.
-_OPSET, _IR_VERSION = 20, 9
+_OPSET = 20
+_IR_VERSION = 9
 _OUTPUTS = ("prediction", "probabilities")
 
 
+def _character_pattern(character: str) -> str:
+    if character.isalnum():
+        return character
+    if character == " ":
+        return r"[\s\p{Z}]+"
+    return rf"\x{{{ord(character):x}}}"
+
+
 def _pattern(key: str) -> str:
-    """The cells that `category_key` gives this key for, as far as case, spacing and trailing zeros go."""
+    """A regular expression for the cells with this `category_key`. It allows for case, spacing and trailing zeros."""
     if re.fullmatch(r"-?\d+", key):
-        body = r"\+?" * (key[0] != "-") + key + r"([.,]0{1,2}|[.,]0{4,})?"
+        plus = "" if key[0] == "-" else r"\+?"
+        body = plus + key + r"([.,]0{1,2}|[.,]0{4,})?"
     elif re.fullmatch(r"-?\d+\.\d+", key):
         body = key.replace(".", r"\.") + "0*"
     else:
-        signs = (sign if sign.isalnum() else r"[\s\p{Z}]+" if sign == " " else rf"\x{{{ord(sign):x}}}" for sign in key)
-        body = f"(?{'i' * (len(key) > 1)}:{''.join(signs)})" + r"\.?" * key[-1].isalpha()
+        flags = "i" if len(key) > 1 else ""
+        characters = "".join(map(_character_pattern, key))
+        full_stop = r"\.?" if key[-1].isalpha() else ""
+        body = f"(?{flags}:{characters}){full_stop}"
     return rf"[\s\p{{Z}}]*{body}[\s\p{{Z}}]*"
 
 
 class _Graph:
-    """Calling it adds an operator. An input that is not a name becomes a constant."""
+    """An ONNX graph that is being built. Calling it adds an operator. An input that is not a name is a constant."""
 
     def __init__(self, onnx: Any, taken: list[str]) -> None:
-        self.onnx, self.nodes, self.constants = onnx, list[Any](), list[Any]()
-        # Longer than any column's name, so that no inner name is one.
+        self.onnx = onnx
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        # It has more underscores than any column's name begins with, so inner names never clash with those.
         self._prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in taken))
 
     def _name(self, given: Any) -> str:
@@ -67,12 +81,16 @@ def _encoded(graph: _Graph, column: Number | Category, codes: list[str]) -> list
     if isinstance(column, Category):
         return [graph.floats(graph("RegexFullMatch", column.name, pattern=_pattern(key))) for key in column.categories]
     blank = graph("IsNaN", column.name)
-    for code in (own for own in map(code_key, codes) if isinstance(own, float)):
-        blank = graph("Or", blank, graph("Equal", column.name, code))
-    scaled = graph(
-        "Clip", graph("Div", graph("Sub", column.name, float(column.mean)), float(column.scale)), -1e30, 1e30
-    )
-    return [graph.floats(graph("Where", blank, 0.0, scaled)), *[graph.floats(blank) for _ in range(column.flagged)]]
+    for code in map(code_key, codes):
+        if isinstance(code, float):
+            blank = graph("Or", blank, graph("Equal", column.name, code))
+    centred = graph("Sub", column.name, float(column.mean))
+    scaled = graph("Div", centred, float(column.scale))
+    clipped = graph("Clip", scaled, -1e30, 1e30)
+    inputs = [graph.floats(graph("Where", blank, 0.0, clipped))]
+    if column.flagged:
+        inputs.append(graph.floats(blank))
+    return inputs
 
 
 def _outputs(graph: _Graph, model: TrainedModel, network: DenseNetwork) -> str:
@@ -81,16 +99,19 @@ def _outputs(graph: _Graph, model: TrainedModel, network: DenseNetwork) -> str:
         for column in model.schema.columns
         for value in _encoded(graph, column, codes_of(model.schema.missing, column.name))
     ]
-    value, beta = graph("Concat", *inputs, axis=1), np.float32(network.beta)
+    value = graph("Concat", *inputs, axis=1)
+    beta = np.float32(network.beta)
     for number, (weights, biases) in enumerate(network.layers(model.parameters)):
         if number:
             value = graph("Div", graph("Softplus", graph("Mul", value, beta)), beta) if beta else graph("Relu", value)
-        value = graph("Gemm", value, weights, *[biases] * network.bias, transB=1)
+        operands = (weights, biases) if network.bias else (weights,)
+        value = graph("Gemm", value, *operands, transB=1)
     return value
 
 
 def _answers(graph: _Graph, model: TrainedModel, outputs: str) -> list[Any]:
-    label, (prediction, probabilities) = model.schema.label, _OUTPUTS
+    label = model.schema.label
+    prediction, probabilities = _OUTPUTS
     if not model.classes:
         numbers = graph("Cast", graph("Squeeze", outputs, np.array([1])), to=graph.onnx.TensorProto.DOUBLE)
         graph("Add", graph("Mul", numbers, float(label.scale)), float(label.mean), name=prediction)
@@ -101,7 +122,8 @@ def _answers(graph: _Graph, model: TrainedModel, outputs: str) -> list[Any]:
         graph("Concat", graph("Sub", one, odd), odd, axis=1, name=probabilities)
     else:
         graph("Softmax", outputs, axis=1, name=probabilities)
-    kind = {"b": "BOOL", "i": "INT64"}.get((labels := model.labels).dtype.kind, "STRING")
+    labels = model.labels
+    kind = {"b": "BOOL", "i": "INT64"}.get(labels.dtype.kind, "STRING")
     places = graph("ArgMax", probabilities, axis=1, keepdims=0)
     graph("Gather", labels.astype(object) if kind == "STRING" else labels, places, name=prediction)
     return [graph.port(prediction, kind), graph.port(probabilities, "FLOAT", len(labels))]
@@ -126,12 +148,13 @@ def _exportable(model: TrainedModel | None, path: Path) -> tuple[TrainedModel, D
 
 def write_onnx(given: TrainedModel | None, path: Path) -> None:
     model, network = _exportable(given, path)
-    onnx, columns = optional("onnx", "onnx", "Exporting"), model.schema.columns
+    onnx = optional("onnx", "onnx", "Exporting")
+    columns = model.schema.columns
     if dates := [column.name for column in columns if isinstance(column, Number) and column.date]:
         warn(f"ONNX has no dates, so give {some_of(dates)} as seconds since 1970.")
     graph = _Graph(onnx, [column.name for column in columns])
     outputs = _answers(graph, model, _outputs(graph, model, network))
-    inputs = [graph.port(own.name, "DOUBLE" if isinstance(own, Number) else "STRING", 1) for own in columns]
+    inputs = [graph.port(column.name, "DOUBLE" if isinstance(column, Number) else "STRING", 1) for column in columns]
     exported = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "frugalfed", inputs, outputs, graph.constants),
         opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
