@@ -15,16 +15,18 @@ def projection_reply(client: Client, x: Array) -> Payload:
 
 
 def gaps_at(x: Array, server: Server) -> list[Array]:
+    """Each client's gap: the vector from the nearest point of its set to x."""
     return server.ask("project", {"x": x}, expect={"gap": x}, everyone=True).each("gap")
 
 
 def make_feasible(x: Array, server: Server) -> Array:
     """A nearby point of all the sets, or the best compromise and a warning if they do not meet.
 
-    Each gap gives a half-space that holds that client's set. Projecting onto all the half-spaces so far
-    takes a handful of exchanges, where averaging the gaps crawls along narrow corners.
+    Each gap gives a cut: a half-space that holds that client's set. Projecting onto all the cuts so far takes a handful
+    of exchanges. Averaging the gaps instead would crawl along narrow corners.
     """
-    start, cuts = x, []
+    start = x
+    cuts: list[tuple[Array, float]] = []
     for _ in range(_MOST_EXCHANGES):
         gaps = [*gaps_at(x, server), x - server.problem.clip(x)]
         lengths = np.linalg.norm(gaps, axis=1)
@@ -63,7 +65,8 @@ def _compromise(x: Array, server: Server) -> Array:
     for _ in range(_MOST_EXCHANGES // 10):
         gaps = np.array(gaps_at(x, server))
         pulling = max(pulling, int(gaps.any(axis=1).sum()))
-        previous, x = x, server.problem.clip(x - gaps.sum(axis=0) / (pulling + 1))
+        previous = x
+        x = server.problem.clip(x - gaps.sum(axis=0) / (pulling + 1))
         if np.allclose(x, previous, rtol=1e-9, atol=1e-12):
             break
     if np.abs(gaps).max() > 1e-9 * (1 + np.abs(x).max()):

@@ -14,16 +14,16 @@ from frugalfed.methods.settings import LocalMethod
 
 @dataclass(frozen=True, kw_only=True)
 class FedAvg(LocalMethod):
-    """Local SGD, then a weighted mean (McMahan et al. 2017).
+    """The basic federated method: clients run SGD, and the server takes their weighted mean (McMahan et al. 2017).
 
     Args:
-        step_size: A number, or `auto` to have it found.
-        local_steps: A client's steps in a round: a number, a list by round (its last repeats), or a function of the
-            round.
-        batch_size: Rows in a step.
-        participation: The share of the clients in a round.
-        decay: Multiplies a step size that you give, every `decay_every` rounds.
-        decay_every: See `decay`.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
 
     Example:
         ff.run(problem, ff.FedAvg(local_steps=5, participation=0.2))
@@ -49,12 +49,13 @@ class FedProx(FedAvg):
     """FedAvg with mu/2 ‖w − w_server‖² added to each client's loss (Li et al. 2020).
 
     Args:
-        step_size: As in `FedAvg`.
-        local_steps: As in `FedAvg`.
-        batch_size: As in `FedAvg`.
-        participation: As in `FedAvg`.
-        decay: As in `FedAvg`.
-        decay_every: As in `FedAvg`.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
         mu: How hard a client is pulled toward the server's model.
     """
 
@@ -71,16 +72,17 @@ class FedProx(FedAvg):
 
 @dataclass(frozen=True, kw_only=True)
 class FedMSPP(FedProx):
-    """FedProx's local problem on one minibatch a round (Yuan and Li 2022).
+    """FedProx in which a client takes all of a round's steps on one minibatch (Yuan and Li 2022).
 
     Args:
-        step_size: As in `FedAvg`.
-        local_steps: As in `FedAvg`.
-        batch_size: As in `FedAvg`.
-        participation: As in `FedAvg`.
-        decay: As in `FedAvg`.
-        decay_every: As in `FedAvg`.
-        mu: As in `FedProx`.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
+        mu: How hard a client is pulled toward the server's model.
     """
 
     one_batch: ClassVar[bool] = True

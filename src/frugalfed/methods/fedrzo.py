@@ -15,22 +15,26 @@ from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
 
 @dataclass(frozen=True, kw_only=True)
 class FedRZO(ZerothOrderMethod):
-    """Clients step along differences of values, and the server averages. The defaults are the paper's form.
+    """A method that needs no gradients: clients step along differences of values, and the server averages.
+
+    The defaults are the form in the paper (Qiu, Shanbhag and Yousefian 2023).
 
     Args:
-        step_size: As in `FedAvg`.
-        local_steps: As in `FedAvg`.
-        batch_size: As in `FedAvg`.
-        participation: As in `FedAvg`.
-        decay: As in `FedAvg`.
-        decay_every: As in `FedAvg`.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
         radius: η, the distance between the two points of a difference.
         feasible: Whether the answer is moved into every client's constraint set.
-        directions: Directions averaged in a step.
-        direction: `sphere` or `signs`.
-        difference: `forward` or `central`.
-        output: `last`, or `random` for an iterate drawn uniformly from all steps, which the analysis is about.
-        diagnostic_samples: A client's draws for one estimate of stationarity.
+        directions: The number of random directions that are averaged in one step.
+        direction: `sphere` to draw directions uniformly, or `signs` for directions whose entries differ only in sign.
+        difference: `forward` to compare x + v with x, or `central` to compare it with x − v.
+        output: `last` for the last iterate, or `random` for one drawn uniformly from all steps. The paper's analysis
+            is about `random`.
+        diagnostic_samples: The number of draws that a client makes for one estimate of stationarity.
 
     Example:
         ff.run(ff.BlackBox(objectives, x0), ff.FedRZO(), max_calls=20_000)
@@ -57,12 +61,14 @@ class FedRZO(ZerothOrderMethod):
     def round(self, state: State, server: Server) -> State:
         work = self.work(state["x"], server)
         if self.output == "random":
-            # A reservoir of one over all steps so far, so that the total need not be known.
+            # Reservoir sampling picks one of all the steps so far, so that their total need not be known.
             state = state | {"steps": state.get("steps", 0) + work["steps"]}
             drawn = int(server.generator("output").integers(state["steps"]))
             if drawn < work["steps"]:
                 work["pause"] = drawn
-        expect = {"x": state["x"], "informative": 0} | ({"paused": state["x"]} if "pause" in work else {})
+        expect = {"x": state["x"], "informative": 0}
+        if "pause" in work:
+            expect["paused"] = state["x"]
         replies = server.ask("train", work, expect=expect)
         if "pause" in work:
             state = state | {"drawn": server.problem.clip(replies.mean("paused"))}
@@ -76,12 +82,20 @@ class FedRZO(ZerothOrderMethod):
             return state, self.slope_reply(client, work["x"])
         if request.kind == "stationarity":
             return state, self._two_gradients(client, work["x"])
-        x, rule, reply = work["x"], (work["step"], work["pull"], self.estimator), {}
+        return state, self._train(client, work)
+
+    def _train(self, client: Client, work: Payload) -> Payload:
+        """A round's local steps. With a "pause", the iterate after that many steps is sent too."""
+        x = work["x"]
+        rule = (work["step"], work["pull"], self.estimator)
+        at_pause: Payload = {}
         if "pause" in work:
             x, loss, _, _ = zeroth_order_steps(client, x, range(work["pause"]), *rule)
-            reply = {"paused": x} | (loss_entry(loss) if work["pause"] else {})
+            at_pause["paused"] = x
+            if work["pause"]:
+                at_pause |= loss_entry(loss)
         x, loss, informative, _ = zeroth_order_steps(client, x, range(work.get("pause", 0), work["steps"]), *rule)
-        return state, {"x": x, "informative": informative} | loss_entry(loss) | reply
+        return {"x": x, "informative": informative} | loss_entry(loss) | at_pause
 
     def first_step(self, state: State, server: Server) -> float:
         return self.step_for_slope(server.ask("slope", {"x": state["x"]}, expect=SLOPE), state["x"].size, server)
@@ -94,6 +108,7 @@ class FedRZO(ZerothOrderMethod):
         return {"stationarity": math.sqrt(max(square, 0))}
 
     def _two_gradients(self, client: Client, x: Array) -> Payload:
+        """Two independent estimates of the penalised gradient at x."""
         count = self.diagnostic_samples // 2
         penalty = (x - client.project(x)) / self.radius
         return {

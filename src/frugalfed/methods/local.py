@@ -10,7 +10,7 @@ from frugalfed.core.types import Array, Walk
 
 
 class Estimator(NamedTuple):
-    """How a gradient is estimated from values."""
+    """A rule that estimates a gradient from differences of values along random directions."""
 
     radius: float
     directions: int = 1
@@ -18,13 +18,19 @@ class Estimator(NamedTuple):
     central: bool = False
 
     def __call__(self, client: Client, x: Array, sample: int) -> tuple[Array, float, Array]:
-        """The estimate, the value at x, and each direction's difference. The others make up for a lost one."""
-        estimate, differences, usable = np.zeros_like(x), np.zeros(self.directions), 0
+        """Return the estimate, the value at x, and each direction's difference.
+
+        A direction whose call fails is left out, and the others are scaled up to make up for it.
+        """
+        estimate = np.zeros_like(x)
+        differences = np.zeros(self.directions)
+        usable = 0
         directions = (
             client.direction(x, sample * self.directions + j, self.radius, self.signs) for j in range(self.directions)
         )
         if client.bounded:
-            x = _with_room(client, x, drawn := np.array(list(directions)), self.central)
+            drawn = np.array(list(directions))
+            x = _with_room(client, x, drawn, self.central)
             directions = (v for v in drawn)
         loss = math.nan if self.central else client.value(x, sample)
         if not self.central and math.isnan(loss):
@@ -38,7 +44,8 @@ class Estimator(NamedTuple):
                 continue
             if math.isnan(loss):
                 loss = (high + low) / 2
-            differences[j] = difference = (high - low) / 2 if self.central else high - low
+            difference = (high - low) / 2 if self.central else high - low
+            differences[j] = difference
             estimate += x.size / self.radius**2 * difference * v
             usable += 1
         return estimate / max(usable, 1), loss, differences * (self.directions / max(usable, 1))
@@ -46,7 +53,9 @@ class Estimator(NamedTuple):
 
 def _with_room(client: Client, x: Array, directions: Array, central: bool) -> Array:
     """The nearest point from which every difference stays inside the bounds. A clipped one would show half a slope."""
-    x, moves = client.clip(x), np.vstack([directions, -central * directions])
+    x = client.clip(x)
+    backward = -directions if central else np.zeros_like(directions)
+    moves = np.vstack([directions, backward])
     return x + sum(client.clip(end) - end for end in (x + moves.min(axis=0), x + moves.max(axis=0)))
 
 
@@ -55,22 +64,29 @@ def penalty_step(client: Client, x: Array, estimate: Array, step: float, pull: f
 
     The iterate may leave the bounds, and the server clips the mean. A mean of clipped iterates would never reach one.
     """
-    return x - step * estimate - pull * ((inside := client.clip(x)) - client.project(inside))
+    inside = client.clip(x)
+    return x - step * estimate - pull * (inside - client.project(inside))
 
 
 def zeroth_order_steps(client: Client, x: Array, steps: range, step: float, pull: float, estimator: Estimator) -> Walk:
+    """Take a `penalty_step` along an estimated gradient for each of `steps`, which number the random draws."""
     if (fused := client.fused()) is not None:
         return fused.zeroth_order(x, steps, step, *estimator)
-    first_loss, differences = math.nan, np.zeros((len(steps), estimator.directions))
-    sound, failures = x, 0
+    first_loss = math.nan
+    differences = np.zeros((len(steps), estimator.directions))
+    last_good = x
+    failures = 0
     for row, sample in enumerate(steps):
         estimate, loss, differences[row] = estimator(client, x, sample)
         failures = failures + 1 if math.isnan(loss) and client.may_fail else 0
-        # One failure may be chance. After two in a row, the last step is taken back.
-        sound = sound if failures else x
-        x = sound if failures > 1 else x
+        if failures == 0:
+            last_good = x
+        elif failures > 1:
+            # One failure may be chance. After two in a row, the last step is taken back.
+            x = last_good
         x = penalty_step(client, x, estimate, step, pull)
-        first_loss = loss if math.isnan(first_loss) else first_loss
+        if math.isnan(first_loss):
+            first_loss = loss
     return Walk(x, first_loss, int(np.count_nonzero(differences)), differences)
 
 
@@ -91,7 +107,8 @@ def gradient_steps(
     """
     if (fused := client.fused()) is not None:
         return fused.descend(x, steps, step, proximal, correction, one_batch)
-    start, first_loss = x, math.nan
+    start = x
+    first_loss = math.nan
     for sample in steps:
         loss, gradient = client.gradient(client.project(x), steps.start if one_batch else sample)
         if correction is not None:
@@ -99,5 +116,6 @@ def gradient_steps(
         if proximal:
             gradient = gradient + proximal * (x - start)
         x = x - step * gradient
-        first_loss = loss if sample == steps.start else first_loss
+        if sample == steps.start:
+            first_loss = loss
     return x, first_loss

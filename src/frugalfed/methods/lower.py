@@ -14,7 +14,10 @@ from frugalfed.methods.local import gradient_steps
 
 @dataclass(frozen=True, kw_only=True)
 class LowerSolver(ABC):
-    """Left out, `step_size`, the strong convexity `mu` and the `exchanges` of a solve are worked out."""
+    """A federated solver for the lower level of a bilevel problem.
+
+    It works out its `step_size`, the strong convexity `mu` and the `exchanges` of a solve, unless they are given.
+    """
 
     step_size: float | str = "auto"
     mu: float | None = None
@@ -34,7 +37,7 @@ class LowerSolver(ABC):
         """The FedRZO paper's count for one solve."""
 
     def stretches(self, clients: int, iterations: int, first: int) -> Iterator[tuple[int, int]]:
-        """The samples of each exchange's local steps."""
+        """For each exchange, the numbers of the samples at which its local steps start and stop."""
         count = min(self.exchanges or math.ceil(self.usual_exchanges(clients, iterations) - 1e-9), iterations)
         for number in range(count):
             yield first + number * iterations // count, first + (number + 1) * iterations // count
@@ -56,13 +59,16 @@ class LowerSolver(ABC):
 
 
 def local_reply(level: Differentiable, work: Payload) -> Payload:
-    """The client half."""
-    return {"y": gradient_steps(level, work["y"], range(work["start"], work["stop"]), work["step"])[0]}
+    """The client half of `LowerSolver.solve`."""
+    y, _ = gradient_steps(level, work["y"], range(work["start"], work["stop"]), work["step"])
+    return {"y": y}
 
 
 @dataclass(frozen=True, kw_only=True)
 class LocalSGD(LowerSolver):
-    """FedAvg's local steps, with m exchanges a solve. Its guarantee is for i.i.d. clients.
+    """A lower-level solver that takes FedAvg's local steps.
+
+    With m clients, a solve has m exchanges. Its guarantee is for i.i.d. clients.
 
     Args:
         step_size: A number, or `auto` to set it from the measured curvature.
@@ -76,7 +82,9 @@ class LocalSGD(LowerSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class LFD(LowerSolver):
-    """Local descent with a falling step and (mT)^⅓ exchanges, for clients that differ (Haddadpour and Mahdavi 2019).
+    """A lower-level solver with a falling step, for clients that differ (Haddadpour and Mahdavi 2019).
+
+    With m clients, a solve of T iterations has (mT)^⅓ exchanges.
 
     Args:
         step_size: A number, or `auto` to set it from the measured curvature.
@@ -95,7 +103,9 @@ class LFD(LowerSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class FedAc(LowerSolver):
-    """Accelerated local SGD with m^⅓ exchanges (Yuan and Ma 2020). Its guarantee is for i.i.d. clients.
+    """A lower-level solver that runs accelerated local SGD (Yuan and Ma 2020).
+
+    With m clients, a solve has m^⅓ exchanges. Its guarantee is for i.i.d. clients.
 
     Args:
         step_size: A number, or `auto` to set it from the measured curvature.
@@ -107,17 +117,23 @@ class FedAc(LowerSolver):
         return clients ** (1 / 3)
 
     def solve(self, x: Array, y: Array, iterations: int, curvature: Curvature, server: Server, first: int = 0) -> Array:
-        mu, rate, w = self.mu or curvature.mu, self.step(curvature, 0, iterations), y
+        mu = self.mu or curvature.mu
+        rate = self.step(curvature, 0, iterations)
+        w = y
         for start, stop in self.stretches(server.clients, iterations, first):
             c = max(math.sqrt(rate / (mu * (stop - start))), rate)
             work = {"x": x, "y": y, "w": w, "start": start, "stop": stop, "step": rate, "c": c, "alpha": 1 / (c * mu)}
             replies = server.ask("accelerated", work, expect={"y": y, "w": w}, everyone=True)
-            y, w = (server.problem.project_lower(replies.mean(name)) for name in ("y", "w"))
+            y = server.problem.project_lower(replies.mean("y"))
+            w = server.problem.project_lower(replies.mean("w"))
         return y
 
 
 def accelerated_reply(level: Differentiable, work: Payload) -> Payload:
-    w, aggregate, alpha = work["w"], work["y"], work["alpha"]
+    """The client half of `FedAc.solve`."""
+    w = work["w"]
+    aggregate = work["y"]
+    alpha = work["alpha"]
     beta = alpha + 1
     for sample in range(work["start"], work["stop"]):
         middle = w / beta + (1 - 1 / beta) * aggregate

@@ -23,19 +23,21 @@ _LONGEST_LOG = 2**16
 
 @dataclass(frozen=True, kw_only=True)
 class FedRZOScalar(Replicating, ZerothOrderMethod):
-    """Clients send one scalar for each step and direction, and every party applies their mean to its own copy.
+    """A zeroth-order method whose clients send one scalar for each step and direction, instead of a model.
 
-    Directions are numbered from the start of the run, and a model's `version` is how many it has had applied.
+    All parties draw the same directions, and each applies the scalars' mean to its own copy of the model. Directions
+    are numbered from the start of the run. A model's `version` is the number of directions applied to it.
 
     Args:
-        step_size: As in `FedAvg`.
-        local_steps: As in `FedAvg`.
-        batch_size: As in `FedAvg`.
-        participation: As in `FedAvg`.
-        decay: As in `FedAvg`.
-        decay_every: As in `FedAvg`.
-        radius: As in `FedRZO`.
-        directions: As in `FedRZO`.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
+        radius: η, the distance between the two points of a difference.
+        directions: The number of random directions that are averaged in one step.
     """
 
     needs: ClassVar[Needs] = Needs(no_constraints=True)
@@ -54,7 +56,8 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         return state | {"key": key, "version": 0, "log": np.empty(0, np.float32), "held": np.empty(0, np.int64)}
 
     def round(self, state: State, server: Server) -> State:
-        x, steps = state["x"], self.steps_in(server.round)
+        x = state["x"]
+        steps = self.steps_in(server.round)
         expect = {"scalars": np.zeros(steps * self.directions, np.float32), "informative": 0}
         replies = server.ask("train", {"step": server.step_size, "steps": steps}, expect=expect, copy_of=state)
         self.warn_if_flat(replies, server)
@@ -63,17 +66,20 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         held[replies.clients] = state["version"]
         version = state["version"] + scalars.size
         # Further back than this, the model itself is fewer bytes, or no client needs it.
-        useful = min(x.nbytes // scalars.itemsize, _LONGEST_LOG, version - held.min())
+        log_length = min(x.nbytes // scalars.itemsize, _LONGEST_LOG, version - held.min())
+        log = np.append(state["log"], scalars)[-log_length:]
         x = self._applied(x, state["key"], state["version"], scalars, server.problem)
         state = self.noting_failures(state, replies, server)
-        return state | {"x": x, "version": version, "log": np.append(state["log"], scalars)[-useful:], "held": held}
+        return state | {"x": x, "version": version, "log": log, "held": held}
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
-        work, x = request.payload, state["x"]
+        work = request.payload
+        x = state["x"]
         if request.kind == "slope":
             return state, self.slope_reply(client, x)
         client.share_directions(state["key"])
-        first, estimator = state["version"] // self.directions, Estimator(self.radius, int(self.directions), signs=True)
+        first = state["version"] // self.directions
+        estimator = Estimator(self.radius, int(self.directions), signs=True)
         steps = range(first, first + work["steps"])
         _, loss, informative, differences = zeroth_order_steps(client, x, steps, work["step"], 0.0, estimator)
         # A step is −γ (n/η²) mean(d v), and v is η/√n times its signs.
@@ -81,24 +87,29 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         return state, {"scalars": scalars.astype(np.float32).ravel(), "informative": informative} | loss_entry(loss)
 
     def news(self, state: State, client: int | None) -> Payload:
-        news = {"key": state["key"], "version": state["version"], "crc": _crc(state["x"])}
+        update = {"key": state["key"], "version": state["version"], "crc": _crc(state["x"])}
         if client is not None:
-            missed = state["version"] - (state["held"][client] if client < len(state["held"]) else 0)
+            client_version = state["held"][client] if client < len(state["held"]) else 0
+            missed = state["version"] - client_version
             if missed <= len(state["log"]):
-                return news | {"log": state["log"][len(state["log"]) - missed :]}
-        return news | {"x": state["x"]}
+                return update | {"log": state["log"][len(state["log"]) - missed :]}
+        return update | {"x": state["x"]}
 
     def catch_up(self, copy: State, news: Payload, problem: SharedProblem) -> State | None:
-        x, version = news.get("x"), copy.get("version", 0)
+        x = news.get("x")
+        version = copy.get("version", 0)
         if x is None:
-            log, missed = news["log"], news["version"] - version
+            log = news["log"]
+            missed = news["version"] - version
             if not 0 <= missed <= len(log):
                 return None
             x = self._applied(copy["x"], news["key"], version, log[len(log) - missed :], problem)
-        return {"x": x, "key": news["key"], "version": news["version"]} if _crc(x) == news["crc"] else None
+        if _crc(x) != news["crc"]:
+            return None
+        return {"x": x, "key": news["key"], "version": news["version"]}
 
     def _applied(self, x: Array, key: int, version: int, scalars: Array, problem: SharedProblem) -> Array:
-        """Under bounds, the model is clipped after each step's directions."""
+        """The model after these scalars. Under bounds, it is clipped after each step's directions."""
         if problem.logged:
             return np.append(x, scalars)
         at_once = self.directions if problem.bounded else max(scalars.size, 1)
@@ -107,7 +118,8 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         return x
 
     def first_step(self, state: State, server: Server) -> float:
-        step = self.step_for_slope(server.ask("slope", {}, expect=SLOPE, copy_of=state), state["x"].size, server)
+        slopes = server.ask("slope", {}, expect=SLOPE, copy_of=state)
+        step = self.step_for_slope(slopes, state["x"].size, server)
         return step * math.sqrt(self.directions)
 
 

@@ -18,17 +18,20 @@ def _check_decay(name: str, value: float) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class FedAvgM(FedAvg):
-    """FedAvg with momentum at the server (Hsu et al. 2019): v ← βv + Δ, and x ← x + ηv.
+    """FedAvg with momentum at the server (Hsu et al. 2019).
+
+    With Δ the clients' mean change to the model, the server sets v ← βv + Δ and then x ← x + ηv.
 
     Args:
-        step_size: As in `FedAvg`.
-        local_steps: As in `FedAvg`.
-        batch_size: As in `FedAvg`.
-        participation: As in `FedAvg`.
-        decay: As in `FedAvg`.
-        decay_every: As in `FedAvg`.
-        momentum: β.
-        server_step: η.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
+        momentum: β, the share of the server's velocity that carries over to the next round.
+        server_step: η, the size of the server's step.
     """
 
     momentum: float = 0.9
@@ -40,25 +43,27 @@ class FedAvgM(FedAvg):
         checks.positive("server_step", self.server_step)
 
     def round(self, state: State, server: Server) -> State:
-        velocity = self.momentum * state.get("velocity", 0) + (super().round(state, server)["x"] - state["x"])
+        change = super().round(state, server)["x"] - state["x"]
+        velocity = self.momentum * state.get("velocity", 0) + change
         return {"x": state["x"] + self.server_step * velocity, "velocity": velocity}
 
 
 @dataclass(frozen=True, kw_only=True)
 class FedAdam(FedAvgM):
-    """FedAvg with Adam at the server, as in Algorithm 2 of Reddi et al. 2021, which has no bias correction.
+    """FedAvg with Adam at the server. It follows Algorithm 2 of Reddi et al. 2021, which has no bias correction.
 
     Args:
-        step_size: As in `FedAvg`.
-        local_steps: As in `FedAvg`.
-        batch_size: As in `FedAvg`.
-        participation: As in `FedAvg`.
-        decay: As in `FedAvg`.
-        decay_every: As in `FedAvg`.
-        momentum: β₁.
-        server_step: η.
-        beta2: β₂.
-        tau: τ, which is added to the root of the variance.
+        step_size: The size of a local step, or `auto` to have it found.
+        local_steps: The number of steps that a client takes in a round. It can also be a list by round, whose last
+            entry repeats, or a function of the round.
+        batch_size: The number of rows in one step's minibatch.
+        participation: The share of the clients that take part in a round.
+        decay: The factor that multiplies a step size that you give, every `decay_every` rounds.
+        decay_every: The number of rounds between two decays of the step size.
+        momentum: β₁, the share of the running mean of the changes that carries over to the next round.
+        server_step: η, the size of the server's step.
+        beta2: β₂, the share of the running variance that carries over to the next round.
+        tau: τ, which is added to the root of the variance before dividing by it.
     """
 
     server_step: float = 0.01
@@ -71,8 +76,8 @@ class FedAdam(FedAvgM):
         checks.positive("tau", self.tau)
 
     def round(self, state: State, server: Server) -> State:
-        change, first, second = FedAvg.round(self, state, server)["x"] - state["x"], self.momentum, self.beta2
-        mean = first * state.get("mean", 0) + (1 - first) * change
-        variance = second * state.get("variance", self.tau**2) + (1 - second) * change**2
+        change = FedAvg.round(self, state, server)["x"] - state["x"]
+        mean = self.momentum * state.get("mean", 0) + (1 - self.momentum) * change
+        variance = self.beta2 * state.get("variance", self.tau**2) + (1 - self.beta2) * change**2
         x = state["x"] + self.server_step * mean / (np.sqrt(variance) + self.tau)
         return {"x": x, "mean": mean, "variance": variance}

@@ -12,8 +12,8 @@ from frugalfed.core.method import Method
 class LocalMethod(Method):
     """A method whose clients take local steps.
 
-    `local_steps` is a number, a list with one for each round (its last repeats), or a function of
-    the round, counted from 0. A step size that you give is multiplied by `decay` every `decay_every` rounds.
+    `local_steps` is a number, a list with an entry for each round, or a function of the round, counted from 0. A list's
+    last entry repeats. A step size that you give is multiplied by `decay` every `decay_every` rounds.
     """
 
     step_size: float | str = "auto"
@@ -39,12 +39,14 @@ class LocalMethod(Method):
             raise SettingError("decay", "needs a step_size of your own; the automatic step falls by itself.")
 
     def steps_in(self, round: int) -> int:
+        """The number of local steps that a client takes in this round."""
         schedule = self.local_steps
         if isinstance(schedule, Sequence):
             return int(schedule[min(round, len(schedule) - 1)])
         if callable(schedule):
-            schedule = schedule(round)
-            checks.whole("local_steps", schedule)
+            steps = schedule(round)
+            checks.whole("local_steps", steps)
+            return int(steps)
         return int(schedule)
 
     def step_at(self, step_size: float, round: int) -> float:

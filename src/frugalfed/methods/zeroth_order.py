@@ -14,12 +14,16 @@ from frugalfed.methods.feasibility import make_feasible
 from frugalfed.methods.local import Estimator
 from frugalfed.methods.settings import LocalMethod
 
+# What the server expects in the reply to a "slope" request.
 SLOPE = {"square": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ZerothOrderMethod(LocalMethod):
-    """`radius` is the smoothing radius η. With `feasible`, the answer is moved into every client's set."""
+    """The base of the methods that train from values alone.
+
+    `radius` is the smoothing radius η. With `feasible`, the answer is moved into every client's constraint set.
+    """
 
     radius: float = 0.01
     feasible: bool = True
@@ -39,6 +43,7 @@ class ZerothOrderMethod(LocalMethod):
         return state | {"x0": state["x"]} if server.problem.bounded else state
 
     def work(self, x: Array, server: Server) -> Payload:
+        """The payload that asks a client for a round of local steps from x."""
         # The automatic step is γ = η on an objective multiplied by step / η.
         pull = 1.0 if self.step_size == "auto" else server.step_size / self.radius
         return {"x": x, "step": server.step_size, "pull": pull, "steps": self.steps_in(server.round)}
@@ -51,17 +56,23 @@ class ZerothOrderMethod(LocalMethod):
         return x
 
     def noting_failures(self, state: State, replies: Replies, server: Server) -> State:
-        """Keep the last point at which every client had a value, and note if one ever had none in a whole round."""
+        """The state with a record of failed calls.
+
+        "sound" is the last point at which every client had a value. "has_holes" is set once some client has had no
+        value in a whole round.
+        """
         if not (server.problem.offers.black_box or server.problem.offers.lower_level):
             return state
-        if len(replies.each("loss")) < len(replies.clients):
+        if _some_client_failed(replies):
             return state | {"has_holes": True}
         return state | {"sound": state["x"]} if server.problem.offers.black_box else state
 
     def stepped(self, state: State, x: Array, replies: Replies, server: Server) -> State:
-        """The next state, which goes back if some client could not evaluate this round's point at all."""
+        """The next state, at x. If some client had no value in this round, it is at the last sound point instead."""
         state = self.noting_failures(state, replies, server)
-        return state | {"x": state.get("sound", x) if len(replies.each("loss")) < len(replies.clients) else x}
+        if _some_client_failed(replies):
+            x = state.get("sound", x)
+        return state | {"x": x}
 
     def warn_if_flat(self, replies: Replies, server: Server) -> None:
         if not any(replies.each("informative")) and replies.each("loss"):
@@ -85,7 +96,7 @@ class ZerothOrderMethod(LocalMethod):
         return super().measure(state, self.as_answers(points, server), server, effort)
 
     def as_answers(self, points: Sequence[Array], server: Server) -> Sequence[Array]:
-        """Outside the sets the loss can be lower than any answer's, and would hide real progress."""
+        """The points, moved into the clients' sets. A lower loss outside them would hide real progress."""
         return [make_feasible(x, server) for x in points] if server.problem.offers.constraints else points
 
     def finish(self, state: State, server: Server) -> State:
@@ -101,10 +112,15 @@ class ZerothOrderMethod(LocalMethod):
         return state
 
 
+def _some_client_failed(replies: Replies) -> bool:
+    """Whether a reply has no loss, which means that its client had no value in the whole round."""
+    return len(replies.each("loss")) < len(replies.clients)
+
+
 def mean_square_distance(replies: Replies, point: Array) -> float:
     return float(np.mean([np.square(x - point, dtype=np.float64).sum() for x in replies.each("x")]))
 
 
 def loss_entry(loss: float) -> Payload:
-    """A reply with NaN in it is dropped whole, so a loss that no call gave is left out."""
+    """A reply's "loss" entry. It is left out if the loss is NaN, since a reply with NaN in it is dropped whole."""
     return {} if not isinstance(loss, np.ndarray) and math.isnan(loss) else {"loss": loss}

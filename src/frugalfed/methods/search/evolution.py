@@ -10,6 +10,7 @@ from frugalfed.core.types import Array
 from frugalfed.methods.search.surrogate import Surrogate, agreement
 from frugalfed.methods.search.trials import Stage, Trials
 
+# The surrogate ranks the rest of a generation once its agreement with the true values reaches this.
 _TRUSTED = 0.85
 
 
@@ -23,19 +24,25 @@ class Evolution:
     def __init__(self, trials: Trials, centre: Array, shape: Array, population: int) -> None:
         import cma
 
-        self._trials, self._centre, self._shape, self._inverse = trials, centre, shape, np.linalg.inv(shape)
+        self._trials = trials
+        self._centre = centre
+        self._shape = shape
+        self._inverse = np.linalg.inv(shape)
         options: dict[str, Any] = {
             "popsize": population,
             "verbose": -9,
             "signals_filename": "",
             "CMA_mirrors": 0,
             "seed": np.nan,
+            "randn": lambda *shape: trials.rng.standard_normal(shape),
         }
-        options |= {"randn": lambda *shape: trials.rng.standard_normal(shape)}
         self.es: Any = cma.CMAEvolutionStrategy(np.zeros(max(trials.size, 2)), 1.0, options)
-        self.surrogate, self.lowest = Surrogate(trials.size, population), list[float]()
+        self.surrogate = Surrogate(trials.size, population)
+        # The lowest value of each generation.
+        self.lowest: list[float] = []
 
     def _placed(self, genes: Array) -> Array:
+        """Convert the library's coordinates to the region's."""
         return self._centre + genes[..., : self._trials.size] @ self._shape.T
 
     @property
@@ -55,50 +62,66 @@ class Evolution:
         return self.points
 
     def tell(self, values: Array) -> None:
-        """A point that was out of bounds counts as worse than where it was evaluated, so that the mean stays near."""
+        """Rank the last points by their values. One that was out of bounds is penalised, to keep the mean near."""
         outside = np.square((self._wanted - self.points) / np.linalg.norm(self.spread, axis=1)).sum(axis=1)
         finite = values[np.isfinite(values)]
-        scale = (np.subtract(*np.percentile(finite, [75, 25])) if len(finite) and outside.any() else 0) or 1e-300
+        quartile_range = np.subtract(*np.percentile(finite, [75, 25])) if len(finite) and outside.any() else 0
+        scale = quartile_range or 1e-300
         ranks = np.lexsort([outside, values + scale * outside / self._trials.size]).argsort()
         self.es.tell(self._genes, ranks.tolist())
 
     def generation(self, evaluate: Callable[[Array], Stage[Array]]) -> Stage[Array]:
         """Evaluate the most promising points, in growing batches, until the surrogate ranks the latest ones well."""
-        points, model = self.ask(), self.surrogate
-        values, waiting = np.full(len(points), np.nan), np.arange(len(points))
-        frame, total = (self.mean, np.linalg.inv(self.spread).T), max(1 + len(points) // 50, 4 - len(model.values))
+        points = self.ask()
+        model = self.surrogate
+        values = np.full(len(points), np.nan)
+        waiting = np.arange(len(points))
+        centre = self.mean
+        whitening = np.linalg.inv(self.spread).T
+        # The number of points that will have been evaluated after the next batch.
+        total = max(1 + len(points) // 50, 4 - len(model.values))
         while len(waiting):
-            waiting = waiting[np.argsort(model(points[waiting]))] if len(model.values) > 2 else waiting
-            batch, waiting = np.split(waiting, [total - (len(points) - len(waiting))])
+            if len(model.values) > 2:
+                waiting = waiting[np.argsort(model(points[waiting]))]
+            evaluated = len(points) - len(waiting)
+            batch, waiting = np.split(waiting, [total - evaluated])
             values[batch] = yield from evaluate(points[batch])
             model.add(points[batch], values[batch])
             if len(model.values) > 2:
-                model.fit(*frame)
+                model.fit(centre, whitening)
                 recent = int(max(15, min(1.2 * total, 0.75 * len(points))))
-                if (
-                    not np.isinf(values).any()
-                    and agreement(model(model.points[-recent:]), model.values[-recent:]) >= _TRUSTED
-                ):
+                if not np.isinf(values).any() and self._ranks_well(recent):
                     break
             total += math.ceil(total / 2)
         self.lowest.append(float(np.nanmin(values)))
         self.tell(model(points) if len(waiting) else values)
-        if (
-            len(model.values) > 2
-            and np.isfinite(guess := self._inverse @ (self._trials.region.clip(model.minimum()) - self._centre)).all()
-        ):
-            self.es.inject([np.resize(guess, self.es.N)])
+        if len(model.values) > 2:
+            self._inject_minimum()
         return values
+
+    def _ranks_well(self, recent: int) -> bool:
+        """Whether the surrogate puts its `recent` latest points in nearly their true order."""
+        model = self.surrogate
+        return agreement(model(model.points[-recent:]), model.values[-recent:]) >= _TRUSTED
+
+    def _inject_minimum(self) -> None:
+        """Put the surrogate's minimum into the next generation."""
+        minimum = self._trials.region.clip(self.surrogate.minimum())
+        genes = self._inverse @ (minimum - self._centre)
+        if np.isfinite(genes).all():
+            self.es.inject([np.resize(genes, self.es.N)])
 
     def degenerate(self) -> bool:
         """Whether the points no longer differ in a way that can be computed with."""
-        region, sizes = self._trials.region, np.linalg.norm(self.spread, axis=1)
+        region = self._trials.region
+        sizes = np.linalg.norm(self.spread, axis=1)
         tiny = sizes < np.maximum(1e-13 * np.maximum(abs(self.mean), region.typical), 0.05 * region.grain)
         return bool(tiny.all() or self.es.sm.condition_number > 1e14 or not sizes.max() < 1e100)
 
     def settled(self) -> bool:
         """Whether the lowest values have stopped changing, or change too little to pass the best so far."""
         window = 5 + math.ceil(10 * self._trials.size / self.es.popsize)
-        lowest, highest = min(self.lowest[-window:], default=0), max(self.lowest[-window:], default=0)
+        lowest = min(self.lowest[-window:], default=0)
+        highest = max(self.lowest[-window:], default=0)
         enough = max(1e-11 * abs(lowest), 0.05 * (lowest - self._trials.best.value))
         return (len(self.lowest) >= window and not highest - lowest > enough) or self.degenerate()

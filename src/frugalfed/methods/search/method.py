@@ -13,35 +13,41 @@ from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.methods.feasibility import gaps_at, make_feasible, projection_reply
 from frugalfed.methods.search.region import Region
-from frugalfed.methods.search.trials import Batch, Found, Trials
+from frugalfed.methods.search.trials import Batch, Evaluated, Trials
 
-_MOST_RETRIES, _MOST_OUTSIDE = 2, 1000
+_MOST_RETRIES = 2
+# The search gives up if more points than this have all been outside the clients' sets.
+_MOST_OUTSIDE = 1000
 
 
 class _Search:
-    """A search in progress. It cannot be saved, but sending it the log's values again makes it anew."""
+    """A search in progress. It cannot be saved, but it can be rebuilt by replaying the logged values."""
 
     def __init__(self, state: State, server: Server) -> None:
-        # It loads SciPy, which a device that only names this method must not.
+        # Imported late, so that a device that only names this method does not load SciPy.
         from frugalfed.methods.search.strategy import search
 
+        # The row of the log at which this search began.
         self.first = state["first"]
         self.trials = Trials(Region(server.problem.space, state["origin"]), generator(state["key"], self.first))
         self._stages = search(self.trials)
         self.batch: Batch | None = next(self._stages)
+        # The state's "means" that this search is up to date with.
         self.log = None
 
     def tell(self, points: Array, means: Array) -> None:
         try:
-            self.batch = self._stages.send(Found(points, means))
+            self.batch = self._stages.send(Evaluated(points, means))
         except StopIteration:
             self.batch = None
 
     def replay(self, state: State) -> bool:
-        """Whether it asks for the points in the log. Under other versions of its libraries it may not."""
+        """Send it the logged values. Returns False if it asks for other points, as other library versions may."""
         while (done := self.first + self.trials.count) < len(state["asked"]):
-            rows = slice(done, done + len(self.batch.points)) if self.batch else None
-            if not (self.batch and np.array_equal(self.batch.points, state["asked"][rows])):
+            if self.batch is None:
+                return False
+            rows = slice(done, done + len(self.batch.points))
+            if not np.array_equal(self.batch.points, state["asked"][rows]):
                 return False
             self.tell(state["tried"][rows], state["means"][rows])
         return True
@@ -49,10 +55,11 @@ class _Search:
 
 @dataclass(frozen=True)
 class FedSearch(Method):
-    """For a black box with up to about 100 costly parameters. The server proposes points, and clients return values.
+    """A method for a black box with up to about 100 parameters, whose calls are costly.
 
-    It takes quasi-Newton steps, hands their curvature to CMA-ES with a quadratic surrogate, and restarts. It notices
-    noise. The answer is a point that every client has evaluated. It has no settings.
+    The server proposes points, and clients return values. The search takes quasi-Newton steps, hands their curvature to
+    CMA-ES with a quadratic surrogate, and restarts. It detects noise by itself. The answer is a point that every client
+    has evaluated. The method has no settings.
 
     Example:
         result = ff.run(ff.BlackBox(objectives, x0, bounds=(0, 10)), ff.FedSearch(), max_calls=600)
@@ -62,24 +69,27 @@ class FedSearch(Method):
 
     def start(self, state: State, server: Server) -> State:
         """`asked`, `tried` and `means` are for replaying. `points`, `values` and `rounds` log the calls."""
-        rows, key = np.empty((0, state["x"].size)), int(server.generator("search").integers(2**63))
-        log = {"points": rows, "values": np.empty((0, server.clients)), "rounds": np.empty(0, np.int64)}
-        return (
-            state
-            | log
-            | {"origin": state["x"], "key": key, "first": 0, "asked": rows, "tried": rows, "means": np.empty(0)}
-        )
+        no_rows = np.empty((0, state["x"].size))
+        key = int(server.generator("search").integers(2**63))
+        calls = {"points": no_rows, "values": np.empty((0, server.clients)), "rounds": np.empty(0, np.int64)}
+        beginning = {"origin": state["x"], "key": key, "first": 0}
+        for_replay = {"asked": no_rows, "tried": no_rows, "means": np.empty(0)}
+        return state | calls | beginning | for_replay
 
     def _search(self, state: State, server: Server) -> tuple[_Search, State]:
-        if (found := server.cache.get("search")) and found.log is state["means"]:
-            return found, state
-        if not (found := _Search(state, server)).replay(state):
+        """The search that belongs to this state: the cached one, or else one rebuilt from the log."""
+        cached = server.cache.get("search")
+        if cached and cached.log is state["means"]:
+            return cached, state
+        search = _Search(state, server)
+        if not search.replay(state):
             server.warn(
                 "The search cannot be replayed under these library versions, so it starts anew from its best point."
             )
-            found = _Search(state := state | {"origin": state["x"], "first": len(state["asked"])}, server)
-        server.cache["search"] = found
-        return found, state
+            state = state | {"origin": state["x"], "first": len(state["asked"])}
+            search = _Search(state, server)
+        server.cache["search"] = search
+        return search, state
 
     def round(self, state: State, server: Server) -> State:
         search, state = self._search(state, server)
@@ -88,11 +98,13 @@ class FedSearch(Method):
             raise Stop("exhausted")
         asked, samples = search.batch
         points, allowed = _within_sets(asked, search.trials.region, server)
-        means, values = np.full(len(points), np.inf), np.empty((0, server.clients))
+        means = np.full(len(points), np.inf)
+        values = np.empty((0, server.clients))
         if allowed.any():
-            means[allowed], values = _evaluated(points[allowed], samples[allowed], server)
+            means[allowed], values = _evaluate(points[allowed], samples[allowed], server)
         elif not len(state["points"]) and len(state["asked"]) > _MOST_OUTSIDE:
             raise RunFailed("No point was found whose integers keep to every client's constraints. Give one as x0.")
+        # Until the new state is made, the search matches no state. An interruption here then leads to a replay.
         search.log = None
         search.tell(points, means)
         new = {"asked": asked, "tried": points, "means": means, "points": points[allowed], "values": values}
@@ -100,20 +112,29 @@ class FedSearch(Method):
         state = state | {name: np.concatenate([state[name], rows]) for name, rows in new.items()}
         search.log = state["means"]
         if np.isfinite(search.trials.best.value):
-            state = _answering(state, state["tried"][search.first + search.trials.best.row])
+            state = _with_answer(state, state["tried"][search.first + search.trials.best.row])
             server.record(loss=float(state["costs"].mean()))
         return state
 
     def reply(self, state: State, request: Request, client: Client) -> tuple[State, Payload]:
-        """A failed call is made again for as long as that tends to help: `mended` of the `retries` so far did."""
+        """Evaluate the points, and retry failed calls for as long as that tends to help.
+
+        The client's state counts its `retries` so far, and how many of them `mended` a failure.
+        """
         if request.kind == "project":
             return state, projection_reply(client, request.payload["x"])
-        points, samples, client = request.payload["points"], request.payload["samples"], cast(SearchClient, client)
-        values, retries, mended = client.values(points, samples), state.get("retries", 0), state.get("mended", 0)
+        client = cast(SearchClient, client)
+        points = request.payload["points"]
+        samples = request.payload["samples"]
+        values = client.values(points, samples)
+        retries = state.get("retries", 0)
+        mended = state.get("mended", 0)
         for _ in range(_MOST_RETRIES):
-            again = np.flatnonzero(np.isnan(values))[: max(4 * (mended + 1) - retries, 0)]
+            allowance = max(4 * (mended + 1) - retries, 0)
+            again = np.flatnonzero(np.isnan(values))[:allowance]
             values[again] = client.values(points[again], samples[again])
-            retries, mended = retries + len(again), mended + int(np.isfinite(values[again]).sum())
+            retries = retries + len(again)
+            mended = mended + int(np.isfinite(values[again]).sum())
         return {"retries": retries, "mended": mended}, {"values": np.nan_to_num(values), "failed": np.isnan(values)}
 
 
@@ -128,20 +149,20 @@ def _within_sets(points: Array, region: Region, server: Server) -> tuple[Array, 
     return points, allowed
 
 
-def _evaluated(points: Array, samples: Array, server: Server) -> tuple[Array, Array]:
-    """Each point's mean, and each client's value. Without one client's, a point must not look better."""
+def _evaluate(points: Array, samples: Array, server: Server) -> tuple[Array, Array]:
+    """Each point's mean, and each client's value. If a client failed, the mean is infinite, so that it cannot win."""
     expect = {"values": np.zeros(len(points)), "failed": np.zeros(len(points), bool)}
     replies = server.ask("values", {"points": points, "samples": samples}, expect=expect, everyone=True)
     if len(replies.clients) < server.clients:
         raise NoReplies
     failed = np.transpose(replies.each("failed"))
-    return np.where(failed.any(axis=1), np.inf, replies.mean("values")), np.where(
-        failed, np.nan, np.transpose(replies.each("values"))
-    )
+    means = np.where(failed.any(axis=1), np.inf, replies.mean("values"))
+    values = np.where(failed, np.nan, np.transpose(replies.each("values")))
+    return means, values
 
 
-def _answering(state: State, x: Array) -> State:
-    """The costs are means over every time that the point was evaluated."""
+def _with_answer(state: State, x: Array) -> State:
+    """The state with x as its answer. Each client's cost is its mean over all the evaluations of x."""
     rows = np.flatnonzero(state["points"][:, 0] == x[0])
     values = state["values"][rows[(state["points"][rows] == x).all(axis=1)]]
     return state | {"x": x.copy(), "costs": values[np.isfinite(values).all(axis=1)].mean(axis=0)}

@@ -16,18 +16,24 @@ _LARGE = 0.4
 
 def _noise_share(trials: Trials, points: Array, values: Array) -> Stage[float]:
     """How much another draw changes the difference between two of the points, over the spread of all the values."""
-    if len(known := np.flatnonzero(np.isfinite(values))) < 3:
+    finite = np.flatnonzero(np.isfinite(values))
+    if len(finite) < 3:
         return 0.0
-    again, _ = yield from trials.drawn(points[known[-2:]], trials.new_samples(1))
-    change = abs(np.diff(again - values[known[-2:]])[0]) / 2
-    return min(change / np.std(values[known]), 2.0) if 0 < change < np.inf and np.ptp(values[known]) else 0.0
+    pair = finite[-2:]
+    again, _ = yield from trials.drawn(points[pair], trials.new_samples(1))
+    change = abs(np.diff(again - values[pair])[0]) / 2
+    if 0 < change < np.inf and np.ptp(values[finite]):
+        return min(change / np.std(values[finite]), 2.0)
+    return 0.0
 
 
 def _steady_mean(means: list[Array], spread: Array) -> Array:
-    """The average of as many of the latest means as have only wandered about, within a generation's reach."""
-    count, reach = (3 * len(means) + 3) // 4, np.linalg.inv(spread)
+    """The average of the latest means. It takes as many as show no drift beyond a generation's spread."""
+    count = (3 * len(means) + 3) // 4
+    reach = np.linalg.inv(spread)
     while count > 1:
-        older, newer = (np.mean(half, axis=0) for half in (means[-count : -(count // 2)], means[-(count // 2) :]))
+        older = np.mean(means[-count : -(count // 2)], axis=0)
+        newer = np.mean(means[-(count // 2) :], axis=0)
         if np.linalg.norm(reach @ (newer - older)) < 0.6 * np.sqrt(len(spread)):
             break
         count = 2 * count // 3
@@ -38,16 +44,21 @@ def search_with_noise(trials: Trials) -> Stage[None]:
     """CMA-ES, kept wide enough for its ranks to mean something.
 
     Each point gets its own draw, which the surrogate's regression averages out. Once noise has been large, the answer
-    is an average of the latest means; and a generation mostly shares one draw, without the surrogate.
+    is an average of the latest means. From then on, a generation mostly shares one draw and does without the surrogate.
     """
+    # Each generation's mean, from the time that noise was first large.
+    means: list[Array] = []
 
     def evaluate(points: Array) -> Stage[Array]:
         values, lowest = yield from trials.drawn(points, trials.new_samples(len(points)))
-        trials.best = trials.best if means else min(trials.best, lowest, key=lambda trial: trial.value)
+        if not means:
+            trials.best = min(trials.best, lowest, key=lambda trial: trial.value)
         return values
 
     _, again = yield from trials.drawn(trials.best.point[None], trials.sample)
-    seeded, share, means = math.isclose(again.value, trials.best.value, rel_tol=1e-11), 0.0, list[Array]()
+    # An objective that takes all its noise from the draw gives the same value again.
+    seeded = math.isclose(again.value, trials.best.value, rel_tol=1e-11)
+    share = 0.0
     shape = _FIRST_SPREAD * np.eye(trials.size)
     evolution = Evolution(trials, trials.best.point, shape, int(1.5 * usual_population(trials.size)))
     for generation in itertools.count():
@@ -61,11 +72,13 @@ def search_with_noise(trials: Trials) -> Stage[None]:
         if np.isnan(values).any():
             share *= 0.8
         elif generation % 2:
-            share = 0.6 * share + 0.4 * (yield from _noise_share(trials, evolution.points, values))
+            latest_share = yield from _noise_share(trials, evolution.points, values)
+            share = 0.6 * share + 0.4 * latest_share
         if share > _LARGE and np.linalg.norm(evolution.spread, axis=1).max() < _FIRST_SPREAD:
             evolution.es.sigma *= 1 + 2 / (trials.size + 10)
         if means or share > _LARGE:
             means.append(evolution.mean)
         if len(means) % 2:
             _, answer = yield from trials.drawn(_steady_mean(means, evolution.spread)[None], trials.new_samples(1))
-            trials.best = answer if np.isfinite(answer.value) else trials.best
+            if np.isfinite(answer.value):
+                trials.best = answer

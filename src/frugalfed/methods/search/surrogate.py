@@ -9,60 +9,67 @@ _MOST_FOR_FULL = 24
 
 
 def agreement(one: Array, other: Array) -> float:
-    """Kendall's τ."""
-    return float(
-        (np.sign(one[:, None] - one) * np.sign(other[:, None] - other)).sum() / max(len(one) * (len(one) - 1), 1)
-    )
+    """How well two sets of values agree in their order, as Kendall's τ."""
+    concordance = (np.sign(one[:, None] - one) * np.sign(other[:, None] - other)).sum()
+    return float(concordance / max(len(one) * (len(one) - 1), 1))
 
 
 class Surrogate:
-    """Linear at first, then with squares, then with all products, as the points allow."""
+    """A polynomial model of the latest values.
+
+    It is linear at first. With more points it gains the squares of the parameters, and then all their products.
+    """
 
     def __init__(self, size: int, population: int) -> None:
-        self.points, self.values = np.empty((0, size)), np.empty(0)
+        self.points = np.empty((0, size))
+        self.values = np.empty(0)
+        # Each kind of model is the pairs of parameters whose products it has, as two arrays of indices.
         self._kinds = [(np.arange(0), np.arange(0)), (np.arange(size), np.arange(size))]
-        self._kinds += [np.triu_indices(size)] * (size <= _MOST_FOR_FULL)
+        if size <= _MOST_FOR_FULL:
+            self._kinds.append(np.triu_indices(size))
         self._most = max(2 * (1 + size + len(self._kinds[-1][0])), population)
 
     def add(self, points: Array, values: Array) -> None:
-        known = np.isfinite(values)
-        self.points = np.vstack([self.points, points[known]])[-self._most :]
-        self.values = np.append(self.values, values[known])[-self._most :]
+        finite = np.isfinite(values)
+        self.points = np.vstack([self.points, points[finite]])[-self._most :]
+        self.values = np.append(self.values, values[finite])[-self._most :]
 
     def _terms(self, points: Array) -> Array:
         z = (points - self._centre) @ self._whitening
         return np.hstack([np.ones((len(z), 1)), z, z[:, self._pairs[0]] * z[:, self._pairs[1]]])
 
     def fit(self, centre: Array, whitening: Array) -> None:
-        """By least squares on the better points, with the best counting most, in coordinates where they are round."""
-        size, count = len(centre), len(self.values)
+        """Fit by least squares on the better points, with the best counting most.
+
+        The fit is in coordinates where the points' spread is round, which `centre` and `whitening` give.
+        """
+        size = len(centre)
+        count = len(self.values)
         used = np.argsort(self.values)[: max(int(0.75 * count + 1), size + 1)]
-        self._centre, self._whitening = centre, whitening
-        self._pairs = [
-            kind for kind in self._kinds if len(used) >= 1.1 * (1 + size + len(kind[0])) or not len(kind[0])
-        ][-1]
+        self._centre = centre
+        self._whitening = whitening
+        affordable = [kind for kind in self._kinds if len(used) >= 1.1 * (1 + size + len(kind[0])) or not len(kind[0])]
+        self._pairs = affordable[-1]
         weights = np.linspace(20, 1, len(used))
         terms = self._terms(self.points[used]) * weights[:, None]
         norms = np.linalg.norm(terms, axis=0) + 1e-300
         terms /= norms
-        normal, right = (
-            terms.T @ terms + 1e-12 * np.eye(len(norms)),
-            terms.T @ (weights * (self.values[used] - self.values.min())),
-        )
+        normal = terms.T @ terms + 1e-12 * np.eye(len(norms))
+        right = terms.T @ (weights * (self.values[used] - self.values.min()))
         self._coefficients = np.linalg.solve(normal, right) / norms
 
     def __call__(self, points: Array) -> Array:
-        """Up to a constant."""
+        """The model's values at the points, up to a constant."""
         return self._terms(points) @ self._coefficients
 
     def minimum(self) -> Array:
         """Where the slope is zero; or for a linear model, a step downhill."""
         size = len(self._centre)
-        slope, hessian = self._coefficients[1 : size + 1], np.zeros((size, size))
+        slope = self._coefficients[1 : size + 1]
+        hessian = np.zeros((size, size))
         hessian[self._pairs] = self._coefficients[size + 1 :]
-        step = (
-            np.linalg.pinv(hessian + hessian.T, hermitian=True) @ slope
-            if hessian.any()
-            else slope * 2 * np.sqrt(size) / (np.linalg.norm(slope) + 1e-300)
-        )
+        if hessian.any():
+            step = np.linalg.pinv(hessian + hessian.T, hermitian=True) @ slope
+        else:
+            step = slope * 2 * np.sqrt(size) / (np.linalg.norm(slope) + 1e-300)
         return self._centre - np.linalg.solve(self._whitening.T, step)

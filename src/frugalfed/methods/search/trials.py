@@ -14,32 +14,35 @@ _MOST_REPEATS = 2000
 
 
 class Batch(NamedTuple):
-    """Points to evaluate, as rows of x, and for each the number of the draw that objectives get as `rng`."""
+    """The points that a stage wants evaluated, one a row. `samples` numbers each one's draw, the objective's `rng`."""
 
     points: Array
     samples: Array
 
 
-class Found(NamedTuple):
-    """The points after any move into the clients' sets, and each one's mean value, or infinity if a client failed."""
+class Evaluated(NamedTuple):
+    """The answer to a `Batch`.
+
+    The points may have been moved into the clients' sets. A value is the clients' mean, or infinity if one failed.
+    """
 
     points: Array
     values: Array
 
 
-Stage = Generator[Batch, Found, Outcome]
+Stage = Generator[Batch, Evaluated, Outcome]
 
 
 class Noisy(Exception):
-    """Another draw has changed the difference between two points, so single values cannot be trusted."""
+    """The signal that single values cannot be trusted, since a new draw changed the difference between two points."""
 
 
 class Exhausted(Exception):
-    """Only points that were tried before come up."""
+    """The signal that the search proposes only points that it has already tried."""
 
 
 class Trial(NamedTuple):
-    """A point that was evaluated, in the region's coordinates; its value; and its place in the log."""
+    """One evaluated point, in the region's coordinates, with its value and its row in the log."""
 
     point: Array
     value: float
@@ -47,13 +50,30 @@ class Trial(NamedTuple):
 
 
 class Trials:
-    """Evaluates points, on one common draw for as long as draws do not matter. `best` is the answer so far."""
+    """The evaluations of one search. All points share one random draw, for as long as draws do not matter.
+
+    Attributes:
+        best: The answer so far.
+        count: The number of points evaluated.
+        sample: The number of the common draw.
+    """
 
     def __init__(self, region: Region, rng: np.random.Generator) -> None:
-        self.region, self.rng, self.size = region, rng, region.start.size
-        self.best = self._reference = Trial(region.start, np.inf, -1)
-        self.count = self.sample = self._last_sample = self._checked_at = self._repeats = 0
-        self._slope, self._known = 0.0, dict[bytes, float]()
+        self.region = region
+        self.rng = rng
+        self.size = region.start.size
+        self.best = Trial(region.start, np.inf, -1)
+        self.count = 0
+        self.sample = 0
+        self._last_sample = 0
+        # The next check for noise compares the best point with this earlier one.
+        self._reference = self.best
+        self._checked_at = 0
+        # The scale of the penalty for a point outside a client's set.
+        self._slope = 0.0
+        # Rounding to integers makes points recur, so their values are kept.
+        self._cache: dict[bytes, float] = {}
+        self._repeats = 0
 
     def new_samples(self, count: int) -> Array:
         self._last_sample += count
@@ -62,17 +82,20 @@ class Trials:
     def drawn(self, points: Array, samples: Array | int) -> Stage[tuple[Array, Trial]]:
         """The values under these draws, and the lowest as a trial.
 
-        A point outside a client's set is evaluated inside it, and pays for the distance, so that stages stay near.
+        A point outside a client's set is evaluated inside it. A penalty for the distance keeps stages near the set.
         """
         asked = self.region.x(points)
         moved, values = yield Batch(asked, np.broadcast_to(samples, len(points)))
-        place, first, self.count = int(values.argmin()), self.count, self.count + len(points)
+        place = int(values.argmin())
+        first = self.count
+        self.count += len(points)
         if np.array_equal(moved, asked):
             return values, Trial(points[place], float(values[place]), first + place)
         moved = self.region.of(moved)
-        distances, known = np.linalg.norm(moved - self.best.point, axis=1), np.isfinite(values - self.best.value)
-        if not self._slope and (known := known & (distances > 0)).any():
-            self._slope = float((abs(values - self.best.value)[known] / distances[known]).max())
+        distances = np.linalg.norm(moved - self.best.point, axis=1)
+        usable = np.isfinite(values - self.best.value) & (distances > 0)
+        if not self._slope and usable.any():
+            self._slope = float((abs(values - self.best.value)[usable] / distances[usable]).max())
         penalties = self._slope * np.square(moved - self.region.of(asked)).sum(axis=1)
         return values + penalties, Trial(moved[place], float(values[place]), first + place)
 
@@ -81,13 +104,14 @@ class Trials:
         if not self.region.grain.any():
             return (yield from self._new_values(points))
         keys = [x.tobytes() for x in self.region.x(points)]
-        new = {key: place for place, key in enumerate(keys) if key not in self._known}
+        new = {key: place for place, key in enumerate(keys) if key not in self._cache}
         self._repeats = 0 if new else self._repeats + len(points)
         if self._repeats > _MOST_REPEATS:
             raise Exhausted
         if new:
-            self._known.update(zip(new, (yield from self._new_values(points[list(new.values())])), strict=True))
-        return np.array([self._known[key] for key in keys])
+            values = yield from self._new_values(points[list(new.values())])
+            self._cache.update(zip(new, values, strict=True))
+        return np.array([self._cache[key] for key in keys])
 
     def _new_values(self, points: Array) -> Stage[Array]:
         values, lowest = yield from self.drawn(points, self.sample)
@@ -99,8 +123,9 @@ class Trials:
         return values
 
     def _check_for_noise(self) -> Stage[None]:
-        """Noise that adds the same to every point of a draw is harmless."""
-        pair, self._checked_at = (self.best, self._reference), self.count
+        """Evaluate two points under a new draw. If it shifts both values alike, the noise is harmless."""
+        pair = (self.best, self._reference)
+        self._checked_at = self.count
         again, _ = yield from self.drawn(np.array([trial.point for trial in pair]), self.new_samples(1))
         shifts = again - [trial.value for trial in pair]
         rounding = 1e-11 * (abs(again).sum() + abs(shifts[0]) + self._slope)
