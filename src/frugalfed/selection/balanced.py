@@ -10,13 +10,14 @@ from frugalfed.selection.coordination import Coordinated
 
 @dataclass(frozen=True, kw_only=True)
 class Balanced(Coordinated):
-    """ODE without its value: each label's queue is a random sample of its fresh arrivals.
+    """A selector that plans and weighs labels as ODE does, but keeps a random sample of each label's fresh arrivals.
 
     Args:
-        coordinate: As in `ODE`.
-        clients_per_label: As in `ODE`.
-        labels_per_client: As in `ODE`.
-        weighting: As in `ODE`.
+        coordinate: Whether the server plans which client stores which labels.
+        clients_per_label: The most clients that store one label. Left out, it is all slots over all labels.
+        labels_per_client: The most labels that one client stores. Left out, it is its slots.
+        weighting: `paper` for the ODE paper's label weights, or `rates` to weigh a sample by its client's rate of its
+            label.
     """
 
     name = "balanced"
@@ -24,5 +25,5 @@ class Balanced(Coordinated):
     decides_alone: ClassVar[bool] = True
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
-        # Samples that have been trained on go first.
+        # Samples that have been trained on are dropped first.
         return store.state["turns"] + store.uniform(arrivals)

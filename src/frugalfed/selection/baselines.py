@@ -14,7 +14,7 @@ from frugalfed.core.types import Array, Payload
 
 @dataclass(frozen=True)
 class FIFO(Selector):
-    """Keep the newest."""
+    """A selector that keeps the newest samples."""
 
     name = "fifo"
     reads_features: ClassVar[bool] = False
@@ -26,7 +26,7 @@ class FIFO(Selector):
 
 @dataclass(frozen=True)
 class Reservoir(Selector):
-    """Keep a uniform sample of everything seen."""
+    """A selector that keeps a uniform sample of everything seen."""
 
     name = "reservoir"
     reads_features: ClassVar[bool] = False
@@ -38,7 +38,7 @@ class Reservoir(Selector):
 
 @dataclass(frozen=True)
 class FullData(FIFO):
-    """No limit: every client holds all its rows from the start."""
+    """A baseline with no limit on storage: every client holds all its rows from the start."""
 
     name = "full"
     needs: ClassVar[Needs] = Needs(simulation=True)
@@ -46,7 +46,7 @@ class FullData(FIFO):
 
 @dataclass(frozen=True)
 class HighLoss(Selector):
-    """Keep the highest losses under the last model received."""
+    """A selector that keeps the samples with the highest losses under the last model received."""
 
     name = "high-loss"
 
@@ -57,13 +57,14 @@ class HighLoss(Selector):
         return self.scores(store, arrivals)
 
     def download(self, store: Store, payload: Payload) -> None:
-        if len(stored := store.samples()):
+        stored = store.samples()
+        if len(stored):
             store.state["priorities"] = self.scores(store, stored).astype(np.float64)
 
 
 @dataclass(frozen=True)
 class GradientNorm(HighLoss):
-    """Keep the largest gradients under the last model received."""
+    """A selector that keeps the samples with the largest gradients under the last model received."""
 
     name = "grad-norm"
     needs: ClassVar[Needs] = Needs(gradients=True)
@@ -74,11 +75,11 @@ class GradientNorm(HighLoss):
 
 @dataclass(frozen=True, kw_only=True)
 class FedBalancer(HighLoss):
-    """Keep the highest losses, after refusing the very highest as noise.
+    """A selector that keeps the samples with the highest losses, but refuses the very highest as noise.
 
     Args:
-        drop: The share of the highest that is refused.
-        window: The latest arrivals that a sample is compared with.
+        drop: The share of the arrivals that is refused: those with the highest losses.
+        window: The number of latest arrivals that a sample is compared with.
     """
 
     name = "fedbalancer"
@@ -97,17 +98,18 @@ class FedBalancer(HighLoss):
         history = np.concatenate([store.state["recent"], scores])
         store.state["recent"] = history[len(scores) :]
         windows = sliding_window_view(history, self.window)
-        below, known = (windows < scores[:, None]).sum(axis=1), (~np.isnan(windows)).sum(axis=1)
-        return np.where(below >= (1 - self.drop) * known - 1e-9, np.nan, scores)
+        below = (windows < scores[:, None]).sum(axis=1)
+        compared = (~np.isnan(windows)).sum(axis=1)
+        return np.where(below >= (1 - self.drop) * compared - 1e-9, np.nan, scores)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SLD(FedBalancer, GradientNorm):
-    """Keep the largest gradients, after refusing the very largest as noise.
+    """A selector that keeps the samples with the largest gradients, but refuses the very largest as noise.
 
     Args:
-        drop: As in `FedBalancer`.
-        window: As in `FedBalancer`.
+        drop: The share of the arrivals that is refused: those with the largest gradients.
+        window: The number of latest arrivals that a sample is compared with.
     """
 
     name = "sld"

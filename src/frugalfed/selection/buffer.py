@@ -18,14 +18,14 @@ class Buffer:
     """A selector's store, to be fed one sample at a time by your own program.
 
     Args:
-        selector: Left out, it is `Fresh()`.
+        selector: The rule that decides which samples are kept. Left out, it is `Fresh()`.
         slots: The most samples that it keeps, apart from fewer than `chunk` that wait to be scored.
-        features: The inputs of one sample.
-        classes: How many there are, or 0 for regression.
-        model: Needed by a selector that reads features.
-        chunk: As in `Stream`.
-        name: With the same name and seed, it keeps what the simulated client of that name would.
-        seed: Fixes its draws.
+        features: The number of inputs in one sample.
+        classes: The number of classes, or 0 for regression.
+        model: The model that scores samples. Only a selector that reads features needs one.
+        chunk: The number of arrivals that are scored at once. Left out, the selector chooses.
+        name: The client's name. With the same name and seed, it keeps what the simulated client would.
+        seed: Fixes the selector's random draws.
     """
 
     def __init__(
@@ -54,7 +54,8 @@ class Buffer:
             classes=[str(label) for label in range(classes)] or None,
         )
         network = model.build(schema) if model else None
-        self._features, self._classes = features, classes
+        self._features = features
+        self._classes = classes
         self._chunk = selector.chunk(chunk)
         self._size = network.size if network else None
         self._rows: dict[int, Array] = {}
@@ -65,14 +66,14 @@ class Buffer:
         self._store.open(network.initial(seed) if network else None)
 
     def __len__(self) -> int:
-        """Every sample held, the waiting ones too."""
+        """The number of samples held, including those that wait to be scored."""
         return len(self._rows)
 
     def _fetch(self, handles: Array) -> Array:
         return np.array([self._rows[handle] for handle in handles], np.float32).reshape(-1, self._features)
 
     def offer(self, features: ArrayLike, label: float) -> None:
-        """One arrival: its encoded features, and its class index or its number."""
+        """Offer one arrival: its encoded features, and its class index or, for regression, its number."""
         row = checks.vector("features", features).astype(np.float32)
         if row.size != self._features:
             raise SettingError("features", f"has {row.size} entries, but the buffer is for {self._features}.")
@@ -93,7 +94,7 @@ class Buffer:
             self._rows = {int(handle): self._rows[handle] for handle in self._store.state["handles"]}
 
     def head_start(self, step: float) -> Array | None:
-        """Before `take_part`: what the selector has learnt since the last turn, to add to the new model."""
+        """What the selector has learnt since the last turn, to add to the new model. Call it before `take_part`."""
         self._flush()
         return self._store.selector.head_start(self._store, step)
 
@@ -118,6 +119,7 @@ class Buffer:
         return self._store.state | {f"buffer.{name}": values for name, values in held.items()}
 
     def restore(self, state: State) -> None:
+        """Go on from what `state` returned."""
         self._store.state = {name: value for name, value in state.items() if not name.startswith("buffer.")}
         self._waiting = state["buffer.waiting"].tolist()
         handles = [*state["handles"].tolist(), *range(state["seen"], state["seen"] + len(self._waiting))]

@@ -16,17 +16,19 @@ def plan_slots(
 ) -> Array:
     """D[c, y], the slots of client c for label y, from the arrival rates V[c, y].
 
-    Past the limits if need be, every label seen gets a slot while there is one to spare, and every
-    client with data uses its slots.
+    Every label that has been seen gets a slot while there is one to spare, and every client with data uses its slots.
+    The two limits give way if that needs it.
     """
-    owns = rates > 0
-    seen, active = np.flatnonzero(owns.any(axis=0)), owns.any(axis=1)
+    receives = rates > 0
+    seen = np.flatnonzero(receives.any(axis=0))
+    active = receives.any(axis=1)
     wanted = clients_per_label or -(-int(sizes[active].sum()) // max(len(seen), 1))
     room = np.minimum(sizes, labels_per_client or sizes)
     chosen = np.zeros(rates.shape, bool)
     load = np.zeros(len(sizes), np.int64)
-    for label in seen[np.argsort(owns[:, seen].sum(axis=0), kind="stable")]:
-        free = np.flatnonzero(owns[:, label] & (load < room))
+    # The labels that the fewest clients receive choose first.
+    for label in seen[np.argsort(receives[:, seen].sum(axis=0), kind="stable")]:
+        free = np.flatnonzero(receives[:, label] & (load < room))
         fastest = free[np.argsort(-rates[free, label], kind="stable")[:wanted]]
         chosen[fastest, label] = True
         load[fastest] += 1
@@ -42,6 +44,7 @@ def plan_slots(
 
 
 def _squeeze_in(chosen: Array, rates: Array, sizes: Array, label: int) -> None:
+    """Give a label that nobody stores to its fastest client. A full one must drop a label that another stores too."""
     owners = [client for client in np.argsort(-rates[:, label], kind="stable") if rates[client, label] > 0]
     for client in owners:
         if chosen[client].sum() >= sizes[client]:
@@ -55,14 +58,17 @@ def _squeeze_in(chosen: Array, rates: Array, sizes: Array, label: int) -> None:
 
 def label_weights(rates: Array, slots: Array) -> Array:
     """γ_y: a label's share of the arrivals over its share of the slots; 1 if it has no slots."""
-    arriving, stored = rates.sum(axis=0), slots.sum(axis=0)
+    arriving = rates.sum(axis=0)
+    stored = slots.sum(axis=0)
     ratio = arriving / np.maximum(stored, 1e-300) * (stored.sum() / max(arriving.sum(), 1e-300))
     return np.where(stored > 0, ratio, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Coordinated(Selector):
-    """A queue for each label, planned by the server from the rates that clients count.
+    """The base of the selectors that keep a queue for each label.
+
+    The server plans the queues' sizes from the arrival rates that clients count.
 
     Left out, `labels_per_client` is the slots, and `clients_per_label` is all slots over all labels.
     """
@@ -105,11 +111,16 @@ class Coordinated(Selector):
         return {"quota": state["plan"][client], "label_weights": state["label_weights"]}
 
     def doubt(self, state: State) -> str | None:
-        """The paper's weights restore each label's share, but not each client's share of that label."""
+        """Warn if the weights skew the objective.
+
+        The paper's weights restore each label's share, but not each client's share of that label.
+        """
         if self.weighting != "paper" or "plan" not in state or len(state["plan"]) != len(state["rates"]):
             return None
-        weighed, arriving = state["plan"] * state["label_weights"], state["rates"]
-        if (moved := abs(weighed / weighed.sum() - arriving / arriving.sum()).sum() / 2) <= 0.4:
+        weighed = state["plan"] * state["label_weights"]
+        arriving = state["rates"]
+        moved = abs(weighed / weighed.sum() - arriving / arriving.sum()).sum() / 2
+        if moved <= 0.4:
             return None
         return (
             f"The ODE paper's weights move {moved:.0%} of the objective between clients and labels, since the clients' "
@@ -117,7 +128,8 @@ class Coordinated(Selector):
         )
 
     def accepts(self, upload: Payload, classes: int, network: Network) -> bool:
-        rates, slots = upload.get("rates", ()), upload.get("slots")
+        rates = upload.get("rates", ())
+        slots = upload.get("slots")
         fits = np.shape(rates) == (classes,) and min(rates) >= 0 and isinstance(slots, int) and 0 < slots < 2**31
         return bool(fits) or not self.coordinate
 
@@ -125,20 +137,22 @@ class Coordinated(Selector):
         if not self.coordinate:
             return state
         classes = len(next(iter(uploads.values()))["rates"])
-        rates, sizes = np.zeros((clients, classes), np.float32), np.zeros(clients, np.int64)
-        if known := len(state.get("sizes", ())):
-            rates[:known], sizes[:known] = state["rates"], state["sizes"]
+        rates = np.zeros((clients, classes), np.float32)
+        sizes = np.zeros(clients, np.int64)
+        if earlier_clients := len(state.get("sizes", ())):
+            rates[:earlier_clients] = state["rates"]
+            sizes[:earlier_clients] = state["sizes"]
         before = rates.copy()
         for client, upload in uploads.items():
-            rates[client], sizes[client] = upload["rates"], upload["slots"]
+            rates[client] = upload["rates"]
+            sizes[client] = upload["slots"]
         rounds = state.get("rounds", 0) + 1
         state = state | {"rates": rates, "sizes": sizes, "rounds": rounds}
         # A plan that changed with every count would keep emptying queues, so it waits for a new label, or for a
         # quarter more rounds.
-        if (
-            rounds >= 1.25 * state.get("planned", 0)
-            or (rates[list(uploads)] > 0).sum() > (before[list(uploads)] > 0).sum()
-        ):
+        is_due = rounds >= 1.25 * state.get("planned", 0)
+        senders = list(uploads)
+        if is_due or (rates[senders] > 0).sum() > (before[senders] > 0).sum():
             plan = plan_slots(rates, sizes, self.clients_per_label, self.labels_per_client)
             weights = label_weights(rates, plan).astype(np.float32)
             state |= {"plan": plan.astype(np.int32), "label_weights": weights, "planned": rounds}

@@ -16,8 +16,9 @@ def selector_of(stream: Stream) -> Selector:
 
 
 def with_default(problem: Streamed, selector: Selector) -> Streamed:
-    """A problem whose stream, if it has one that names no selector, has this one."""
-    if (stream := getattr(problem, "stream", None)) is None or stream.selector is not None:
+    """The problem with `selector` as its stream's default. It is unchanged if it has no stream, or names a selector."""
+    stream = getattr(problem, "stream", None)
+    if stream is None or stream.selector is not None:
         return problem
     problem = copy.copy(problem)
     vars(problem)["stream"] = replace(stream, selector=selector)

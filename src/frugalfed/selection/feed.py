@@ -1,7 +1,7 @@
 """Simulate every client's stream.
 
-A client's arrivals are worked through when it is next asked for something. Between two rounds that
-it takes part in nothing else reaches it, so it keeps just what it would have kept as they came.
+A client's arrivals are worked through only when it is next asked for something. Nothing else reaches a client between
+two of its turns, so it keeps the same samples as if it had seen each one on arrival.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -25,9 +25,15 @@ _ROWS_AT_ONCE = 1024
 
 
 class Feed:
+    """The simulated streams and stores of all a problem's clients."""
+
     def __init__(self, problem: Learning, stream: Stream, seed: int) -> None:
-        self.stream, self.selector, self._model_key = stream, selector_of(stream), problem.model_key
-        self._data, self._network, self._seed = problem.data, problem.network, seed
+        self.stream = stream
+        self.selector = selector_of(stream)
+        self._model_key = problem.model_key
+        self._data = problem.data
+        self._network = problem.network
+        self._seed = seed
         self._chunk = self.selector.chunk(stream.chunk)
         self._first_model = problem.network.initial(seed)
         self._one_pass = lru_cache(512)(partial(stream.one_pass, problem.data))
@@ -37,7 +43,8 @@ class Feed:
 
     def _store(self, client: int) -> SlotStore:
         if client not in self._open:
-            key, fetch = key_of(self._seed, self._data.names[client], "store"), self._data.features.__getitem__
+            key = key_of(self._seed, self._data.names[client], "store")
+            fetch = self._data.features.__getitem__
             store = SlotStore(
                 self.selector, self.stream.slots, self._data.classes, key, fetch, self._network, self._chunk
             )
@@ -54,14 +61,18 @@ class Feed:
         return self._rows_between(client, store.state["seen"], round)
 
     def _rows_between(self, client: int, first: int, round: int) -> Array:
-        last = self.stream.arrived(count := len(self._data.rows[client]), round + 1)
+        """The rows of a client's arrivals, from number `first` to the end of `round`."""
+        count = len(self._data.rows[client])
+        last = self.stream.arrived(count, round + 1)
         passes = [self._one_pass(client, self._seed, number) for number in range(first // count, last // count + 1)]
-        return (passes[0] if len(passes) == 1 else np.concatenate(passes))[first % count :][: last - first]
+        rows = passes[0] if len(passes) == 1 else np.concatenate(passes)
+        return rows[first % count :][: last - first]
 
     def _caught_up(self, client: int, round: int) -> SlotStore:
+        """The client's store, once it has been offered every arrival up to the end of `round`."""
         store = self._store(client)
         rows = self._arrivals(client, store, round)
-        # Deciding alone gives the same result however many arrivals are shown, so the simulator may hurry.
+        # A selector that decides alone keeps the same samples whatever the chunk, and larger chunks are faster.
         chunk = self.selector.most_at_once if self._chunk == 1 and self.selector.decides_alone else self._chunk
         while len(rows):
             # Chunks are cut by arrival number, as a device cuts them.
@@ -93,7 +104,7 @@ class Feed:
         return upload
 
     @cached_property
-    def _sound_rows(self) -> Array:
+    def _finite_rows(self) -> Array:
         rows = np.concatenate(self._data.rows)
         return np.concatenate([piece[np.isfinite(self._data.features[piece].sum(axis=1))] for piece in _pieces(rows)])
 
@@ -101,7 +112,9 @@ class Feed:
         """Under ODE-Exact, value everything that anyone holds or sees with the true gradient."""
         if not (isinstance(self.selector, ODE) and self.selector.exact):
             return
-        data, rows, model = self._data, self._sound_rows, state[self._model_key]
+        data = self._data
+        rows = self._finite_rows
+        model = state[self._model_key]
         if len(rows) > self.selector.exact_sample:
             rows = rows[generator(self._seed, "exact", round).integers(len(rows), size=self.selector.exact_sample)]
         gradient = self._gradient(model, rows)
@@ -112,10 +125,11 @@ class Feed:
             self._network.values(model, gradient, data.features[piece], data.labels[piece])
             for piece in _pieces(np.concatenate(seen))
         ]
-        by_client = np.split(np.concatenate(values), np.cumsum([len(own) for own in seen])[:-1])
-        for store, new, own in zip(stores, arrivals, by_client, strict=True):
-            store.state["priorities"] = own[: len(own) - len(new)]
-            store.offer(new, data.labels[new], own[len(own) - len(new) :])
+        by_client = np.split(np.concatenate(values), np.cumsum([len(handles) for handles in seen])[:-1])
+        for store, new, client_values in zip(stores, arrivals, by_client, strict=True):
+            stored = len(client_values) - len(new)
+            store.state["priorities"] = client_values[:stored]
+            store.offer(new, data.labels[new], client_values[stored:])
 
     def working(self, client: int) -> State:
         """The client's store as it now stands; empty if it has none yet."""
@@ -127,12 +141,14 @@ class Feed:
             self._store(client).state = dict(state)
 
     def settle(self, keep: bool, but: Collection[int] = ()) -> None:
+        """End the round. With `keep`, the working copies become the clients' stores, except for those in `but`."""
         if keep:
             self.states.update({client: store.state for client, store in self._open.items() if client not in but})
         self._open = {}
 
     def _gradient(self, model: Array, rows: Array, weights: Array | None = None) -> Array:
-        features, labels = self._data.features, self._data.labels
+        features = self._data.features
+        labels = self._data.labels
         shares = _pieces(np.ones(len(rows)) if weights is None else weights)
         total = np.zeros_like(model)
         for piece, share in zip(_pieces(rows), shares, strict=True):
@@ -153,7 +169,8 @@ class Feed:
 
     def divergence(self, state: State, rounds: int) -> Metrics:
         """The mean over clients of G_c = ‖∇F̃_c − ∇F‖, with F̃_c the weighted loss of a client's store."""
-        overall = self._gradient(model := state[self._model_key], self._sound_rows)
+        model = state[self._model_key]
+        overall = self._gradient(model, self._finite_rows)
         gaps = [
             np.linalg.norm(self._gradient(model, rows, weights) - overall) for rows, weights in self._holdings(rounds)
         ]
@@ -166,8 +183,11 @@ class Feed:
 
 
 def stored_sums(labels: Sequence[Array], classes: int) -> Payload:
-    """From each client's stored labels."""
-    every = np.concatenate([np.empty(0), *labels]).astype(np.int64) * bool(classes)
+    """The size of the largest store, and the number of stored samples of each label, from each client's labels."""
+    every = np.concatenate([np.empty(0), *labels]).astype(np.int64)
+    if not classes:
+        # Regression counts as one label.
+        every = np.zeros_like(every)
     return {
         "max_stored_samples": max(map(len, labels), default=0),
         "stored": np.bincount(every, minlength=max(classes, 1)),

@@ -20,14 +20,18 @@ def chances_of_labels(store: Store, samples: Samples) -> Array:
 
 
 def weights_by_rate(store: Store) -> tuple[Array, float]:
-    """A label's samples share its arrival rate, so that an even store does not skew the objective."""
-    labels, rates = store.queues(store.samples()), store.rates
+    """The samples' weights and the client's.
+
+    A label's samples share its arrival rate, so that an even store does not skew the objective.
+    """
+    labels = store.queues(store.samples())
+    rates = store.rates
     return rates[labels] / np.bincount(labels)[labels], float(rates.sum())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fresh(Selector):
-    """Keeps recent samples that the model is unsure of, spread over the labels.
+    """A selector that keeps recent samples that the model is unsure of, spread over the labels.
 
     A sample's priority is log p(1 − p), where p is the probability that the last model gives its label. It takes one
     forward pass a sample, and uploads nothing.

@@ -15,18 +15,24 @@ from frugalfed.selection.coordination import Coordinated
 
 @dataclass(frozen=True, kw_only=True)
 class ODE(Coordinated):
-    """A sample's value is ⟨∇l, ĝ⟩, under the model and the estimate ĝ that the client last received.
+    """A selector that keeps the samples whose gradients best agree with the global gradient (Gong et al. 2023).
+
+    A sample's value is ⟨∇l, ĝ⟩, where ∇l is its gradient and ĝ is an estimate of the global one. A client uses the
+    model and the estimate that it last received.
 
     Args:
         coordinate: Whether the server plans which client stores which labels.
         clients_per_label: The most clients that store one label. Left out, it is all slots over all labels.
         labels_per_client: The most labels that one client stores. Left out, it is its slots.
-        weighting: `paper`, or `rates` to weigh a sample by its own client's rate of its label.
-        estimate: `round`, the rate-weighted mean of one round's uploads, or `printed`, the paper's running sum.
-        last_layer: Whether to use only that layer's gradient.
-        exact: An oracle for simulations, which uses the current model and the true gradient.
-        exact_sample: The rows that the oracle takes its gradient over.
-        local_estimate: `arrivals`, or `stored` for the paper's ablation, which ignores the samples that were dropped.
+        weighting: `paper` for the ODE paper's label weights, or `rates` to weigh a sample by its client's rate of its
+            label.
+        estimate: How the server forms ĝ. `round` is the rate-weighted mean of one round's uploads, and `printed` is the
+            paper's running sum.
+        last_layer: Whether to use only the last layer's gradient.
+        exact: Whether to use the current model and the true gradient. This is an oracle, for simulations only.
+        exact_sample: The number of rows that the oracle takes its gradient over.
+        local_estimate: The samples whose mean gradient a client uploads. `arrivals` is all of them. `stored` is the
+            paper's ablation, which ignores those that were dropped.
     """
 
     estimate: str = "round"
@@ -47,7 +53,14 @@ class ODE(Coordinated):
 
     @property
     def name(self) -> str:
-        return f"ode{'-exact' * self.exact}{'-last-layer' * self.last_layer}{'-rates' * (self.weighting == 'rates')}"
+        name = "ode"
+        if self.exact:
+            name += "-exact"
+        if self.last_layer:
+            name += "-last-layer"
+        if self.weighting == "rates":
+            name += "-rates"
+        return name
 
     @property
     def needs(self) -> Needs:  # type: ignore[override]
@@ -57,7 +70,9 @@ class ODE(Coordinated):
         return network.last_layer if self.last_layer else slice(None)
 
     def _arguments(self, store: Store, samples: Samples) -> tuple[Array, Array, Array, Array]:
-        model, direction = store.state["model"], store.state.get("estimate")
+        """The arguments of the network's `values`: the model, ĝ at full size, the features and the labels."""
+        model = store.state["model"]
+        direction = store.state.get("estimate")
         if direction is None or direction.size != model.size:
             direction = np.zeros_like(model)
             direction[self._part(store.network)] = store.state.get("estimate", 0)
@@ -77,16 +92,21 @@ class ODE(Coordinated):
         payload = super().upload(store) | {"rate": float(store.rates.sum())}
         if "sum" in store.state:
             payload["estimate"] = store.state.pop("sum") / store.state.pop("summed")
-        elif self.local_estimate == "stored" and not self.exact and len(stored := store.samples()):
-            _, total = store.network.values_and_sum(*self._arguments(store, stored), last_layer=self.last_layer)
-            payload["estimate"] = total[self._part(store.network)] / len(stored)
+        elif self.local_estimate == "stored" and not self.exact:
+            stored = store.samples()
+            if len(stored):
+                _, total = store.network.values_and_sum(*self._arguments(store, stored), last_layer=self.last_layer)
+                payload["estimate"] = total[self._part(store.network)] / len(stored)
         return payload
 
     def download(self, store: Store, payload: Payload) -> None:
         super().download(store, payload)
         if "estimate" in payload:
             store.state["estimate"] = payload["estimate"]
-        if not self.exact and len(stored := store.samples()):
+        if self.exact:
+            return
+        stored = store.samples()
+        if len(stored):
             values = store.network.values(*self._arguments(store, stored), last_layer=self.last_layer)
             store.state["priorities"] = values.astype(np.float64)
 
@@ -96,7 +116,8 @@ class ODE(Coordinated):
 
     def accepts(self, upload: Payload, classes: int, network: Network) -> bool:
         if "estimate" in upload:
-            estimate, rate = np.asarray(upload["estimate"]), upload.get("rate")
+            estimate = np.asarray(upload["estimate"])
+            rate = upload.get("rate")
             size = len(range(network.size)[self._part(network)])
             if estimate.shape != (size,) or estimate.dtype != np.float32 or not (isinstance(rate, float) and rate > 0):
                 return False
@@ -108,11 +129,10 @@ class ODE(Coordinated):
         if not fresh:
             return state
         if self.estimate == "round":
-            return state | {
-                "estimate": (uploads if isinstance(uploads, Uploads) else Uploads(uploads)).mean("estimate", "rate")
-            }
+            averaged = uploads if isinstance(uploads, Uploads) else Uploads(uploads)
+            return state | {"estimate": averaged.mean("estimate", "rate")}
         terms = {client: upload["rate"] * upload["estimate"] for client, upload in fresh.items()}
-        # ĝ += Σ ζ_c (ĝ_c − ĝ_c before), dividing by all the rates last, since they are still being counted.
+        # ĝ += Σ ζ_c (ĝ_c − ĝ_c before). The division by the total rate comes last, since rates are still being counted.
         state = dict(state)
         for client, term in terms.items():
             state["total"] = state.get("total", 0) + (term.astype(np.float64) - state.get(f"term {client}", 0))

@@ -10,22 +10,26 @@ from frugalfed.core.selector import Samples, Selector, Store
 from frugalfed.core.types import Array, Payload
 from frugalfed.selection.fresh import FLOOR, chances_of_labels
 
-# Of a step between turns. The rest is the arrivals'.
+# The stored samples' share of a step between turns. The rest is the arrivals'.
 _STORED_SHARE = 0.2
-# The priority that a stored sample loses at each turn, and the scale of the Gumbel noise on a new one's.
-_AGEING, _NOISE = 2.0, 0.5
+# The priority that a stored sample loses at each turn.
+_AGEING = 2.0
+# The scale of the Gumbel noise on a new sample's priority.
+_NOISE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rehearsal(Selector):
-    """Learns from every arrival, and keeps recent, hard samples of as many labels as it can. An average is served.
+    """A selector that learns from every arrival, and keeps recent, hard samples of as many labels as it can.
 
-    Between its turns, a client adds up its arrivals' gradients, and after every `batch` of them takes a step on those
-    and on its stored samples. Its next turn starts from the server's model plus what it has learnt. Under a method
-    other than FedAvg and its kin, it takes no gradient and only keeps samples.
+    Between its turns, a client adds up its arrivals' gradients. After every `batch` of them, it takes a step on those
+    and on its stored samples. Its next turn starts from the server's model plus what it has learnt. The model that is
+    served is an average over recent rounds.
+
+    Under a method other than FedAvg and its kin, it takes no gradient and only keeps samples.
 
     Args:
-        batch: The arrivals for one step.
+        batch: The number of arrivals for one step between turns.
     """
 
     name = "rehearsal"
@@ -42,14 +46,17 @@ class Rehearsal(Selector):
         return self.batch
 
     def _gradient(self, store: Store, samples: Samples, weights: Array) -> Array:
-        own = store.state["own" if "own" in store.state else "model"]
-        # On a twin, so that the run's own running statistics stay as they are.
+        # "own" is the client's model after its steps since the last turn.
+        model = store.state["own" if "own" in store.state else "model"]
+        # A copy of the network leaves the run's running statistics as they are.
         network = store.network.with_buffers(store.network.buffers)
-        return network.gradient(own, samples.features, samples.labels, weights, store.state["seen"])[1]
+        return network.gradient(model, samples.features, samples.labels, weights, store.state["seen"])[1]
 
     def _step(self, store: Store) -> None:
-        state, gradient = store.state, store.state.pop("gradients")
-        if len(stored := store.samples()):
+        state = store.state
+        gradient = store.state.pop("gradients")
+        stored = store.samples()
+        if len(stored):
             weights = self.weights(store)[0]
             gradient = gradient + self._gradient(store, stored, _STORED_SHARE * weights / weights.mean())
         state["own"] = state.get("own", state["model"]) - np.float32(state["step"]) * gradient
@@ -63,7 +70,9 @@ class Rehearsal(Selector):
             gradient = self._gradient(store, arrivals, np.full(len(arrivals), weight))
             state["gradients"] = state["gradients"] + gradient if "gradients" in state else gradient
         priorities = _AGEING * state["turns"] - _NOISE * np.log(-np.log(store.uniform(arrivals)))
-        return priorities + np.log(1 - chances_of_labels(store, arrivals) + FLOOR) if store.classes > 1 else priorities
+        if store.classes > 1:
+            return priorities + np.log(1 - chances_of_labels(store, arrivals) + FLOOR)
+        return priorities
 
     def open(self, store: Store) -> None:
         # The fullest label gives way, and among equals the lowest priority.
@@ -74,17 +83,23 @@ class Rehearsal(Selector):
         }
 
     def download(self, store: Store, payload: Payload) -> None:
-        if (lately := store.state["counts"] - store.state["earlier"]).any():
+        lately = store.state["counts"] - store.state["earlier"]
+        if lately.any():
             store.state |= {"earlier": store.state["counts"], "lately": lately / lately.sum()}
 
     def weights(self, store: Store) -> tuple[Array, float]:
-        """A label's samples share its part of the arrivals: half by all of them, and half by those of the last turn."""
-        labels, rates = store.queues(store.samples()), store.rates
+        """A label's samples share its part of the arrivals.
+
+        Half of that part is judged from all arrivals, and half from those of the last turn.
+        """
+        labels = store.queues(store.samples())
+        rates = store.rates
         shares = rates / rates.sum() + store.state["lately"]
         return shares[labels] / np.bincount(labels)[labels], float(rates.sum())
 
     def head_start(self, store: Store, step: float) -> Array | None:
         if "gradients" in store.state:
             self._step(store)
-        own, store.state["step"] = store.state.pop("own", None), step
-        return None if own is None else own - store.state["model"]
+        local_model = store.state.pop("own", None)
+        store.state["step"] = step
+        return None if local_model is None else local_model - store.state["model"]

@@ -11,11 +11,14 @@ from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels import routines
 
 _NO_QUOTA = np.empty(0)
-_NOBODY = np.empty(0, np.int64)
+_NO_SAMPLES = np.empty(0, np.int64)
 
 
 class SlotStore:
-    """A sample is known by a handle, which `fetch` turns into features: the store holds none itself."""
+    """One client's stored samples.
+
+    The store holds no features itself. It knows a sample by a handle, which `fetch` turns into features.
+    """
 
     def __init__(
         self,
@@ -27,15 +30,20 @@ class SlotStore:
         network: Network | None,
         chunk: int,
     ) -> None:
-        self.selector, self.slots, self.classes = selector, slots, max(classes, 1)
-        self._key, self._fetch, self._network = key, fetch, network
-        self.chunk, self._routines = chunk, routines(network.compiled if network else True)
+        self.selector = selector
+        self.slots = slots
+        self.classes = max(classes, 1)
+        self._key = key
+        self._fetch = fetch
+        self._network = network
+        self.chunk = chunk
+        self._routines = routines(network.compiled if network else True)
         self.state: State = {}
 
     def open(self, model: Array | None) -> None:
         self.state = {
-            "handles": _NOBODY,
-            "numbers": _NOBODY,
+            "handles": _NO_SAMPLES,
+            "numbers": _NO_SAMPLES,
             "labels": np.empty(0, np.float32),
             "priorities": np.empty(0),
             "counts": np.zeros(self.classes, np.int64),
@@ -75,8 +83,9 @@ class SlotStore:
         return self._routines.uniforms(self._key, samples.numbers)
 
     def offer(self, handles: Array, labels: Array, priorities: Array | None = None) -> None:
-        """The next arrivals, in order. Only an oracle gives `priorities`."""
-        state, seen = self.state, self.state["seen"]
+        """Offer the next arrivals, in order. Only an oracle gives `priorities`."""
+        state = self.state
+        seen = self.state["seen"]
         arrivals = Samples(np.arange(seen, seen + len(handles)), labels, lambda: self._fetch(handles))
         queues = self.queues(arrivals)
         if priorities is None:
@@ -98,7 +107,7 @@ class SlotStore:
         state["seen"] = seen + len(handles)
 
     def take_part(self, model: Array | None, download: Payload) -> Payload:
-        """Swap the selector's upload for its download."""
+        """Begin a turn: take in the new model and the selector's download, and return the selector's upload."""
         upload = self.selector.upload(self)
         self.state["turns"] += 1
         self._keep_model(model)
@@ -112,4 +121,6 @@ class SlotStore:
         if len(weights) != stored:
             raise ValueError(f"the selector gave {len(weights)} weights for {stored} samples")
         total = float(np.sum(weights))
-        return (np.asarray(weights) * (stored / total), float(weight)) if total > 0 else (np.ones(stored), 0.0)
+        if total > 0:
+            return np.asarray(weights) * (stored / total), float(weight)
+        return np.ones(stored), 0.0
