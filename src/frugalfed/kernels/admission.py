@@ -1,4 +1,4 @@
-"""Decide, one arrival at a time, which samples keep a slot. It runs as it is, or compiled by `compiled`."""
+"""Decide, one arrival at a time, which samples keep a slot. `plain` runs this as Python, and `compiled` compiles it."""
 
 import math
 
@@ -27,9 +27,10 @@ def survivors(queues: Array, priorities: Array, stored: int, slots: int, quota: 
             continue
         loser = 0
         for place in range(1, count):
-            this, that = kept[place], kept[loser]
-            over = excess[queues[this]] - excess[queues[that]] if quota.size else 0.0
-            if priorities[this] < priorities[that] + (crowding * over if over else 0.0):
+            rival = kept[place]
+            weakest = kept[loser]
+            over = excess[queues[rival]] - excess[queues[weakest]] if quota.size else 0.0
+            if priorities[rival] < priorities[weakest] + (crowding * over if over else 0.0):
                 loser = place
         if quota.size:
             excess[queues[kept[loser]]] -= 1

@@ -11,7 +11,7 @@ from frugalfed.kernels.vectors import CACHE_LINE, copy_row
 
 
 class Draws(NamedTuple):
-    """Which minibatches local steps use: those of this round, from step `first` up to `last`."""
+    """The minibatches that local steps use: those of this round, from step `first` up to `last`."""
 
     round: int
     batch_size: int

@@ -29,7 +29,7 @@ with suppress(OSError):
 
 
 class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
-    """Numba's own locators refuse a folder that can only be read."""
+    """A locator that points Numba to our cache folder. Numba's own refuse a folder that can only be read."""
 
     def get_cache_path(self) -> str:
         return str(_FOLDER)
@@ -42,11 +42,13 @@ class _Locator(caching.InTreeCacheLocator):  # type: ignore[misc]
 
 
 class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Numba's storage of compiled functions, with our locator."""
+
     _locator_classes = (_Locator,)
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    """A damaged file, as a power cut leaves it, or a folder that cannot be written only costs a compilation."""
+    """A cache that never fails a run. A damaged file or a folder that cannot be written only costs a compilation."""
 
     _impl_class = _Files
 
@@ -64,14 +66,14 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 
 def kernel(function: Function) -> Function:
-    """Compiled without the GIL, cached, and callable from Python."""
+    """Compile a function that Python can call. It is cached, and runs without the GIL."""
     compiled = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
     compiled._cache = _Cache(function)
     return compiled
 
 
 def inner(function: Function) -> Function:
-    """A piece of a kernel that makes no array, and so need not count references. Python cannot call it."""
+    """Compile a piece of a kernel that makes no array, and so need not count references. Python cannot call it."""
     compiled = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
 
     # One compilation serves every caller, whatever constants it passes.
@@ -91,16 +93,18 @@ def inner(function: Function) -> Function:
 
 
 def spliced(function: Function) -> Function:
-    """A piece that is written into its caller, so that an inner kernel can have a view from it."""
+    """Compile a piece that is inlined into its caller, so that it can return a view to an `inner` function."""
     return numba.njit(inline="always")(function)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
-    said = False
+    """A listener that tells the user, once, that kernels are being compiled."""
+
+    announced = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("frugalfed."):
-            self.said = True
+        if not self.announced and str(started.data["dispatcher"].py_func.__module__).startswith("frugalfed."):
+            self.announced = True
             kept = os.access(_FOLDER, os.W_OK)
             later = "they are kept for later runs" if kept else "set FRUGALFED_CACHE to a writable folder to keep them"
             log.warning("Compiling the kernels that this run needs; %s.", later)
@@ -110,6 +114,8 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 class _CompileClock(event.Listener):  # type: ignore[misc]
+    """A listener that times the wait for the compiler."""
+
     def on_start(self, started: Any) -> None:
         compile_clock.begin()
 

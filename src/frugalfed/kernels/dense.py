@@ -19,7 +19,7 @@ f32 = np.float32
 
 
 class Layout(NamedTuple):
-    """A dense network, as `DenseNetwork` has it. `head` is one of the codes of `layouts`."""
+    """The shape and loss of a `DenseNetwork`. `head` is one of the loss codes in `layouts`."""
 
     sizes: Array
     bias: bool
@@ -31,7 +31,8 @@ class Layout(NamedTuple):
 @inner
 def layer(parameters: Array, start: int, bias: bool, inputs: Array, out: Array) -> int:
     """Apply the layer stored from `start` on, and return where the next one starts."""
-    units, width = out.shape[1], inputs.shape[1]
+    units = out.shape[1]
+    width = inputs.shape[1]
     end = start + units * width
     product(inputs, parameters[start:end].reshape(units, width), out)
     if not bias:
@@ -55,7 +56,7 @@ def activate(values: Array, beta: float) -> None:
 
 @inner
 def room_for(sizes: Array, count: int, layers: int) -> int:
-    """The outputs of the first so many layers, for `count` rows."""
+    """The number of outputs of the first `layers` layers, for `count` rows."""
     total = 0
     for index in range(layers):
         total += count * sizes[index + 1]
@@ -84,8 +85,9 @@ def later_layers(
 
 @inner
 def through_activation(changes: Array, activations: Array, beta: float) -> None:
-    """Multiply by the activation's slope, which its outputs tell."""
-    flat, outputs = changes.reshape(changes.size), activations.reshape(activations.size)
+    """Multiply by the activation's slope, which is worked out from its outputs."""
+    flat = changes.reshape(changes.size)
+    outputs = activations.reshape(activations.size)
     if beta == 0:
         for i in range(flat.size):
             flat[i] = flat[i] if outputs[i] > 0 else f32(0)
@@ -95,12 +97,15 @@ def through_activation(changes: Array, activations: Array, beta: float) -> None:
 
 
 @inner
-def carry_back(slopes: Array, weights: Array, beta: float, inputs: Array, spare: Array, none: Array) -> None:
-    """Write into `spare` the slopes before the activation that gave `inputs`."""
+def carry_back(slopes: Array, weights: Array, beta: float, inputs: Array, spare: Array, no_ahead: Array) -> None:
+    """Write into `spare` the slopes before the activation that gave `inputs`.
+
+    `no_ahead` is an empty array of addresses. The caller passes it, since an `inner` function cannot make one.
+    """
     for i in range(inputs.size):
         spare[i] = 0
     earlier = spare[: inputs.size].reshape(inputs.shape)
-    add_product(earlier, slopes, False, weights, none)
+    add_product(earlier, slopes, False, weights, no_ahead)
     through_activation(earlier, inputs, beta)
 
 

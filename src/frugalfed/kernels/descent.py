@@ -17,7 +17,7 @@ f32 = np.float32
 
 
 class Descent(NamedTuple):
-    """The arguments of `gradient_steps`. An empty `correction` is none."""
+    """The arguments of `gradient_steps`. An empty `correction` stands for None."""
 
     step: float
     proximal: float
@@ -32,25 +32,35 @@ def _step(
     """Backpropagate, and move each layer once it has passed its slopes on. They replace the activations in `store`."""
     sizes, bias, beta, _, l2 = layout
     step, proximal, correction, _ = rule
-    count, end, rate, decay, pull = batch.shape[0], x.size, f32(step), f32(l2), f32(proximal)
+    count = batch.shape[0]
+    end = x.size
+    rate = f32(step)
+    decay = f32(l2)
+    pull = f32(proximal)
     for index in range(sizes.size - 2, -1, -1):
-        units, width = sizes[index + 1], sizes[index]
-        own, origin = x[end - units * (width + bias) : end], start[end - units * (width + bias) : end]
-        weights, biases = own[: units * width].reshape(units, width), own[units * width :]
-        slopes, inputs = block(store, sizes, count, index), block(store, sizes, count, index - 1) if index else batch
+        units = sizes[index + 1]
+        width = sizes[index]
+        parameters = x[end - units * (width + bias) : end]
+        origin = start[end - units * (width + bias) : end]
+        weights = parameters[: units * width].reshape(units, width)
+        biases = parameters[units * width :]
+        slopes = block(store, sizes, count, index)
+        inputs = block(store, sizes, count, index - 1) if index else batch
         if index:
             carry_back(slopes, weights, beta, inputs, spare, ahead[:0])
         if l2 != 0 or proximal != 0:
-            for i in range(own.size):
-                own[i] -= rate * (decay * own[i] + pull * (own[i] - origin[i]))
+            for i in range(parameters.size):
+                parameters[i] -= rate * (decay * parameters[i] + pull * (parameters[i] - origin[i]))
         for row in range(count):
             for unit in range(units):
                 slopes[row, unit] *= -rate
             add_scaled(biases, biases, 1.0, slopes[row])
-        add_product(weights, slopes, True, inputs, ahead[: ahead.size * (index == 0)])
+        # The next batch is prefetched only once, during the first layer's product.
+        lines = ahead.size if index == 0 else 0
+        add_product(weights, slopes, True, inputs, ahead[:lines])
         if index:
             copy_row(inputs, 0, spare[: inputs.size], 0)
-        end -= own.size
+        end -= parameters.size
     if correction.size:
         add_scaled(x, x, step, correction)
 
@@ -70,17 +80,21 @@ def descent_loop(
     features, labels, every_row, weights = held
     sizes, bias, beta, head, l2 = layout
     round, batch_size, first, last = draws
-    (models, losses), one_batch, x = out, rule[3], aligned(start.size)
+    models, losses = out
+    one_batch = rule[3]
+    x = aligned(start.size)
     while True:
         client = count_up(share[0], CLAIMED)
         if client >= len(cohort):
             break
         rows = every_row[cohort[client, BEGIN] : cohort[client, END]]
         count = min(batch_size, rows.size)
-        picks, ahead = np.empty(count, np.int64), np.empty(lines_ahead(features, count, rows.size), np.int64)
+        picks = np.empty(count, np.int64)
+        ahead = np.empty(lines_ahead(features, count, rows.size), np.int64)
         batch = aligned(count * sizes[0]).reshape(count, sizes[0])
         store = aligned(room_for(sizes, count, sizes.size - 1))
-        spare, outputs = aligned(store.size), block(store, sizes, count, sizes.size - 2)
+        spare = aligned(store.size)
+        outputs = block(store, sizes, count, sizes.size - 2)
         copy_row(x, 0, start, 0)
         for number in range(first, last):
             if number == first or not (one_batch or count == rows.size):

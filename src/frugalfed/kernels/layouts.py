@@ -5,19 +5,27 @@ from typing import NamedTuple
 from frugalfed.core.types import Array
 
 # A network's loss.
-SOFTMAX, SQUARED, PARITY = 0, 1, 2
+SOFTMAX = 0
+SQUARED = 1
+PARITY = 2
 # What a stream of random numbers is for.
-DIRECTION, BATCH, NOISE, PRIORITY = 1, 2, 3, 4
-# A cohort has a row for each client: where its own begin and end in `Rows.rows`, and its keys for rows and directions.
+DIRECTION = 1
+BATCH = 2
+NOISE = 3
+PRIORITY = 4
+# The columns of a cohort, which has a row for each client: where the client's rows begin and end in `Rows.rows`, its
+# key for minibatches, and its key for directions.
 BEGIN, END, KEY, DIRECTION_KEY = range(4)
 # The places of a crew's counters.
-CLAIMED, FINISHED = 0, 1
-# Threefry's.
-ROTATIONS, PARITY_WORD = (13, 15, 26, 6, 17, 29, 16, 24), 0x1BD11BDA
+CLAIMED = 0
+FINISHED = 1
+# Threefry's constants.
+ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+PARITY_WORD = 0x1BD11BDA
 
 
 class Rows(NamedTuple):
-    """One client's `rows` among the features and labels. Their `weights` have a mean of 1, or there are none."""
+    """The data that a client trains on. `rows` index the features and labels. `weights` average 1, or are empty."""
 
     features: Array
     labels: Array

@@ -14,46 +14,55 @@ from frugalfed.kernels.simd import FLOAT, INDEX, LANES, Matrix, Register, Span, 
 from frugalfed.kernels.vectors import prefetch
 
 # A tile is four units by as many rows, or vectors, as the registers have room for.
-_UNITS, _TALL = 4, 4 if LANES == 16 else 3
+_UNITS = 4
+_TALL = 4 if LANES == 16 else 3
 
 
 def _write_dots(tall: int, builder: Any, rows: Matrix, row: Any, weights: Matrix, unit: Any, out: Matrix) -> None:
-    numbers, units = rows.numbers(row, tall), weights.numbers(unit, _UNITS)
+    """Write one tile of `product`: `tall` rows from `row` on, by `_UNITS` units from `unit` on."""
+    numbers = rows.numbers(row, tall)
+    units = weights.numbers(unit, _UNITS)
     sums = {(r, u): Register(Vector.spread(builder, FLOAT(0), LANES)) for r in range(tall) for u in range(_UNITS)}
-    lefts, rights = list(map(rows.row, numbers)), list(map(weights.row, units))
+    lefts = list(map(rows.row, numbers))
+    rights = list(map(weights.row, units))
 
     def body(span: Span) -> None:
-        left, right = list(map(span.load, lefts)), list(map(span.load, rights))
+        left = list(map(span.load, lefts))
+        right = list(map(span.load, rights))
         for u in range(_UNITS):
             for r in range(tall):
                 sums[r, u].set(sums[r, u].get() + left[r] * right[u])
 
     each_span(builder, rows.width, body)
-    for (r, u), total in zip(sums, folded([own.get() for own in sums.values()]), strict=True):
+    totals = folded([register.get() for register in sums.values()])
+    for (r, u), total in zip(sums, totals, strict=True):
         builder.store(total, builder.gep(out.row(numbers[r]), [units[u]]))
 
 
 def _write_sums(
     wide: int, builder: Any, target: Matrix, row: Any, column: Any, left: Matrix, down: Any, along: Any, right: Matrix
 ) -> None:
-    """Entry (i, k) of the left factor is at i × `down` + k × `along`."""
-    numbers, end = target.numbers(row, _UNITS), target.width if wide == 1 else None
+    """Write one tile of `add_product`. Entry (i, k) of the left factor is at i × `down` + k × `along`."""
+    numbers = target.numbers(row, _UNITS)
+    end = target.width if wide == 1 else None
     spans = [Span(builder, builder.add(column, INDEX(k * LANES)), end) for k in range(wide)]
     sums = [[Register(span.load(target.row(number))) for span in spans] for number in numbers]
     with cgutils.for_range(builder, right.rows) as loop:
         values = [span.load(right.row(loop.index)) for span in spans]
-        for number, own in zip(numbers, sums, strict=True):
+        for number, row_sums in zip(numbers, sums, strict=True):
             place = builder.add(builder.mul(number, down), builder.mul(loop.index, along))
             factor = Vector.spread(builder, builder.load(builder.gep(left.data, [place])), LANES)
-            for total, value in zip(own, values, strict=True):
+            for total, value in zip(row_sums, values, strict=True):
                 total.set(total.get() + factor * value)
-    for number, own in zip(numbers, sums, strict=True):
-        for span, total in zip(spans, own, strict=True):
+    for number, row_sums in zip(numbers, sums, strict=True):
+        for span, total in zip(spans, row_sums, strict=True):
             span.store(target.row(number), total.get())
 
 
-_tall_dots, _row_dots = (written()(partial(_write_dots, tall)) for tall in (_TALL, 1))
-_wide_sums, _narrow_sums = (written()(partial(_write_sums, wide)) for wide in (_TALL, 1))
+_tall_dots = written()(partial(_write_dots, _TALL))
+_row_dots = written()(partial(_write_dots, 1))
+_wide_sums = written()(partial(_write_sums, _TALL))
+_narrow_sums = written()(partial(_write_sums, 1))
 
 
 @inner
@@ -71,8 +80,10 @@ def product(rows: Array, weights: Array, out: Array) -> None:
 def add_product(target: Array, left: Array, transposed: bool, right: Array, ahead: Array) -> None:
     """target += left @ right, or left.T @ right. The addresses `ahead` are fetched meanwhile."""
     count, width = target.shape
-    down, along = (1, count) if transposed else (left.shape[1], 1)
-    whole, tile = width - width % (_TALL * LANES), 0
+    down = 1 if transposed else left.shape[1]
+    along = count if transposed else 1
+    whole = width - width % (_TALL * LANES)
+    tile = 0
     each = ahead.size // (whole // (_TALL * LANES) * (count // _UNITS) + 1) + 1
     for column in range(0, whole, _TALL * LANES):
         for row in range(0, count, _UNITS):

@@ -8,7 +8,8 @@ from frugalfed.kernels.crew import ALONE, Crew
 from frugalfed.kernels.layouts import CLAIMED, FINISHED
 from frugalfed.kernels.sharing import Share, count_up, stay_awake
 
-_COLUMNS, _WORTH_SHARING = 1024, 100_000
+_COLUMNS = 1024
+_WORTH_SHARING = 100_000
 
 
 @kernel
@@ -18,21 +19,29 @@ def _mean(share: Share, rows: Array, shares: Array, out: Array) -> None:
         start = _COLUMNS * count_up(share[0], CLAIMED)
         if start >= out.size:
             break
-        base, found = rows[0, start : start + _COLUMNS], out[start:]
+        base = rows[0, start : start + _COLUMNS]
+        result = out[start:]
         for i in range(base.size):
             total[i] = 0
         for row in range(1, shares.size):
-            values, weight = rows[row, start:], shares[row]
+            values = rows[row, start:]
+            weight = shares[row]
             for i in range(base.size):
                 total[i] += weight * (np.float64(values[i]) - np.float64(base[i]))
         for i in range(base.size):
-            found[i] = total[i] + base[i]
+            result[i] = total[i] + base[i]
         count_up(share[0], FINISHED)
     stay_awake(share)
 
 
 def weighted_mean(rows: Array, shares: Array, crew: Crew = ALONE) -> Array:
-    """Of float32 rows: the first, plus the others' deviations from it, summed in float64 in their order."""
+    """The weighted mean of float32 rows.
+
+    It is the first row plus the others' weighted deviations from it, which are summed in order, in float64.
+    """
     out = np.empty(rows.shape[1], rows.dtype)
-    (crew if rows.size > _WORTH_SHARING else ALONE).run(_mean, -(-out.size // _COLUMNS), rows, shares, out)
+    if rows.size <= _WORTH_SHARING:
+        crew = ALONE
+    tasks = -(-out.size // _COLUMNS)
+    crew.run(_mean, tasks, rows, shares, out)
     return out

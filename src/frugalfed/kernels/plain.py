@@ -1,6 +1,7 @@
 """What a live device of the scalar method needs, in NumPy, so that it need not hold a compiler in memory.
 
-Each has the bits of its twin in `compiled`, but for a direction on the sphere, which no other party draws again.
+Each function gives the same bits as its twin in `compiled`. The exception is a direction on the sphere, which no other
+party draws again.
 """
 
 import math
@@ -14,7 +15,8 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.admission import survivors
 from frugalfed.kernels.layouts import BATCH, DIRECTION, NOISE, PARITY_WORD, PRIORITY, ROTATIONS
 
-_WORD, _DIRECTIONS_AT_ONCE = 0xFFFFFFFF, 64
+_WORD = 0xFFFFFFFF
+_DIRECTIONS_AT_ONCE = 64
 
 __all__ = ["batch_picks", "direction", "noise_key", "replay", "survivors", "uniforms"]
 
@@ -23,12 +25,15 @@ def _word_pair(key: Any, first: Any, second: Any) -> Any:
     """Threefry-2x32-20, on whole numbers or arrays of uint64."""
     keys = [key & _WORD, key >> 32 & _WORD]
     keys.append(keys[0] ^ keys[1] ^ PARITY_WORD)
-    a, b = (first + keys[0]) & _WORD, (second + keys[1]) & _WORD
+    a = (first + keys[0]) & _WORD
+    b = (second + keys[1]) & _WORD
     for done in range(1, 21):
-        rotation, a = ROTATIONS[(done - 1) % 8], (a + b) & _WORD
+        rotation = ROTATIONS[(done - 1) % 8]
+        a = (a + b) & _WORD
         b = ((b << rotation | b >> 32 - rotation) ^ a) & _WORD
         if done % 4 == 0:
-            a, b = (a + keys[done // 4 % 3]) & _WORD, (b + keys[(done // 4 + 1) % 3] + done // 4) & _WORD
+            a = (a + keys[done // 4 % 3]) & _WORD
+            b = (b + keys[(done // 4 + 1) % 3] + done // 4) & _WORD
     return a | b << 32
 
 
@@ -49,11 +54,10 @@ def _signs(key: int, round: int, number: int, size: int) -> Array:
 
 
 def direction(key: int, round: int, number: int, signs: bool, size: int, radius: float) -> Array:
-    raw = (
-        _signs(key, round, number, size).astype(np.float64)
-        if signs
-        else generator(key, round, number).normal(size=size)
-    )
+    if signs:
+        raw = _signs(key, round, number, size).astype(np.float64)
+    else:
+        raw = generator(key, round, number).normal(size=size)
     return raw * (radius / math.sqrt(raw @ raw))
 
 
@@ -77,4 +81,5 @@ def noise_key(key: int, round: int, number: int) -> int:
 
 def uniforms(key: int, numbers: Array) -> Array:
     stream = _subkey(key, 0, PRIORITY, 0)
-    return np.array([((_word_pair(stream, own, own >> 32) & _WORD) + 0.5) / 2.0**32 for own in numbers.tolist()])
+    words = (_word_pair(stream, number, number >> 32) & _WORD for number in numbers.tolist())
+    return np.array([(word + 0.5) / 2.0**32 for word in words])

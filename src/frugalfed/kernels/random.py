@@ -23,7 +23,8 @@ from frugalfed.kernels.vectors import prefetch
 
 SIGNS_AT_ONCE = 64 * BLOCK
 
-f32, _LOW_WORD = np.float32, 0xFFFFFFFF
+f32 = np.float32
+_LOW_WORD = 0xFFFFFFFF
 
 
 @inner
@@ -39,7 +40,8 @@ def padded(size: int) -> int:
 
 @inner
 def fill_normals(key: int, out: Array, ahead: Array) -> None:
-    blocks, parts = out.size // (4 * BLOCK), out.size // (2 * WORDS_AT_ONCE)
+    blocks = out.size // (4 * BLOCK)
+    parts = out.size // (2 * WORDS_AT_ONCE)
     each = ahead.size // (blocks + parts) + 1
     # Two loops, since one would run out of registers.
     for number in range(blocks):
@@ -53,7 +55,7 @@ def fill_normals(key: int, out: Array, ahead: Array) -> None:
 
 @inner
 def fill_sign_block(key: int, number: int, start: int, out: Array) -> None:
-    """From out[start] on, as far as it has room."""
+    """Write block `number` of a stream's signs from out[start] on, as far as `out` has room."""
     words_for_signs(key, number, start, out)
     # Last first, so that no word is overwritten before it is read.
     for counter in range(min(BLOCK, (out.size - start) // 64) - 1, -1, -1):

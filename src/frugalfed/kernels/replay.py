@@ -19,14 +19,16 @@ def add_directions(x: Array, start: int, key: int, first: int, amounts: Array) -
     signs = aligned(SIGNS_AT_ONCE)
     for block in range(start // SIGNS_AT_ONCE, (start + x.size + SIGNS_AT_ONCE - 1) // SIGNS_AT_ONCE):
         offset = block * SIGNS_AT_ONCE - start
-        part, own = x[max(offset, 0) : offset + SIGNS_AT_ONCE], signs[max(-offset, 0) :]
+        part = x[max(offset, 0) : offset + SIGNS_AT_ONCE]
+        part_signs = signs[max(-offset, 0) :]
         for j in range(amounts.size):
             if amounts[j] != 0:
                 fill_sign_block(subkey(key, 0, DIRECTION, first + j), block, 0, signs)
-                add_scaled(part, part, amounts[j], own)
+                add_scaled(part, part, amounts[j], part_signs)
 
 
 def replay(start: Array, key: int, first: int, amounts: Array) -> Array:
+    """A copy of `start`, moved by each amount along its direction. The directions are numbered from `first`."""
     x = start.copy()
     if x.dtype != np.float32:
         for j, amount in enumerate(amounts):

@@ -10,7 +10,8 @@ from frugalfed.kernels.simd import INDEX, Matrix, written
 
 # Waking a thread takes as long as a short round, so one stays awake for this many looks: under a millisecond.
 _PATIENCE = 1_000_000
-# A board; and the board, the counter and the value that a thread waits for when no task is left.
+# A board is an array of counters. A share has the board that tasks are claimed on, and then what a thread waits for
+# when no task is left: a board, the place of a counter on it, and the value that the counter must reach.
 Share = tuple[Array, Array, int, int]
 
 

@@ -13,27 +13,31 @@ from numba import config, types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-WORD, FLOAT, INDEX = ir.IntType(32), ir.FloatType(), ir.IntType(64)
+WORD = ir.IntType(32)
+FLOAT = ir.FloatType()
+INDEX = ir.IntType(64)
+_CPU_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # The floats in a register. Left to itself, LLVM uses only half of a 512-bit one.
-LANES = (
-    16 if "+avx512f" in (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 8
-)
+LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
 
 
 class Vector:
-    """Unsigned words or floats. A Python number stands for itself in every lane."""
+    """An LLVM vector of unsigned words or of floats. As an operand, a Python number stands for itself in every lane."""
 
     def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
-        self._count, self._kind = value.type.count, value.type.element
+        self.builder = builder
+        self.value = value
+        self._count = value.type.count
+        self._kind = value.type.element
 
     @classmethod
     def spread(cls, builder: Any, scalar: Any, count: int) -> "Vector":
+        """A vector with `scalar` in each of its `count` lanes."""
         one = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, count), None), scalar, WORD(0))
         return cls(builder, builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(WORD, count), None)))
 
     def counting(self) -> "Vector":
-        """With each lane's number added to it."""
+        """This vector, with each lane's number added to that lane."""
         return self + self._made(ir.Constant(self.value.type, list(range(self._count))))
 
     def _made(self, value: Any) -> "Vector":
@@ -70,7 +74,7 @@ class Vector:
         return self._with(other, "lshr")
 
     def bits(self) -> "Vector":
-        """The same bits as the other kind."""
+        """The same bits, with words read as floats or floats as words."""
         return self._made(
             self.builder.bitcast(self.value, ir.VectorType(FLOAT if self._kind == WORD else WORD, self._count))
         )
@@ -85,22 +89,22 @@ class Vector:
         return self._made(self.builder.call(function, [self.value]))
 
     def polynomial(self, *coefficients: float) -> "Vector":
-        """From the constant term up."""
+        """The value of a polynomial in each lane. The coefficients go from the constant term up."""
         total = self * coefficients[-1] + coefficients[-2]
         for coefficient in coefficients[-3::-1]:
             total = total * self + coefficient
         return total
 
     def larger(self, other: "Vector") -> "Vector":
-        """In each lane. A NaN of its own stays."""
+        """The larger of the two in each lane. A NaN in this vector stays."""
         return self._made(
             self.builder.select(self.builder.fcmp_ordered("<", self.value, other.value), other.value, self.value)
         )
 
     def halves(self, other: "Vector") -> tuple["Vector", "Vector"]:
         """The even lanes of both, and the odd ones."""
-        lanes = [ir.Constant(ir.VectorType(WORD, self._count), list(range(odd, 2 * self._count, 2))) for odd in (0, 1)]
-        even, odd = (self._made(self.builder.shuffle_vector(self.value, other.value, own)) for own in lanes)
+        masks = [ir.Constant(ir.VectorType(WORD, self._count), list(range(odd, 2 * self._count, 2))) for odd in (0, 1)]
+        even, odd = (self._made(self.builder.shuffle_vector(self.value, other.value, mask)) for mask in masks)
         return even, odd
 
     def lane(self, number: int) -> Any:
@@ -113,13 +117,14 @@ class Vector:
         self.builder.store(self.value, self.at(data, index), align=4)
 
     def loaded(self, data: Any, index: Any) -> "Vector":
-        """As many lanes of this kind, from memory."""
+        """A vector of the same kind and length, loaded from memory."""
         return self._made(self.builder.load(self.at(data, index), align=4, typ=self.value.type))
 
 
 def folded(vectors: Sequence[Vector], join: Callable[[Vector, Vector], Vector] = Vector.__add__) -> list[Any]:
     """Each vector's lanes joined into one number. Folding several together shares the shuffles."""
-    count, lanes = len(vectors), vectors[0].value.type.count
+    count = len(vectors)
+    lanes = vectors[0].value.type.count
     for _ in range(lanes.bit_length() - 1):
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
         vectors = [join(*first.halves(second)) for first, second in pairs]
@@ -130,7 +135,8 @@ class Register:
     """A vector that a loop carries from one turn to the next."""
 
     def __init__(self, start: Vector) -> None:
-        self._builder, self._slot = start.builder, cgutils.alloca_once(start.builder, start.value.type)
+        self._builder = start.builder
+        self._slot = cgutils.alloca_once(start.builder, start.value.type)
         self.set(start)
 
     def get(self) -> Vector:
@@ -141,10 +147,13 @@ class Register:
 
 
 class Span:
-    """`count` floats from `start` on. With an `end`, the lanes from there on are neither read nor written."""
+    """A run of `count` floats from `start` on. With an `end`, the lanes from there on are neither read nor written."""
 
     def __init__(self, builder: Any, start: Any, end: Any = None, count: int = LANES) -> None:
-        self._builder, self._start, self._count, self._mask = builder, start, count, None
+        self._builder = builder
+        self._start = start
+        self._count = count
+        self._mask = None
         if end is not None:
             left = Vector.spread(builder, builder.trunc(builder.sub(end, start), WORD), count)
             self._mask = builder.icmp_signed("<", (left & 0).counting().value, left.value)
@@ -189,15 +198,18 @@ class Matrix:
     """A contiguous float32 array of one or two dimensions, as an intrinsic's argument."""
 
     def __init__(self, builder: Any, array: Any) -> None:
-        self._builder, self.data, self.size = builder, array.data, array.nitems
+        self._builder = builder
+        self.data = array.data
+        self.size = array.nitems
         shape = cgutils.unpack_tuple(builder, array.shape)
-        self.rows, self.width = shape[0], shape[-1]
+        self.rows = shape[0]
+        self.width = shape[-1]
 
     def row(self, number: Any) -> Any:
         return self._builder.gep(self.data, [self._builder.mul(number, self.width)])
 
     def numbers(self, first: Any, count: int) -> list[Any]:
-        """So many row numbers. Past the end the last one repeats, so that an edge needs no code of its own."""
+        """`count` row numbers from `first` on. Past the end the last one repeats, so edges need no extra code."""
         last = self._builder.sub(self.rows, INDEX(1))
         return [smaller(self._builder, self._builder.add(first, INDEX(k)), last) for k in range(count)]
 
@@ -214,15 +226,13 @@ def written(result: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
                     builder, value, kind, types.float32 if isinstance(kind, types.Float) else types.int64
                 )
 
-            found = write(builder, *map(argument, signature.args[0], cgutils.unpack_tuple(builder, packed[0])))
-            return context.make_tuple(builder, result, found) if isinstance(found, tuple) else found
+            returned = write(builder, *map(argument, signature.args[0], cgutils.unpack_tuple(builder, packed[0])))
+            return context.make_tuple(builder, result, returned) if isinstance(returned, tuple) else returned
 
         def typer(typing: Any, *arguments: Any) -> Any:
-            sound = all(
-                not isinstance(own, types.Array) or (own.layout == "C" and own.dtype != types.float64)
-                for own in arguments
-            )
-            return (result(types.StarArgTuple.from_types(arguments)), generate) if sound else None
+            arrays = [kind for kind in arguments if isinstance(kind, types.Array)]
+            supported = all(array.layout == "C" and array.dtype != types.float64 for array in arrays)
+            return (result(types.StarArgTuple.from_types(arguments)), generate) if supported else None
 
         return intrinsic(typer)
 

@@ -13,23 +13,29 @@ from frugalfed.kernels.simd import INDEX, LANES, WORD, Matrix, Vector, written
 BLOCK = 32
 # The words that become normals together: enough that the processor need not wait for one step's result.
 WORDS_AT_ONCE = 4 * LANES
-# The usual rounds, and for normals the fewest in which the generator's authors know of no statistical flaw.
-ROUNDS, NORMAL_ROUNDS = 20, 13
-_SIGN, _ONE, _ROOT_HALF = 0x80000000, 0x3F800000, 0x3F3504F3
+ROUNDS = 20
+# Normals use the fewest rounds in which the generator's authors know of no statistical flaw.
+NORMAL_ROUNDS = 13
+# Bit patterns of a float32.
+_SIGN = 0x80000000
+_ONE = 0x3F800000
+_ROOT_HALF = 0x3F3504F3
 
 
 def _threefry(builder: Any, key: Any, first: Vector, second: Vector, rounds: int) -> tuple[Vector, Vector]:
-    """The key's low word comes first."""
+    """The generator's two words for each lane's counter (first, second). The key's low word comes first."""
     halves = key, builder.lshr(key, key.type(32))
     low, high = (Vector.spread(builder, builder.trunc(half, WORD), first.value.type.count) for half in halves)
     keys = low, high, low ^ high ^ PARITY_WORD
-    a, b = first + low, second + high
+    a = first + low
+    b = second + high
     for done in range(1, rounds + 1):
         rotation = ROTATIONS[(done - 1) % 8]
         a = a + b
         b = (b << rotation | b >> 32 - rotation) ^ a
         if done % 4 == 0:
-            a, b = a + keys[done // 4 % 3], b + (keys[(done // 4 + 1) % 3] + done // 4)
+            a = a + keys[done // 4 % 3]
+            b = b + (keys[(done // 4 + 1) % 3] + done // 4)
     return a, b
 
 
@@ -42,7 +48,8 @@ def _normal_pair(word: Vector) -> tuple[Vector, Vector]:
     """Box-Muller on a word's two halves, with polynomials that are good to 2e-4 in place of log, sin and cos."""
     # The low half plus ½ is 2^(exponent − 1) times a mantissa in [√½, √2).
     shifted = (word << 1 & 0x1FFFE | 1).number().bits() + (2**32 - _ROOT_HALF)
-    exponent, rest = (shifted >> 23).number(), ((shifted & 0x7FFFFF) + _ROOT_HALF).bits() + -1.0
+    exponent = (shifted >> 23).number()
+    rest = ((shifted & 0x7FFFFF) + _ROOT_HALF).bits() + -1.0
     square = rest * rest.polynomial(-1.9999342, 0.99888249, -0.67264895, 0.54220634, -0.35442572)
     length = (square + (exponent + -17.0) * (-2 * math.log(2))).sqrt()
     # The top 15 bits give an angle within half a turn, and the next one mirrors it.
@@ -67,7 +74,8 @@ def _write_words(rounds: int, builder: Any, key: Any, number: Any, start: Any, o
         words.store(out.data, builder.add(start, INDEX(half * BLOCK)))
 
 
-words_for_signs, words_for_normals = (written()(partial(_write_words, rounds)) for rounds in (ROUNDS, NORMAL_ROUNDS))
+words_for_signs = written()(partial(_write_words, ROUNDS))
+words_for_normals = written()(partial(_write_words, NORMAL_ROUNDS))
 
 
 @written()

@@ -22,17 +22,26 @@ from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
 def values_and_sum(
     w: Array, direction: Array, batch: Array, labels: Array, layout: Layout, first: int, total: Array
 ) -> Array:
-    """⟨∇l, direction⟩ for each row, over the layers from `first` on. Gradients are added to a `total` with room."""
+    """⟨∇l, direction⟩ for each row, over the layers from `first` on. Gradients are added to `total`, if not empty."""
     sizes, bias, beta, head, _ = layout
-    count, layers = len(batch), sizes.size - 1
+    count = len(batch)
+    layers = sizes.size - 1
     room = room_for(sizes, count, layers)
-    store, tangents, spare, picks = aligned(room), aligned(room), aligned(room), np.arange(count)
-    later_layers(w, layer(w, 0, bias, batch, block(store, sizes, count, 0)), sizes, bias, beta, store, count)
+    store = aligned(room)
+    tangents = aligned(room)
+    spare = aligned(room)
+    picks = np.arange(count)
+    split = layer(w, 0, bias, batch, block(store, sizes, count, 0))
+    later_layers(w, split, sizes, bias, beta, store, count)
 
     # Forward mode: carry the outputs' rate of change along `direction` through the layers.
-    end, inputs, before = 0, batch, batch
+    end = 0
+    inputs = batch
+    before = batch
     for index in range(layers):
-        units, width, tangent = sizes[index + 1], sizes[index], block(tangents, sizes, count, index)
+        units = sizes[index + 1]
+        width = sizes[index]
+        tangent = block(tangents, sizes, count, index)
         if index >= first:
             layer(direction, end, bias, inputs, tangent)
         if index > first:
@@ -41,16 +50,23 @@ def values_and_sum(
                 before, w[end : end + units * width].reshape(units, width), spare[: tangent.size].reshape(tangent.shape)
             )
             add_scaled(tangent, tangent, 1.0, spare)
-        end, inputs, before = end + units * (width + bias), block(store, sizes, count, index), tangent
+        end += units * (width + bias)
+        inputs = block(store, sizes, count, index)
+        before = tangent
 
-    slopes, values = inputs, np.empty(count, np.float32)
+    slopes = inputs
+    values = np.empty(count, np.float32)
     batch_loss(slopes, labels, picks, np.full(count, count, np.float32), picks, head, True)
     for row in range(count):
         values[row] = dot(slopes[row], before[row])
 
-    for index in range(layers - 1, first - 1 if total.size else layers, -1):
-        units, width = sizes[index + 1], sizes[index]
-        inputs, start = block(store, sizes, count, index - 1) if index else batch, end - units * (width + bias)
+    # Backpropagate to sum the gradients. With an empty `total`, the loop is skipped.
+    stop = first - 1 if total.size else layers
+    for index in range(layers - 1, stop, -1):
+        units = sizes[index + 1]
+        width = sizes[index]
+        inputs = block(store, sizes, count, index - 1) if index else batch
+        start = end - units * (width + bias)
         biases = total[start + units * width : end]
         add_product(total[start : start + units * width].reshape(units, width), slopes, True, inputs, picks[:0])
         for row in range(count):
@@ -58,5 +74,6 @@ def values_and_sum(
         if index > first:
             carry_back(slopes, w[start : start + units * width].reshape(units, width), beta, inputs, spare, picks[:0])
             copy_row(inputs, 0, spare[: inputs.size], 0)
-        slopes, end = inputs, start
+        slopes = inputs
+        end = start
     return values

@@ -32,13 +32,13 @@ _ROUNDER = 1.5 * 2**23
 
 @written()
 def prefetch(builder: Any, addresses: Matrix, part: Any, each: Any) -> None:
-    """Ask for one part of the addresses. A loop that asks for a few at a time is not held up by them."""
-    pointer, start = ir.IntType(8).as_pointer(), builder.mul(part, each)
+    """Prefetch one part of the addresses, with `each` to a part. Asking for a few at a time does not stall a loop."""
+    pointer = ir.IntType(8).as_pointer()
+    start = builder.mul(part, each)
     shape = ir.FunctionType(ir.VoidType(), [pointer, WORD, WORD, WORD])
     function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-    with cgutils.for_range_slice(
-        builder, start, smaller(builder, builder.add(start, each), addresses.size), INDEX(1)
-    ) as (i, _):
+    stop = smaller(builder, builder.add(start, each), addresses.size)
+    with cgutils.for_range_slice(builder, start, stop, INDEX(1)) as (i, _):
         address = builder.inttoptr(builder.load(builder.gep(addresses.data, [i])), pointer)
         # For reading, into the second-level cache, as data.
         builder.call(function, [address, WORD(0), WORD(2), WORD(1)])
@@ -46,7 +46,7 @@ def prefetch(builder: Any, addresses: Matrix, part: Any, each: Any) -> None:
 
 @written(types.float32)
 def dot(builder: Any, a: Matrix, b: Matrix) -> Any:
-    """Over the length of `a`."""
+    """The dot product, over the length of `a`."""
     total = Register(Vector.spread(builder, FLOAT(0), 4 * LANES))
     each_span(builder, a.size, lambda span: total.set(total.get() + span.load(a.data) * span.load(b.data)), 4 * LANES)
     return folded([total.get()])[0]
@@ -63,12 +63,12 @@ def add_scaled(builder: Any, out: Matrix, base: Matrix, scale: Any, change: Matr
 
 @written()
 def copy_row(builder: Any, target: Matrix, row: Any, source: Matrix, source_row: Any) -> None:
-    """A vector counts as one row."""
+    """Copy a row of `source` into a row of `target`. A vector counts as one row."""
     each_span(builder, source.width, lambda span: span.store(target.row(row), span.load(source.row(source_row))))
 
 
 def _exp(x: Vector) -> Vector:
-    """For x ≤ 0, to a float's precision. It stops at e⁻⁶⁰, since products with less would be slow subnormals."""
+    """eˣ for x ≤ 0, to a float's precision. It stops at e⁻⁶⁰, since products with less would be slow subnormals."""
     x = x.larger(Vector.spread(x.builder, FLOAT(-60), LANES))
     rounded = x * (1 / math.log(2)) + _ROUNDER
     whole = rounded - _ROUNDER
@@ -79,12 +79,15 @@ def _exp(x: Vector) -> Vector:
 @written(types.UniTuple(types.float32, 2))
 def exponentiate(builder: Any, matrix: Matrix, row: Any) -> tuple[Any, Any]:
     """Replace a row by exp(row − its largest). Returns that largest, and the new row's sum."""
-    data, largest = matrix.row(row), Register(Vector.spread(builder, FLOAT(-math.inf), LANES))
+    data = matrix.row(row)
+    largest = Register(Vector.spread(builder, FLOAT(-math.inf), LANES))
     each_span(builder, matrix.width, lambda span: largest.set(largest.get().larger(span.load(data, -math.inf))))
-    (top,), total = folded([largest.get()], Vector.larger), Register(Vector.spread(builder, FLOAT(0), LANES))
+    (top,) = folded([largest.get()], Vector.larger)
+    total = Register(Vector.spread(builder, FLOAT(0), LANES))
 
     def body(span: Span) -> None:
-        span.store(data, shares := _exp(span.load(data, -math.inf) - Vector.spread(builder, top, LANES)))
+        shares = _exp(span.load(data, -math.inf) - Vector.spread(builder, top, LANES))
+        span.store(data, shares)
         total.set(total.get() + shares)
 
     each_span(builder, matrix.width, body)
@@ -93,7 +96,7 @@ def exponentiate(builder: Any, matrix: Matrix, row: Any) -> tuple[Any, Any]:
 
 @kernel
 def aligned(size: int) -> Array:
-    # Vector loads that straddle cache lines cost double.
+    """An empty float32 array that starts on a cache line. Vector loads that straddle two lines cost double."""
     room = np.empty(size + 16, np.float32)
     skip = (-np.int64(room.ctypes.data) % CACHE_LINE) // 4
     return room[skip : skip + size]

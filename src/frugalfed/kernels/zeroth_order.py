@@ -18,7 +18,7 @@ f32 = np.float32
 
 
 class Differencing(NamedTuple):
-    """The step, the fields of `Estimator`, and the round that names the stream of directions."""
+    """The rule of a zeroth-order step: its size, the fields of `Estimator`, and the round that keys the directions."""
 
     step: float
     radius: float
@@ -45,8 +45,13 @@ def zeroth_order_loop(
     round, batch_size, first, last = draws
     step, radius, directions, signs, central, direction_round = rule
     models, losses, informative, differences = out
-    n, split = start.size, (sizes[0] + bias) * sizes[1]
-    x, v, update, tail = aligned(n), aligned(padded(n)), aligned(n * (directions > 1)), aligned(n - split)
+    n = start.size
+    # The first layer's parameters end at `split`. The rest are the tail.
+    split = (sizes[0] + bias) * sizes[1]
+    x = aligned(n)
+    v = aligned(padded(n))
+    update = aligned(n if directions > 1 else 0)
+    tail = aligned(n - split)
 
     while True:
         client = count_up(share[0], CLAIMED)
@@ -54,13 +59,17 @@ def zeroth_order_loop(
             break
         rows = every_row[cohort[client, BEGIN] : cohort[client, END]]
         count = min(batch_size, rows.size)
-        picks, ahead = np.empty(count, np.int64), np.empty(lines_ahead(features, count, rows.size), np.int64)
+        picks = np.empty(count, np.int64)
+        ahead = np.empty(lines_ahead(features, count, rows.size), np.int64)
         batch = aligned(count * sizes[0]).reshape(count, sizes[0])
         base = aligned(count * sizes[1]).reshape(count, sizes[1])
         change = aligned(base.size).reshape(count, sizes[1])
         store = aligned(room_for(sizes, count, sizes.size - 1))
         outputs = block(store, sizes, count, sizes.size - 2)
-        x_tail, v_tail, v_all, none = x[split:], v[split:], v[:n], ahead[:0]
+        x_tail = x[split:]
+        v_tail = v[split:]
+        v_all = v[:n]
+        nothing_ahead = ahead[:0]
         copy_row(x, 0, start, 0)
         for number in range(first, last):
             gather(cohort[client, KEY], round, number, features, rows, picks, batch, ahead)
@@ -74,18 +83,26 @@ def zeroth_order_loop(
                     number * directions + j,
                     signs,
                     v,
-                    none if j else ahead,
+                    nothing_ahead if j else ahead,
                 )
                 scale = radius / math.sqrt(n if signs else dot(v_all, v))
                 layer(v, 0, bias, batch, change)
                 high = 0.0
                 for side in range(2 if central or j == 0 else 1):
-                    shift = scale if side == 0 else (-scale if central else 0.0)
+                    if side == 0:
+                        shift = scale
+                    elif central:
+                        shift = -scale
+                    else:
+                        shift = 0.0
                     add_scaled(store, base, shift, change)
                     add_scaled(tail, x_tail, shift, v_tail)
                     later_layers(tail, 0, sizes, bias, beta, store, count)
                     loss = batch_loss(outputs, labels, rows, weights, picks, head, False)
-                    high, low = (loss, low) if side == 0 else (high, loss)
+                    if side == 0:
+                        high = loss
+                    else:
+                        low = loss
                 difference = (high - low) / 2 if central else high - low
                 informative[client] += high != low
                 if l2 != 0:
@@ -93,7 +110,7 @@ def zeroth_order_loop(
                 if number == first and j == 0:
                     losses[client] = ((high + low + l2 * radius * radius) / 2 if central else low) + l2 / 2 * dot(x, x)
                 differences[client, number - first, j] = difference
-                # The sum of a step's moves starts from x, and its last one ends there.
+                # A step's moves add up in `update`. The first one reads x, and the last one writes it.
                 amount = -step * n / (radius * radius) * difference * scale / directions
                 add_scaled(x if j == directions - 1 else update, update if j else x, amount, v)
         copy_row(models, client, x, 0)
