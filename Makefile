@@ -9,10 +9,14 @@ unexport PYTHONDONTWRITEBYTECODE
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo test test-newest test-lowest lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-text bench-rest
+.PHONY: demo check test test-newest test-lowest lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-text bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
+
+# Run it before each commit.
+check: lint
+	.venv/bin/pytest -q -n $(WORKERS) -m "not slow"
 
 test: lint
 	.venv/bin/pytest -q -n $(WORKERS)

@@ -43,13 +43,16 @@ def time_rounds(case):
 def time_values():
     from threadpoolctl import threadpool_limits
 
+    from frugalfed.data.schema import Number, Schema
     from frugalfed.models.dense import DenseNetwork
-    from frugalfed.models.heads import Softmax
     from frugalfed.selection.store import SlotStore
+    from frugalfed.tasks.usual import usual_task
 
     case, features, labels, start, variant = arguments()
     threadpool_limits(1)
-    network, chunk = DenseNetwork([900, case.width, 5], Softmax(5)), int(variant.split()[1])
+    task = usual_task(Schema(columns=[], label=Number("y"), classes=list("abcde")))
+    network = DenseNetwork([900, case.width, 5], task)
+    chunk = int(variant.split()[1])
     store = SlotStore(ff.ODE(), 5, 5, 0, features[0].__getitem__, network, chunk)
     store.open(start)
     store.take_part(start, {"estimate": start})

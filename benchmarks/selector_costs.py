@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import frugalfed as ff
-from frugalfed.api.building import SELECTORS
+from frugalfed.config.registry import SELECTORS
 
 SAMPLES = 2048
 rng = np.random.default_rng(0)

@@ -26,6 +26,12 @@ class SignVote(ff.Method):
         drift = self.momentum * state.get("drift", 0.0) + gradient
         return {"drift": drift}, {"signs": np.sign(drift).astype(np.int8), "loss": loss}
 
+    def declare(self, round, size):
+        """Optional: with this, the method can run with privacy."""
+        request = {"x": np.zeros(size, np.float32)}
+        reply = {"signs": np.zeros(size, np.int8)}
+        return ff.Declaration(kind="vote", request=request, reply=reply, released="signs", steps=1)
+
 
 if __name__ == "__main__":
     ff.check_method(SignVote())

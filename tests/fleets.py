@@ -1,4 +1,4 @@
-"""A real broker on loopback, and the servers and devices of a test, as threads or as processes."""
+"""A transport in memory or a real broker, and the servers and devices of a test, as threads or as processes."""
 
 import getpass
 import json
@@ -16,10 +16,13 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from forks import ForkedCommand
 from support import present
 
 import frugalfed as ff
-from frugalfed.fleet.connection import Connection
+from frugalfed.fleet.memory import MemoryTransport
+from frugalfed.fleet.mqtt.transport import transport_of
+from frugalfed.fleet.transport import Party
 
 PATIENCE = 120
 # Each of pytest's workers has its own, below those that the system hands out.
@@ -42,6 +45,14 @@ def free_port():
             probe.bind(("127.0.0.1", port))
             return port
     raise RuntimeError("The tests have used up their ports.")
+
+
+class InMemory:
+    """Stands where a `Mosquitto` would, for parties that are threads."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.address = MemoryTransport()
 
 
 class Mosquitto:
@@ -72,18 +83,24 @@ class Mosquitto:
 
 
 class Command:
-    """`frugalfed ...` in a process of its own."""
+    """`frugalfed ...` in a process of its own. With `env` it is a new interpreter, and otherwise a quick fork."""
 
     def __init__(self, folder, *arguments, stdin=subprocess.DEVNULL, env=None):
-        self.arguments, self._log = arguments, folder / f"log-{time.monotonic_ns()}"
+        self.arguments = arguments
+        self._log = folder / f"log-{time.monotonic_ns()}"
+        self._log.touch()
+        words = list(map(str, arguments))
+        if env is None:
+            self.process = ForkedCommand(words, folder, self._log, piped=stdin == subprocess.PIPE)
+            return
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "frugalfed", *map(str, arguments)],
+                [sys.executable, "-m", "frugalfed", *words],
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=folder,
-                env=os.environ | (env or {}),
+                env=os.environ | env,
             )
 
     @property
@@ -95,9 +112,10 @@ class Command:
         assert words in self.log
 
     def ends(self, status=0):
+        printed = started(self.process.stdout.read).result(PATIENCE)
         self.process.wait(PATIENCE)
         assert self.process.returncode == status and "Traceback" not in self.log, self.log
-        return json.loads(self.process.stdout.read() or "null")
+        return json.loads(printed or "null")
 
     def kill(self):
         self.process.kill()
@@ -134,11 +152,10 @@ def served(broker, sources, *arguments, joining=None, **options):
 def listening(broker, topic="#"):
     """Yields a list that gathers every message on the test's own broker."""
     heard = []
-    with Connection(
-        ff.Broker(broker.address), "tap", [topic], lambda _, message: heard.append(message), lambda: None
-    ).opened():
+    listener = Party("tap", [topic], lambda _, message: heard.append(message))
+    with transport_of(broker.address).link(listener).opened():
         yield heard
-        time.sleep(0.2)
+        time.sleep(transport_of(broker.address).round_trip)
 
 
 def write_sites(folder, names=("a", "b2", "b10"), rows=60):

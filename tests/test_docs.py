@@ -14,7 +14,7 @@ import pytest
 from support import ROOT, loopback_only
 
 import frugalfed as ff
-from frugalfed.api.options import OPTIONS
+from frugalfed.cli.options.catalogue import OPTIONS
 from frugalfed.experiments.catalogue import EXPERIMENTS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -37,6 +37,7 @@ def run_shell(code, log):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}{os.pathsep}/usr/sbin")
@@ -61,6 +62,7 @@ SHOWN = {
     "fair_classification": lambda plain_worst, plain, fair_worst, fair: fair_worst > plain_worst + 20,
     "hyperparameters": lambda *figures: figures[-1] < figures[2] / 4,
     "make_patients": lambda rows: rows + 1 == len(Path("patients.csv").read_text().splitlines()),
+    "own_task": lambda factor: abs(factor - 1.03) < 0.002,
     "outside_program": lambda *figures: figures[:2] == pytest.approx(figures[2:], abs=0.01),
     "private_constraints": lambda *figures: figures[:3] == pytest.approx(figures[3:6], abs=0.02) and figures[6] < 1e-9,
     **dict.fromkeys(("own_aggregator", "own_method", "own_selector"), lambda accuracy: accuracy > 90),
@@ -68,6 +70,7 @@ SHOWN = {
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_examples_show_what_they_claim(example, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(example, run_name="__main__")

@@ -1,18 +1,21 @@
 # The public names. Each is imported on first use, so that a device loads only what it needs.
-from .aggregation.accounting import Privacy as Privacy
 from .aggregation.base import Aggregator as Aggregator, Stack as Stack, Update as Update
 from .aggregation.masked import Masked as Masked
 from .aggregation.mean import Mean as Mean
 from .aggregation.robust import Robust as Robust
-from .api.comparing import compare as compare
+from .api.check_method import check_method as check_method
+from .api.check_selector import check_selector as check_selector
+from .api.compare import compare as compare
 from .api.comparison import Comparison as Comparison
-from .api.conformance import check_method as check_method, check_selector as check_selector
-from .api.joining import join as join
-from .api.minimizing import minimize as minimize
-from .api.reporting import report as report
-from .api.running import run as run
-from .api.saved import SavedRun as SavedRun, load as load, resume as resume
-from .api.serving import serve as serve
+from .api.join import join as join
+from .api.load import SavedRun as SavedRun, load as load
+from .api.minimize import minimize as minimize
+from .api.report import report as report
+from .api.result import Result as Result
+from .api.resume import resume as resume
+from .api.run import run as run
+from .api.serve import serve as serve
+from .core.declaration import Declaration as Declaration
 from .core.errors import (
     Error as Error,
     EvaluationFailed as EvaluationFailed,
@@ -29,7 +32,7 @@ from .data.dataset import Dataset as Dataset
 from .data.named import load_dataset as load_dataset
 from .data.streams import Stream as Stream
 from .data.tables import read_table as read_table
-from .fleet.broker import Broker as Broker
+from .fleet.mqtt.broker import Broker as Broker
 from .fleet.remote import RemoteLearning as RemoteLearning
 from .integrations.estimators import (
     FederatedClassifier as FederatedClassifier,
@@ -47,6 +50,7 @@ from .methods.theory import theory_settings as theory_settings
 from .models.builtin import MLP as MLP, Linear as Linear, ReLUNetwork as ReLUNetwork
 from .models.pretrained import Pretrained as Pretrained
 from .models.pytorch import LeNet as LeNet, TorchModel as TorchModel
+from .privacy.account import Privacy as Privacy
 from .problems.bilevel import Bilevel as Bilevel, Minimax as Minimax
 from .problems.black_box import BlackBox as BlackBox
 from .problems.constraints import Ball as Ball, Box as Box, HalfSpace as HalfSpace, Simplex as Simplex
@@ -68,6 +72,8 @@ from .selection.buffer import Buffer as Buffer
 from .selection.fresh import Fresh as Fresh
 from .selection.ode import ODE as ODE
 from .selection.rehearsal import Rehearsal as Rehearsal
-from .storage.result import Result as Result
+from .tasks.base import Task as Task
+from .tasks.classification import Classification as Classification
+from .tasks.regression import Regression as Regression
 
 __version__: str

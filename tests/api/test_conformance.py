@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 import frugalfed as ff
-from frugalfed.api.building import METHODS, SELECTORS
+from frugalfed.config.registry import METHODS, SELECTORS
 from frugalfed.problems.base import Visit
 
 EXAMPLES = {part: ROOT / "examples" / f"own_{part}.py" for part in ("method", "selector")}

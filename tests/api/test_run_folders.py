@@ -4,12 +4,11 @@ import json
 import os
 import random
 import signal
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
+from fleets import Command
 from safetensors.numpy import load_file
 from support import blobs, cli, cli_json, sha
 
@@ -24,18 +23,13 @@ RUNS = {
 }
 
 
-def start(*arguments):
-    command = [sys.executable, "-m", "frugalfed", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
 def last_saved(folder):
     return max((int(path.stem.partition("-")[2]) for path in folder.glob("checkpoint-*")), default=0)
 
 
-def wait_past(round, folder, process):
+def wait_past(round, folder, command):
     while last_saved(folder) <= round:
-        assert process.poll() is None, process.communicate()
+        assert command.process.poll() is None, command.log
         time.sleep(0.002)
 
 
@@ -44,33 +38,38 @@ def without_times(history):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_killed_at_random_moments_it_resumes_to_the_same_bits(name, tmp_path):
     command, rng = ["train", "synthetic", *RUNS[name].split()], random.Random(name)
     whole, folder = cli_json(*command, "--out", tmp_path / "whole"), tmp_path / "killed"
     arguments = [*command, "--out", folder, "--set", "run.checkpoint_seconds=0"]
     for _ in range(3):
-        with start(*arguments) as process:
-            wait_past(last_saved(folder) + rng.randrange(15), folder, process)
+        running = Command(tmp_path, *arguments)
+        try:
+            wait_past(last_saved(folder) + rng.randrange(15), folder, running)
             time.sleep(rng.uniform(0, 0.01))
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
+        finally:
+            running.kill()
+        assert running.process.returncode == -signal.SIGKILL
         arguments = ["resume", folder]
     assert cli_json("resume", folder)["model_sha256"] == whole["model_sha256"]
     assert without_times(ff.load(folder).history) == without_times(ff.load(tmp_path / "whole").history)
 
 
 def test_ctrl_c_exits_130_with_a_checkpoint_and_nobody_else_writes_meanwhile(tmp_path):
-    with start("train", "synthetic", "--rounds", 10**7, "--out", tmp_path, "--json") as process:
-        try:
-            wait_past(0, tmp_path, process)
-            second = cli("resume", tmp_path)
-        finally:
-            process.send_signal(signal.SIGINT)
-        summary = json.loads(process.communicate()[0])
+    # A new interpreter, as a user's would be.
+    running = Command(tmp_path, "train", "synthetic", "--rounds", 10**7, "--out", "run", "--json", env={})
+    folder = tmp_path / "run"
+    try:
+        wait_past(0, folder, running)
+        second = cli("resume", folder)
+    finally:
+        running.process.send_signal(signal.SIGINT)
+    summary = running.ends(130)
     assert (second.exit_code, "Another process is writing" in second.stderr) == (2, True)
-    assert (process.returncode, summary["status"], summary["rounds"]) == (130, "interrupted", last_saved(tmp_path))
+    assert (summary["status"], summary["rounds"]) == ("interrupted", last_saved(folder))
     total = summary["rounds"] + 5
-    resumed = cli_json("resume", tmp_path, "--rounds", total)
+    resumed = cli_json("resume", folder, "--rounds", total)
     assert resumed["model_sha256"] == cli_json("train", "synthetic", "--rounds", total)["model_sha256"]
 
 

@@ -105,6 +105,7 @@ def test_python_files_give_problems_models_methods_and_selectors_that_resume(tmp
     assert ff.load(tmp_path / "1").probabilities(np.zeros((2, 64))).shape == (2, 10)
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal_only():
     command = [sys.executable, "-m", "frugalfed", "train", "synthetic", "--json", "--max-seconds"]
     (ours, theirs), shown, env = pty.openpty(), b"", os.environ | {"TERM": "xterm"}
@@ -180,6 +181,7 @@ class TestUsersText:
 
 @pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
 @pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.slow
 def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
     monkeypatch.setattr("frugalfed.data.named.read_images", None)
     result = cli("reproduce", name, "--quick", "--out", tmp_path)
@@ -194,6 +196,7 @@ def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "option", "own"), [("ode-default", "--selector", "Typical"), ("fedrzo-mnist", "--method", "SignVote")]
 )
+@pytest.mark.slow
 def test_a_users_own_part_joins_an_experiment(name, option, own, tmp_path):
     assert (
         f"| yours: {own}"

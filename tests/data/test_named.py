@@ -58,6 +58,7 @@ def test_synthetic_features_have_the_stated_variances():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_fedrzo_reaches_ninety_percent_on_mnist(seed):
     options = f"--model relu:4 --method fedrzo --clients 5 --local-steps 20 --batch-size 8 --rounds 2000 --seed {seed}"
     assert cli_json("train", "mnist", "--data-dir", shared("mnist"), *options.split())["accuracy"] >= 0.9

@@ -247,6 +247,7 @@ def test_an_npz_with_pickles_is_not_loaded(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_real_files_train(source, options, clients, least, tmp_path):
     path = shared(source)
     if path.is_dir():

@@ -13,7 +13,7 @@ from support import cli_json, sha
 
 import frugalfed as ff
 from frugalfed.fleet import messages
-from frugalfed.fleet.device.lifecycle import Device
+from frugalfed.fleet.device.device import Device
 from frugalfed.fleet.messages import Answer, Hello, Work
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.storage import wire
@@ -117,7 +117,7 @@ def meddling(monkeypatch, name, outgoing=lambda message, request: [message], inc
         if self._name != name or not isinstance(message, Answer):
             return send(self, message)
         for own in outgoing(message, requests[message.sequence]):
-            self._connection.publish(self._topic, own if isinstance(own, bytes) else messages.encode(own))
+            self._link.publish(self._topic, own if isinstance(own, bytes) else messages.encode(own))
         return None
 
     monkeypatch.setattr(Device, "_heard", _heard)
@@ -194,7 +194,7 @@ def test_a_black_box_waits_for_its_slow_site_and_wastes_no_call(broker):
 
 
 @pytest.mark.parametrize("fault", ["the broker is stopped in good order", "a connection drops"])
-def test_a_device_that_was_taken_for_dead_gets_its_seat_back(broker, sites, monkeypatch, fault):
+def test_a_device_that_was_taken_for_dead_gets_its_seat_back(broker, mosquitto, sites, monkeypatch, fault):
     devices, work = {}, Device._work
     monkeypatch.setattr(Device, "_work", lambda self, own: work(devices.setdefault(self._name, self), own))
 
@@ -203,7 +203,7 @@ def test_a_device_that_was_taken_for_dead_gets_its_seat_back(broker, sites, monk
             broker.kill(signal.SIGTERM)
             broker.start()
         elif record["round"] == 4:
-            devices["a"]._connection._client.socket().shutdown(socket.SHUT_RDWR)
+            devices["a"]._link._client.socket().shutdown(socket.SHUT_RDWR)
 
     remote, method = ff.RemoteLearning(label="ill", stream=STREAM), ff.Scaffnew(step_size=0.05)
     assert sha(served(broker, sites, remote, method, 9, quorum="all", callback=upset)) == sha(

@@ -128,9 +128,9 @@ def test_one_label_in_the_warm_up_asks_for_declared_labels(broker):
     assert "Declare them all" in str(device.exception(PATIENCE))
 
 
-def test_a_live_scalar_device_loads_no_heavy_library(broker):
+def test_a_live_scalar_device_loads_no_heavy_library(broker, mosquitto):
     code = f"""
-import sys, frugalfed as ff, frugalfed.cli, frugalfed.api.deploying
+import sys, frugalfed as ff, frugalfed.cli, frugalfed.cli.options.fleet
 ff.join(iter(["u,y", "1,a", "2,b", "3,a"]), name="a", broker={broker.address!r}, min_count=1)
 print(*{{"numba", "scipy", "polars", "matplotlib", "sklearn", "torch", "ray"}} & set(sys.modules))"""
     device = started(subprocess.run, [sys.executable, "-c", code], capture_output=True, check=True)

@@ -11,10 +11,12 @@ from networks import CONNACK, CONNECT, PUBACK, PUBLISH, Link
 from support import sha
 
 import frugalfed as ff
-from frugalfed.fleet import connection
-from frugalfed.fleet.connection import Connection
-from frugalfed.fleet.pieces import Inbox, Outbox
+from frugalfed.fleet.mqtt import connection
+from frugalfed.fleet.mqtt.connection import Connection
+from frugalfed.fleet.mqtt.pieces import Inbox, Outbox
+from frugalfed.fleet.transport import Party
 
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("mosquitto")]
 METHOD, MODEL = ff.FedAvg(step_size=0.05), ff.MLP(hidden=[128, 128])
 PLAIN = "listener 8883 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n"
 
@@ -25,7 +27,7 @@ def assert_undisturbed(way, sites, rounds=3):
 
 
 def sender(address, heard=lambda *_: None):
-    return Connection(ff.Broker(address), "a", ["own"], heard, lambda: None)
+    return Connection(ff.Broker(address), Party("a", ["own"], heard))
 
 
 def test_a_link_that_is_slow_late_and_cut_before_any_model_is_through(broker, sites):
@@ -53,7 +55,9 @@ def test_an_upload_that_outlasts_several_keepalives(broker, monkeypatch, caplog)
 
 
 def test_a_simulator_that_holds_the_gil_past_the_keepalive_and_the_deadline(broker, command, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import connection\nconnection.KEEPALIVE = 1\n")
+    (tmp_path / "sitecustomize.py").write_text(
+        "from frugalfed.fleet.mqtt import connection\nconnection.KEEPALIVE = 1\n"
+    )
     (tmp_path / "site_a.py").write_text(
         "import ctypes\ndef cost(x, rng):\n    print('call')\n"
         "    ctypes.PyDLL(None).sleep(0 if x[0] else 7)\n    return x[0]\n"
@@ -105,7 +109,7 @@ def test_a_busy_broker_is_tried_again_and_its_receive_maximum_is_kept(broker):
 def test_a_party_that_is_slow_to_read_loses_nothing_past_the_brokers_queue(broker):
     release, heard = threading.Event(), []
     with sender(broker.address, lambda *got: release.wait(PATIENCE) and heard.append(got)).opened():
-        with (own := Connection(ff.Broker(broker.address), "b", ["x"], print, lambda: None)).opened():
+        with (own := Connection(ff.Broker(broker.address), Party("b", ["x"]))).opened():
             for number in range(1500):
                 own.publish("own", b"%d" % number)
         release.set()
@@ -126,7 +130,8 @@ def test_a_network_that_is_not_up_yet_is_waited_for(broker, monkeypatch):
 
 
 def test_a_device_that_may_not_read_is_named(sites, tmp_path, monkeypatch):
-    monkeypatch.setattr("frugalfed.fleet.device.lifecycle._FIRST_GREETING", 0.1)
+    monkeypatch.setattr("frugalfed.fleet.device.device._FIRST_GREETING", 0.1)
+    monkeypatch.setattr("frugalfed.fleet.device.device._LAST_GREETING", 0.1)
     (tmp_path / "rules").write_text("pattern write frugalfed/+/from/%u\nuser server\ntopic frugalfed/#\n")
     broker = Mosquitto(tmp_path, f"{PLAIN}acl_file rules\n")
     try:

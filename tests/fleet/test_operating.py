@@ -11,7 +11,7 @@ from fleets import PATIENCE, Command, Mosquitto, free_port, served, started, unt
 from support import cli, cli_json, sha
 
 import frugalfed as ff
-from frugalfed.runtime import loop
+from frugalfed.runtime import history
 
 METHOD, ROWS = ff.FedAvg(step_size=0.05), ff.RemoteLearning(label="ill")
 
@@ -43,6 +43,7 @@ def fleet(tmp_path):
         own.kill()
 
 
+@pytest.mark.slow
 def test_from_an_empty_folder_to_a_finished_run_over_tls(fleet, tmp_path):
     sites, folder, run = write_sites(tmp_path / "sites", "abcd"), tmp_path / "f", tmp_path / "run"
     options = "--clients 3 --label ill --method fedavg --round-interval 0.05 --quorum all --deadline 600 --json"
@@ -133,8 +134,8 @@ def test_the_quorum_follows_a_device_that_leaves_and_nobody_waits_for_it_again(c
 
 
 def test_a_live_runs_history_is_bounded_and_a_large_fleet_is_sampled(broker, sites, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_MOST_RECORDS", 20)
-    monkeypatch.setattr("frugalfed.fleet.server.backend._SAMPLE", 1)
+    monkeypatch.setattr(history, "MOST_RECORDS", 20)
+    monkeypatch.setattr("frugalfed.fleet.server.scorer._SAMPLE", 1)
     result = served(broker, sites, ROWS, METHOD, 60, round_interval=0.001, out=tmp_path / "run")
     rounds = [record["round"] for record in ff.load(tmp_path / "run").history]
     assert len(rounds) <= 20 and rounds[0] == 0 and rounds[-8:] == list(range(53, 61))

@@ -13,9 +13,11 @@ from fleets import PATIENCE, Command, Mosquitto, listening, started, until
 from support import ROOT, cli
 
 import frugalfed as ff
-from frugalfed.api.remote_settings import assemble, portable
-from frugalfed.fleet.connection import Connection
+from frugalfed.config.device import DeviceBuilder
+from frugalfed.config.serialiser import describe
 from frugalfed.fleet.messages import RemoteSettings
+from frugalfed.fleet.mqtt.connection import Connection
+from frugalfed.fleet.transport import Party
 
 NAMES, SETUP = ("server", "a", "b2"), ROOT / "src" / "frugalfed" / "fleet" / "setup"
 
@@ -52,7 +54,7 @@ class Secured:
 
 @pytest.fixture
 def secured(tmp_path, request, monkeypatch):
-    monkeypatch.setattr("frugalfed.fleet.connection.PATIENCE", 4)
+    monkeypatch.setattr("frugalfed.fleet.mqtt.connection.PATIENCE", 4)
     secured = Secured(tmp_path, getattr(request, "param", False))
     yield secured
     secured.mosquitto.kill()
@@ -113,7 +115,7 @@ def test_certificates_for_devices(secured, sites):
 def test_a_device_can_neither_write_nor_read_anothers_topic(secured, topic):
     heard = {name: [] for name in NAMES}
     server, a, b2 = (
-        Connection(secured.by_password(name), name, ["#"], lambda *got, own=heard[name]: own.append(got), lambda: None)
+        Connection(secured.by_password(name), Party(name, ["#"], lambda *got, log=heard[name]: log.append(got)))
         for name in NAMES
     )
     with server.opened(), a.opened(), b2.opened():
@@ -130,9 +132,9 @@ def test_a_device_can_neither_write_nor_read_anothers_topic(secured, topic):
     assert seen == {"server": [b"private", b"all"], "a": [b"all"], "b2": [b"to/b2", b"all"]}
 
 
-def test_no_delay_is_set_on_the_socket_after_each_connection(broker):
+def test_no_delay_is_set_on_the_socket_after_each_connection(broker, mosquitto):
     connected = threading.Semaphore(0)
-    connection = Connection(ff.Broker(broker.address), "a", ["x"], print, connected.release)
+    connection = Connection(ff.Broker(broker.address), Party("a", ["x"], connected=connected.release))
     with connection.opened():
         for _ in range(2):
             assert connected.acquire(timeout=PATIENCE)
@@ -163,12 +165,12 @@ def test_addresses():
 
 
 @pytest.mark.parametrize("name", ["a/b", "+", "#", "a\n", "", "$SYS", "..", "a" * 65, "é", "a\x00", "server"])
-def test_a_name_cannot_reach_into_a_topic(name, broker, sites):
-    result = cli("join", sites["a"], "--name", name, "--broker", broker.address)
+def test_a_name_cannot_reach_into_a_topic(name, sites):
+    result = cli("join", sites["a"], "--name", name, "--broker", "localhost:1")
     assert result.exit_code == 2 and "--name" in result.stderr
     if name != "server":
         with pytest.raises(ff.InputError, match="fleet must be"):
-            ff.Broker(broker.address, fleet=name)
+            ff.Broker("localhost:1", fleet=name)
 
 
 def test_no_row_and_no_identifier_crosses_the_broker(broker, tmp_path):
@@ -195,13 +197,18 @@ def test_no_row_and_no_identifier_crosses_the_broker(broker, tmp_path):
 def test_a_device_makes_nothing_that_a_message_names(tmp_path):
     (tmp_path / "trap.py").write_text(f"open({str(tmp_path / 'sprung')!r}, 'w')")
     trap = f"{tmp_path / 'trap.py'}:Method"
-    learning = portable(ff.RemoteLearning(label="y"))
+    learning = describe(ff.RemoteLearning(label="y"), for_device=True)
     for method, rows in (
-        ({"class": trap, "own": True, "settings": {}}, None),
-        ({"class": trap, "own": False, "settings": {}}, None),
+        ({"type": "in memory", "name": trap, "settings": {}}, None),
+        ({"type": trap}, None),
         ({"type": "class", "reference": trap, "settings": {}}, None),
-        (None, learning | {"settings": {"test": str(tmp_path / "trap.py")}}),
+        ({"type": "problem", "reference": trap}, None),
+        (None, learning | {"test": str(tmp_path / "trap.py")}),
+        (None, learning | {"model": {"type": "TorchModel", "reference": trap}}),
+        (None, learning | {"model": {"type": "Pretrained", "name": str(tmp_path)}}),
+        (None, {"type": "read_table", "source": str(tmp_path / "trap.py")}),
     ):
+        settings = RemoteSettings(0, 0, "run", 0, method, rows, describe(ff.Mean()), False, None, False)
         with pytest.raises(ff.InputError):
-            assemble(RemoteSettings(0, 0, "run", 0, method, rows, portable(ff.Mean()), False, None, False), {})
+            DeviceBuilder("a", {}).learning(settings)
     assert not (tmp_path / "sprung").exists()

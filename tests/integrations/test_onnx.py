@@ -34,6 +34,7 @@ TRAFFIC = (
         ("traffic/flows.csv.gz", TRAFFIC, "protocol"),
     ],
 )
+@pytest.mark.slow
 def test_raw_columns_with_blanks_and_unseen_categories(file, options, category, tmp_path):
     cli_json("train", shared(file), *options.split(), "--method", "fedavg", "--rounds", 10, "--out", tmp_path / "run")
     assert cli("export", tmp_path / "run", tmp_path / "model.onnx").exit_code == 0

@@ -10,10 +10,8 @@ from support import blobs
 
 import frugalfed as ff
 from frugalfed.fleet import messages
-from frugalfed.problems import ranking
-from frugalfed.problems.evaluation import final_sums
-from frugalfed.problems.judging import judged
 from frugalfed.storage import wire
+from frugalfed.tasks import ranking
 
 METHOD = ff.FedAvg(step_size=0.1)
 
@@ -144,7 +142,7 @@ def test_intervals_cover_the_truth_about_19_times_in_20():
     for _ in range(400):
         labels = rng.integers(2, size=80)
         outputs = np.column_stack([np.zeros(80), rng.normal(2 * labels - 1)])
-        intervals = judged(final_sums(model, outputs, labels), model)["intervals"]
+        intervals = model.task.judged(model.task.final_sums(outputs, labels))["intervals"]
         covered.append([intervals[key][0] < truth < intervals[key][1] for key, truth in truths.items()])
     assert np.mean(covered, axis=0) == pytest.approx(0.955, abs=0.03)
 

@@ -67,6 +67,7 @@ def test_a_column_that_gives_the_label_away_is_named(leak):
         trained(table | {"outcome": cells[leak]}, "age" if leak == "a number" else "grade")
 
 
+@pytest.mark.slow
 def test_the_traffic_tables_other_labels_are_named():
     options = "--label NST_M_Label --client router --method fedavg --rounds 1"
     warnings = " ".join(cli_json("train", shared("traffic/flows.csv.gz"), *options.split())["warnings"])

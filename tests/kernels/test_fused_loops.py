@@ -67,6 +67,7 @@ sys.addaudithook(refuse)
 """
 
 
+@pytest.mark.slow
 def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path):
     def run(cache, before=""):
         code = before + "import frugalfed as ff; problem = ff.Learning(ff.load_dataset('synthetic'), ff.MLP())"

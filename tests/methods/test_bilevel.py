@@ -129,6 +129,7 @@ def test_divergence_says_which_level_failed(problem, method, message):
     assert np.isfinite(result.x).all()
 
 
+@pytest.mark.slow
 def test_the_cournot_leader_is_within_two_percent():
     example = runpy.run_path(ROOT / "examples" / "cournot.py")
     s = 1.5 / 6.5
@@ -136,6 +137,7 @@ def test_the_cournot_leader_is_within_two_percent():
 
 
 @pytest.mark.parametrize("start", [1e-4, 10.0])
+@pytest.mark.slow
 def test_learned_regularisation_matches_a_line_search(start):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(600, 60))
@@ -158,6 +160,7 @@ def test_learned_regularisation_matches_a_line_search(start):
 
 
 @pytest.mark.parametrize("own_directions", [False, True])
+@pytest.mark.slow
 def test_fair_training_raises_the_worst_class(own_directions):
     data = runpy.run_path(ROOT / "examples" / "fair_classification.py")["data"]
     plain = ff.run(ff.Learning(data), rounds=200).summary

@@ -70,6 +70,7 @@ def test_replay_is_one_rounded_addition_a_direction(dtype):
     assert replay(x, 77, 5, amounts).tobytes() == wanted.tobytes()
 
 
+@pytest.mark.slow
 def test_replay_has_the_same_bits_when_compiled_for_a_plain_processor(tmp_path):
     code = (
         "import numpy as np; from frugalfed.kernels.replay import replay;"
@@ -120,6 +121,7 @@ def test_bounds_hold_and_private_sets_are_refused():
         ff.run(ff.BlackBox(objectives, [0.0, 0.0], [ff.Box(0, 1)]), ff.FedRZOScalar())
 
 
+@pytest.mark.slow
 def test_the_activity_stream_with_no_gradient_five_slots_and_under_400_bytes():
     options = "--label activity --client user --time window --method fedrzo-scalar --model mlp:32 --participation 0.2"
     options += " --buffer 5 --period 50 --rounds 1500 --eval-every 1500"

@@ -170,7 +170,7 @@ def test_integers_keep_to_a_constraint():
 def test_a_resumed_search_has_an_unbroken_ones_log(kind, tmp_path):
     problem = ff.BlackBox(bowls(NOISES[kind][0]) if kind in NOISES else bowls(), [0, 0, 0], {"a": ff.Ball(0, 3)})
     ff.run(problem, ff.FedSearch(), max_calls=400, out=tmp_path)
-    resumed, whole = ff.resume(tmp_path, 150, problem=problem), ff.run(problem, ff.FedSearch(), 150, threads=1)
+    resumed, whole = ff.resume(tmp_path, 150, problem=problem), ff.run(problem, ff.FedSearch(), 150, threads=2)
     np.testing.assert_equal(resumed.log, whole.log)
 
 

@@ -5,7 +5,7 @@ from support import blobs, client_of, sha
 from torch import nn
 
 import frugalfed as ff
-from frugalfed.api.building import METHODS, SELECTORS
+from frugalfed.config.registry import METHODS, SELECTORS
 
 
 def small_module(*middle):

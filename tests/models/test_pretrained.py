@@ -67,7 +67,7 @@ def test_it_learns_resumes_and_predicts(tiny, settings, method, options, tmp_pat
     else:
         ff.run(problem, method, 10, out=tmp_path)
         result = ff.resume(tmp_path, 20, problem=problem)
-        assert sha(result) == sha(ff.run(problem, method, 20, threads=1))
+        assert sha(result) == sha(ff.run(problem, method, 20, threads=2))
     assert np.mean(result.model.predict(new) == new["liked"]) > 0.8
     assert np.array_equal(ff.load(tmp_path).probabilities(new), result.model.probabilities(new))
 
@@ -180,6 +180,7 @@ def test_a_device_loads_only_what_its_owner_names_and_reads_only_what_it_allows(
     server.result(PATIENCE)
 
 
+@pytest.mark.slow
 def test_a_real_model_sorts_questions_to_a_bank():
     import polars as pl
 

@@ -11,11 +11,12 @@ from scipy.stats import beta, norm
 from support import blobs, cli, cli_json, client_of, sha, softmax_gradient
 
 import frugalfed as ff
-from frugalfed.aggregation.accounting import Release, epsilon_of
-from frugalfed.aggregation.private_rows import PrivateRows
 from frugalfed.core import secrets
 from frugalfed.core.secrets import Secret
-from frugalfed.runtime import privacy
+from frugalfed.privacy.account import Release, epsilon_of, open_account
+from frugalfed.privacy.planning import policy_of
+from frugalfed.privacy.private import score_pair
+from frugalfed.privacy.private_rows import PrivateRows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not scaled")
 
@@ -70,9 +71,10 @@ def audited_epsilon(without, planted, delta=1e-5):
 
 @pytest.mark.parametrize("noise", [True, False])
 @pytest.mark.parametrize(("unit", "method"), [("client", ff.FedAvg), ("row", ff.FedAvg), ("row", ff.FedRZOScalar)])
+@pytest.mark.slow
 def test_an_audit_finds_a_planted_unit_only_when_the_noise_is_taken_out(unit, method, noise, monkeypatch):
     """Only the planted row has the second input, so only it, or noise, can move that input's weight."""
-    monkeypatch.setattr("frugalfed.api.privatising.singles_of", lambda data: [])
+    monkeypatch.setattr("frugalfed.config.assembly.single_releases", lambda data: [])
     if not noise:
         monkeypatch.setattr(Secret, "normals", lambda self, shape: np.zeros(shape))
     data = blobs(12, classes=2, features=2, test=0)
@@ -92,7 +94,7 @@ def test_an_audit_finds_a_planted_unit_only_when_the_noise_is_taken_out(unit, me
 
 
 def test_the_servers_noise_and_one_clients_reach_are_in_the_stated_ratio(monkeypatch):
-    monkeypatch.setattr("frugalfed.api.privatising.singles_of", lambda data: [])
+    monkeypatch.setattr("frugalfed.config.assembly.single_releases", lambda data: [])
     data, budget = blobs(40, classes=2, features=2000, clients=4, test=0), ff.Privacy(2)
     data.features[:] = 0
 
@@ -124,7 +126,9 @@ def test_a_rows_gradient_is_clipped_by_itself(monkeypatch):
     rows = zip(problem.data.features, problem.data.labels, strict=True)
     each = np.array([softmax_gradient(x, features[None], label[None], 3) for features, label in rows])
     lengths = np.linalg.norm(each, axis=1, keepdims=True)
-    found = PrivateRows(client_of(problem), Release("updates", 1e-9), 50, Secret(), gradients=True).gradient(x, 0)[1]
+    found = PrivateRows(client_of(problem), Release("updates", 1e-9), 50, Secret(), steps=1, gradients=True).gradient(
+        x, 0
+    )[1]
     assert lengths.min() < 1 < lengths.max()
     assert found == pytest.approx((each / np.maximum(lengths, 1)).sum(axis=0) / 50, abs=1e-5)
 
@@ -170,10 +174,10 @@ def test_a_folder_holds_no_exact_mean_and_no_category(tmp_path):
 
 
 def test_one_clients_scores_and_histogram_have_a_bounded_length():
-    account = ff.Privacy(1)
+    policy = policy_of(open_account(ff.Privacy(1), 1, 1.0, 1, ()), Secret())
     model = ff.run(ff.Learning(blobs()), ff.FedAvg(), 0).model
-    assert np.linalg.norm(privacy.own_scores(account, model, np.ones(1000), Secret())) == pytest.approx(1)
-    counts = privacy.own_histogram(account, [np.arange(1000.0), np.full(1000, -3.0)], Secret())
+    assert np.linalg.norm(policy.site_scores(score_pair(model, np.ones(1000)), model, Secret())) == pytest.approx(1)
+    counts = policy.site_histogram([np.arange(1000.0), np.full(1000, -3.0)], Secret(), 1)
     assert np.linalg.norm(counts, axis=1) == pytest.approx(1)
 
 

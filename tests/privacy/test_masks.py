@@ -66,7 +66,7 @@ def test_a_late_upload_stays_masked_after_its_peers_have_opened_theirs(problem):
         late -= masked._signed(masked._mask(shared, late.size), 1, peer)
     assert abs(late.view(np.int64) / 2**30).min() > 1e3
     # All that still hides it is its own mask, whose seed nobody has told.
-    own = masked._seed(backend.clients.secret(1), "own mask", nonces(backend)[0])
+    own = masked._seed(backend.parts.privacy.client_secret(problem.names[1]), "own mask", nonces(backend)[0])
     late -= masked._mask(own, late.size)
     assert abs(late.view(np.int64) / 2**30).max() < 1e3
 

@@ -9,9 +9,8 @@ from fleets import PATIENCE, assert_no_planted_value, listening, served, site, s
 from support import blobs, sha
 
 import frugalfed as ff
-from frugalfed.aggregation.accounting import UPDATES, Account, open_account
-from frugalfed.fleet.device.spending import Spending
-from frugalfed.storage.folder import RunFolder
+from frugalfed.fleet.device.folder import DeviceFolder
+from frugalfed.privacy.account import UPDATES, Account, open_account
 
 pytestmark = pytest.mark.filterwarnings("ignore:(Device 'a' (has skipped|stopped)|Not scaled)")
 REMOTE, METHOD = ff.RemoteLearning(label="ill", drop=["note"]), ff.FedAvg(step_size=0.1)
@@ -91,10 +90,9 @@ def test_a_device_refuses_a_run_that_offers_less_before_it_tells_anything(broker
 
 def test_a_devices_account_outlasts_a_restart(tmp_path):
     def restarted():
-        spending = Spending(RunFolder(tmp_path), max_epsilon=4)
-        spending.open()
-        return spending
+        return DeviceFolder(tmp_path, "a").ledger(max_epsilon=4)
 
+    key = DeviceFolder(tmp_path, "a").secret().key
     account, first = open_account(ff.Privacy(3, unit="row"), 2, 1.0, 2, ()), restarted()
     first.accept("one", account)
     first.charge(UPDATES, 1, b"first question")
@@ -105,7 +103,9 @@ def test_a_devices_account_outlasts_a_restart(tmp_path):
         second.charge(UPDATES, 1, b"third question")
     with pytest.raises(ff.InputError, match="with its earlier runs"):
         restarted().accept("two", account)
-    assert second.secret.key == first.secret.key and list(json.loads((tmp_path / "spent.json").read_text())) == ["one"]
+    assert DeviceFolder(tmp_path, "a").secret().key == key and list(
+        json.loads((tmp_path / "spent.json").read_text())
+    ) == ["one"]
 
 
 def test_a_devices_folder_adds_its_runs_up_and_keeps_their_models(broker, tmp_path):

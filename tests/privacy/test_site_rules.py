@@ -9,7 +9,7 @@ from fleets import PATIENCE, RARE, assert_no_planted_value, listening, served, s
 from support import cli, sha
 
 import frugalfed as ff
-from frugalfed.problems.small_groups import without_small_groups
+from frugalfed.privacy.small_groups import without_small_groups
 
 
 @pytest.mark.filterwarnings("ignore:Device 'a' has skipped")

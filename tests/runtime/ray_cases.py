@@ -20,15 +20,18 @@ from frugalfed.runtime.backends.ray_cluster import RayBackend
 SAME = ("model_sha256", "bytes_up", "bytes_down", "exchanges", "function_calls", "gradient_calls", "stored_by_class")
 
 
-def assert_same(*options):
-    local, ray = (cli_json("train", *options, "--backend", backend, "--threads", 2) for backend in ("local", "ray"))
+def assert_same(*options, actors=1):
+    local, ray = (
+        cli_json("train", *options, "--backend", backend, "--threads", actors) for backend in ("local", "ray")
+    )
     assert [ray.get(key) for key in SAME] == [local.get(key) for key in SAME]
 
 
 def every_method():
     write_sites(Path("sites"))
-    for options in EVERY_BACKEND.values():
-        assert_same("sites", *options.split(), "--label", "ill", "--seed", 3)
+    # Each actor is a new process. Clients are divided among two here and in `lost_actors`, with and without state.
+    for name, options in EVERY_BACKEND.items():
+        assert_same("sites", *options.split(), "--label", "ill", "--seed", 3, actors=1 + name.startswith("fedrzo"))
     assert_same("sites", "--label", "ill", "--aggregator", "masked", "--method", "fedrzo-scalar", "--rounds", 5)
     Path("sites.py").write_text(SITES_PY)
     assert_same("sites.py:bilevel", "--rounds", 8)
@@ -70,8 +73,7 @@ def a_busy_cluster():
 
     def crowd(record):
         assert (
-            ray.get(backend.actors[0].__ray_call__.remote(lambda actor: len(actor._clients.problem.data.labels)))
-            == rows
+            ray.get(backend.actors[0].__ray_call__.remote(lambda actor: len(actor._parts.problem.data.labels))) == rows
         )
         if record["round"] == 3:
             holders.append(holder.remote())

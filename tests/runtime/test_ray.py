@@ -25,6 +25,7 @@ open(os.environ["WATCHED"], "a").write(" ".join(sys.orig_argv[:4]) + "\\n")
 """
 
 
+@pytest.mark.slow
 def test_ray_gives_the_local_model_outlives_its_actors_and_keeps_to_loopback(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WATCH)
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {

@@ -9,11 +9,15 @@ import pytest
 from support import blobs, sha, shared
 
 import frugalfed as ff
-from frugalfed.api.building import METHODS
-from frugalfed.api.running import parts_of
+from frugalfed.config.registry import METHODS
 from frugalfed.core.messages import Reply, Request, Usage
+from frugalfed.core.secrets import Secret
+from frugalfed.privacy.policy import Policy
+from frugalfed.problems.base import ONE_AT_A_TIME
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.runtime.clients import Clients
+from frugalfed.runtime.parts import Parts
+from frugalfed.selection.stores import Stores
 from frugalfed.storage import wire
 
 
@@ -191,7 +195,8 @@ def test_a_message_holds_no_objects():
 
 def test_a_repeated_request_gets_the_same_reply_for_no_more_calls():
     calls = []
-    clients = Clients(parts_of(ff.BlackBox([lambda x, rng: calls.append(1) or x[0]], [0]), ff.FedRZO(), None, 0), None)
+    problem = ff.BlackBox([lambda x, rng: calls.append(1) or x[0]], [0])
+    clients = Clients(Parts(problem, ff.FedRZO(), ff.Mean(), 0, ONE_AT_A_TIME, Policy(Secret())), Stores())
     request = Request("run", 0, 0, "train", {"x": np.zeros(1), "step": 0.1, "pull": 0, "steps": 1}, {})
     assert clients.serve(0, request) is clients.serve(0, request)
     assert len(calls) == 2

@@ -6,7 +6,7 @@ from scipy import stats
 from support import blobs, cli_json, sha, shared, softmax_gradient
 
 import frugalfed as ff
-from frugalfed.api.building import SELECTORS
+from frugalfed.config.registry import SELECTORS
 from frugalfed.selection.feed import Feed
 from frugalfed.storage.folder import RunFolder
 
@@ -182,6 +182,7 @@ def test_the_default_needs_no_backward_pass_and_no_extra_upload(monkeypatch):
     assert streamed["bytes_up"] == ff.run(ff.Learning(blobs(), ff.MLP()), method, 10).summary["bytes_up"]
 
 
+@pytest.mark.slow
 def test_on_activity_ode_is_eight_points_over_fifo():
     data = ["train", shared("activity/train.csv.gz"), "--test", shared("activity/test.csv.gz")]
     options = "--label activity --client user --time window --model mlp:32 --method fedavg --local-steps 5"

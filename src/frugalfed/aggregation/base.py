@@ -1,7 +1,7 @@
 """The aggregator protocol, and what each of its halves can see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -71,10 +71,10 @@ class Gathering(Protocol):
     expect: Payload
     cache: dict[str, Any]
 
-    def send(self, clients: Sequence[int], extras: Payload) -> dict[int, Reply]:
+    def send(self, clients: Sequence[int], extras: Payload) -> Mapping[int, Reply]:
         """Send the method's request, with these extras added."""
 
-    def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> dict[int, Reply]:
+    def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> Mapping[int, Reply]:
         """One more exchange, which `Aggregator.answer` replies to."""
 
 
@@ -95,7 +95,7 @@ class Aggregator(ABC):
     def combine(self, stack: Stack) -> Any:
         """The server half: one value of the shape of each in `stack`."""
 
-    def gather(self, gathering: Gathering) -> dict[int, Reply]:
+    def gather(self, gathering: Gathering) -> Mapping[int, Reply]:
         """The server half: get the replies that `combine` will see."""
         return gathering.send(gathering.clients, {})
 
@@ -107,6 +107,12 @@ class Aggregator(ABC):
         """The server half, for an evaluation's counts: the sum of `stack`."""
         return sum(stack.values)
 
+    @property
+    def changes_replies(self) -> bool:
+        """Whether it has a client half."""
+        return type(self).contribute is not Aggregator.contribute
 
-def sends_as_it_is(aggregator: Aggregator) -> bool:
-    return type(aggregator).contribute is Aggregator.contribute
+    @property
+    def is_plain_mean(self) -> bool:
+        """Whether it is the weighted mean of the replies as they are, which a backend may then work out itself."""
+        return False

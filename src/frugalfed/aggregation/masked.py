@@ -25,9 +25,17 @@ from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array, Payload, State
 
 # Values are multiples of 2⁻³⁰ in 64-bit words, and each is kept small enough that the cohort's sum fits.
-_UNIT, _ROOM = 2.0**30, 2.0**62
-_SEED, _KEY = 16, 32
-_WEIGHT, _SEALED, _PEERS, _NONCE = OWN + "w", OWN + "s", OWN + "peers", OWN + "nonce"
+_UNIT = 2.0**30
+_ROOM = 2.0**62
+# The bytes of a mask's seed, and of a public key.
+_SEED = 16
+_KEY = 32
+# In a reply: the masked weight, and the client's own seed sealed for each peer.
+_WEIGHT = OWN + "w"
+_SEALED = OWN + "s"
+# In a request's extras: the cohort's public keys, and the request's random number.
+_PEERS = OWN + "peers"
+_NONCE = OWN + "nonce"
 
 
 def _x25519() -> Any:
@@ -61,8 +69,8 @@ def _mask(seed: Array, size: int) -> Array:
     )
 
 
-def _signed(mask: Array, own: int, peer: int) -> Array:
-    return mask if own < peer else -mask
+def _signed(mask: Array, place: int, peer: int) -> Array:
+    return mask if place < peer else -mask
 
 
 def _joined(payload: Payload) -> Array:
@@ -97,7 +105,9 @@ class Masked(Mean):
     def contribute(self, update: Update) -> Update:
         if _PEERS not in update.request.extras:
             raise InputError("The server asked for a reply without masks, in a run that promised them.")
-        peers, nonce, secret = update.request.extras[_PEERS], update.request.extras[_NONCE], update.secret
+        peers = update.request.extras[_PEERS]
+        nonce = update.request.extras[_NONCE]
+        secret = update.secret
         places = np.flatnonzero((peers == _public_key(secret)).all(axis=1))
         if len(places) != 1 or len(peers) < self.least:
             # The server has an old key of this client's, and asks for the new one.
@@ -106,27 +116,33 @@ class Masked(Mean):
             name: update.weight * np.asarray(update.change(name), np.float64) for name in update.payload
         }
         entries[_WEIGHT] = np.float64(update.weight)
-        if not abs(scaled := _joined(entries) * _UNIT).max() < _ROOM / len(peers):
+        scaled = _joined(entries) * _UNIT
+        if not abs(scaled).max() < _ROOM / len(peers):
             return update._replace(payload={_WEIGHT: np.nan}, weight=1.0)
-        place, own = int(places[0]), _seed(secret, "own mask", nonce)
-        words, sealed = np.rint(scaled).astype(np.int64).view(np.uint64) + _mask(own, scaled.size), []
+        place = int(places[0])
+        own_seed = _seed(secret, "own mask", nonce)
+        words = np.rint(scaled).astype(np.int64).view(np.uint64) + _mask(own_seed, scaled.size)
+        sealed = []
         pairs = {
             peer: _agreed(secret.key, key.tobytes()).child(nonce) for peer, key in enumerate(peers) if peer != place
         }
         for peer, pair in pairs.items():
             words += _signed(_mask(_seed(pair, "mask"), words.size), place, peer)
-            sealed.append(own ^ _seed(pair, "seal", place))
-        update.memory.update(nonce=nonce, own=own, pairs=pairs, uploaded=None)
+            sealed.append(own_seed ^ _seed(pair, "seal", place))
+        update.memory.update(nonce=nonce, own=own_seed, pairs=pairs, uploaded=None)
         return update._replace(payload=_split(words, entries) | {_SEALED: np.array(sealed)}, weight=1.0)
 
     def answer(self, request: Request, secret: Secret, memory: State) -> Payload:
         """A client believes one list of who uploaded, so that it never gives away both of a peer's masks."""
         if request.kind == OWN + "key":
             return {"key": _public_key(secret)}
-        work, pairs = request.payload, memory.get("pairs")
+        work = request.payload
+        pairs = memory.get("pairs")
         if not pairs or not np.array_equal(work["nonce"], memory["nonce"]):
             return {}
-        uploaded = memory["uploaded"] = work["uploaded"] if memory["uploaded"] is None else memory["uploaded"]
+        if memory["uploaded"] is None:
+            memory["uploaded"] = work["uploaded"]
+        uploaded = memory["uploaded"]
         if uploaded.sum() < self.least or uploaded.sum() != 1 + uploaded[list(pairs)].sum():
             return {}
         if "sealed" in work:
@@ -144,13 +160,11 @@ class Masked(Mean):
             for client, reply in gathering.ask(OWN + "key", new, {}).items():
                 if _is(reply.payload.get("key"), (_KEY,)) and _can_agree(reply.payload["key"]):
                     keys[client] = reply.payload["key"]
-        cohort, nonce = (
-            [client for client in gathering.clients if client in keys],
-            np.frombuffer(os.urandom(_SEED), np.uint8),
-        )
+        cohort = [client for client in gathering.clients if client in keys]
+        nonce = np.frombuffer(os.urandom(_SEED), np.uint8)
         if len(cohort) < self.least:
             raise NoReplies
-        replies = gathering.send(cohort, {_PEERS: np.array([keys[client] for client in cohort]), _NONCE: nonce})
+        replies = dict(gathering.send(cohort, {_PEERS: np.array([keys[client] for client in cohort]), _NONCE: nonce}))
         for client in [client for client, reply in replies.items() if reply.weight > 0 and not reply.payload]:
             del keys[client], replies[client]
         uploads = _well_formed(
@@ -196,19 +210,20 @@ def _well_formed(uploads: dict[int, Payload], cohort: int) -> dict[int, Payload]
 
 def _unmasked(total: Any, uploads: dict[int, Payload], cohort: list[int], nonce: Array, gathering: Gathering) -> Array:
     uploaded = np.isin(np.arange(len(cohort)), list(uploads))
-    work, lost = {"nonce": nonce, "uploaded": uploaded}, np.flatnonzero(~uploaded).tolist()
+    work = {"nonce": nonce, "uploaded": uploaded}
+    lost = np.flatnonzero(~uploaded).tolist()
     replies = gathering.ask(OWN + "open", [cohort[place] for place in uploads], work)
     seeds = {place: replies[cohort[place]].payload.get("seeds") for place in uploads if cohort[place] in replies}
-    told: dict[int, Any] = {place: own for place, own in seeds.items() if _is(own, (1 + len(lost), _SEED))}
-    for place, (own, *shared) in told.items():
-        total = total - _mask(own, total.size)
+    disclosed: dict[int, Any] = {place: sent for place, sent in seeds.items() if _is(sent, (1 + len(lost), _SEED))}
+    for place, (own_seed, *shared) in disclosed.items():
+        total = total - _mask(own_seed, total.size)
         for peer, seed in zip(lost, shared, strict=True):
             total -= _signed(_mask(seed, total.size), place, peer)
-    if silent := [place for place in uploads if place not in told]:
+    if silent := [place for place in uploads if place not in disclosed]:
         # Nobody else has the seed that a silent client shared with a lost one.
-        if lost or not told:
+        if lost or not disclosed:
             raise NoReplies
-        helper = min(told)
+        helper = min(disclosed)
         sealed = np.array([uploads[place][_SEALED][helper - (helper > place)] for place in silent])
         reply = gathering.ask(OWN + "open", [cohort[helper]], work | {"silent": np.array(silent), "sealed": sealed})
         if not reply or not _is(opened := reply[cohort[helper]].payload.get("seeds"), sealed.shape):
@@ -218,7 +233,8 @@ def _unmasked(total: Any, uploads: dict[int, Payload], cohort: list[int], nonce:
 
 
 def _means(sums: Payload, gathering: Gathering) -> Payload:
-    weight, means = sums.pop(_WEIGHT), {}
+    weight = sums.pop(_WEIGHT)
+    means = {}
     if not weight > 0:
         raise NoReplies
     for name, total in sums.items():

@@ -32,7 +32,8 @@ class Robust(Aggregator):
             raise SettingError("share", f"must be above 0 and below 0.5, not {self.share!r}.")
 
     def combine(self, stack: Stack) -> Any:
-        values, count = stack.stacked, len(stack.values)
+        values = stack.stacked
+        count = len(values)
         liars = min(math.ceil(self.share * count - 1e-9), (count - 1) // 2)
         changes = (values.astype(np.float64) - stack.origin).reshape(count, -1)
         if changes.shape[1] > 1 and liars:
@@ -41,8 +42,8 @@ class Robust(Aggregator):
             neighbours = _nearest(changes, count - liars)
             stack.set_aside(np.flatnonzero((neighbours.sum(axis=0) <= liars) | (kept < 0.5)).tolist())
             changes = neighbours @ changes / (count - liars)
-        found = stack.origin + np.sort(changes, axis=0)[liars : count - liars].mean(axis=0).reshape(values.shape[1:])
-        return found.astype(values.dtype if values.dtype.kind == "f" else np.float64)
+        trimmed = stack.origin + np.sort(changes, axis=0)[liars : count - liars].mean(axis=0).reshape(values.shape[1:])
+        return trimmed.astype(values.dtype if values.dtype.kind == "f" else np.float64)
 
 
 def _clipping(changes: Array, liars: int) -> Array:

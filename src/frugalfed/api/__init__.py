@@ -1,1 +1,1 @@
-"""The functions that users call, and the options that the command line turns into their arguments."""
+"""The functions that users call, a file each, and the objects that they return."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.api.result import Record
 from frugalfed.core.types import Metrics
 from frugalfed.reports import display, formats, sites
 from frugalfed.reports.curves import first_reaching
 from frugalfed.storage.folder import COMPARISON, FORMAT, RunFolder, to_json
-from frugalfed.storage.result import Outcome, Record
+from frugalfed.storage.outcome import Outcome
 
 _SHOWN = ("accuracy", "auc", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
 
@@ -43,7 +44,9 @@ class Comparison:
         target: float | None,
         scores: dict[str, list[Metrics]] | None = None,
     ) -> None:
-        self.results, self.chosen, self.scores = results, chosen, scores or {}
+        self.results = results
+        self.chosen = chosen
+        self.scores = scores or {}
         sound = [
             name
             for name in results
@@ -68,9 +71,7 @@ class Comparison:
             "seeds": len(self.results[name]),
             "diverged": self._diverged(name),
             "settings": self.chosen[name],
-        }
-        row |= {
-            "by_client": sites.means([own.summary for own in self.results[name]]),
+            "by_client": sites.means([result.summary for result in self.results[name]]),
             "grid": self.scores.get(name, []),
         }
         for key in formats.SCORES | formats.COSTS:
@@ -85,12 +86,12 @@ class Comparison:
 
     def __str__(self) -> str:
         columns: dict[str, list[object]] = {"": list(self.results)}
-        selectors = [own[0].summary.get("selector", "") for own in self.results.values()]
+        selectors = [results[0].summary.get("selector", "") for results in self.results.values()]
         if len(set(selectors)) > 1 and selectors != list(self.results):
             columns["Selector"] = list(selectors)
         if any(self.chosen.values()):
             columns["Chosen"] = [
-                ", ".join(f"{name} {value}" for name, value in own.items()) for own in self.chosen.values()
+                ", ".join(f"{name} {value}" for name, value in chosen.items()) for chosen in self.chosen.values()
             ]
         for key in _SHOWN:
             if any(key in row for row in self.rows):
@@ -98,12 +99,7 @@ class Comparison:
                     formats.with_spread(key, self.values(row["name"], key)) if key in row else "" for row in self.rows
                 ]
         if self.target is not None:
-            columns[f"Rounds to {self.target:.1%}"] = [
-                "never" * all(self.histories(row["name"]))
-                if row["rounds_to_target"] is None
-                else row["rounds_to_target"]
-                for row in self.rows
-            ]
+            columns[f"Rounds to {self.target:.1%}"] = [self._rounds_to_target(row) for row in self.rows]
         if any(row["diverged"] for row in self.rows):
             columns["Diverged"] = [f"{row['diverged']} of {row['seeds']}" for row in self.rows]
         parts = [formats.markdown_table(list(columns), list(zip(*columns.values(), strict=True)))]
@@ -112,6 +108,11 @@ class Comparison:
         return "\n\n".join(parts)
 
     __repr__ = __str__
+
+    def _rounds_to_target(self, row: Metrics) -> object:
+        if row["rounds_to_target"] is not None:
+            return row["rounds_to_target"]
+        return "never" if all(self.histories(row["name"])) else ""
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
@@ -129,10 +130,10 @@ def save_comparison(comparison: Comparison, folder: Path) -> None:
     """Beside the runs' own folders."""
     entries = []
     for number, (name, results) in enumerate(comparison.results.items(), 1):
-        runs: list[Metrics] = [{"folder": run_name(number, name, own.settings["seed"])} for own in results]
-        for run, own in zip(runs, results, strict=True):
-            if isinstance(own, Record):
-                run |= {"settings": own.settings, "summary": own.summary, "sites": list(own.sites)}
+        runs: list[Metrics] = [{"folder": run_name(number, name, result.settings["seed"])} for result in results]
+        for run, result in zip(runs, results, strict=True):
+            if isinstance(result, Record):
+                run |= {"settings": result.settings, "summary": result.summary, "sites": list(result.sites)}
         entries.append(
             {"name": name, "chosen": comparison.chosen[name], "scores": comparison.scores[name], "runs": runs}
         )
@@ -143,13 +144,14 @@ def read_comparison(folder: Path, opened: Callable[[Path], Outcome]) -> Comparis
     def outcome(run: Metrics) -> Outcome:
         if "sites" not in run:
             return opened(folder / run["folder"])
-        own = {
+        by_site = {
             name: opened(folder / run["folder"] / run_name(number, name)) for number, name in enumerate(run["sites"], 1)
         }
-        return Record(run["settings"], run["summary"], [], sites=own)
+        return Record(run["settings"], run["summary"], [], sites=by_site)
 
     saved = RunFolder(folder).description(COMPARISON)
     entries = {entry["name"]: entry for entry in saved["entries"]}
     results = {name: list(map(outcome, entry["runs"])) for name, entry in entries.items()}
-    chosen, scores = ({name: entry[key] for name, entry in entries.items()} for key in ("chosen", "scores"))
+    chosen = {name: entry["chosen"] for name, entry in entries.items()}
+    scores = {name: entry["scores"] for name, entry in entries.items()}
     return Comparison(results, chosen, saved["target"], scores)

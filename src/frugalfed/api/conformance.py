@@ -1,4 +1,4 @@
-"""Checks that any method or selector should pass, for researchers to run on their own."""
+"""The small problems and the checks behind `check_method` and `check_selector`."""
 
 import sysconfig
 import tempfile
@@ -13,65 +13,60 @@ from typing import Any
 
 import numpy as np
 
-import frugalfed as ff
+from frugalfed.api.result import Result
+from frugalfed.api.resume import resume
+from frugalfed.api.run import run
+from frugalfed.core.errors import Nonconforming, RunWarning
 from frugalfed.core.messages import Reply, Request
-from frugalfed.core.method import Method, must_be_method
+from frugalfed.core.method import Method
 from frugalfed.core.network import Network
 from frugalfed.core.seeds import generator
-from frugalfed.core.selector import Selector, must_be_selector
+from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array
+from frugalfed.data.dataset import Dataset
 from frugalfed.data.schema import Number, Schema
+from frugalfed.data.streams import Stream
+from frugalfed.models.builtin import MLP
 from frugalfed.models.dense import DenseNetwork
-from frugalfed.models.heads import usual_head
 from frugalfed.problems.base import Problem
+from frugalfed.problems.bilevel import Bilevel
+from frugalfed.problems.black_box import BlackBox
+from frugalfed.problems.learning import Learning
+from frugalfed.problems.worst_class import WorstClass
 from frugalfed.runtime.backends.local import LocalBackend
+from frugalfed.selection.baselines import FullData
+from frugalfed.selection.buffer import Buffer
 from frugalfed.selection.feed import Feed
 from frugalfed.storage import wire
+from frugalfed.tasks.usual import usual_task
 
-_ROUNDS, _SLOTS, _MODEL = 12, 4, ff.MLP(hidden=[5])
+_ROUNDS = 12
+_SLOTS = 4
+_MODEL = MLP(hidden=[5])
+# Two runs are the same if these figures are.
 _OUTCOME = ("model_sha256", "exchanges", "bytes_up", "bytes_down", "function_calls", "gradient_calls")
+# Returns what is wrong, or None.
 Check = Callable[[], str | None]
 
 
-def check_method(method: Method) -> list[str]:
-    """Run the checks on small problems, and return their names. Raises `Nonconforming` with each that fails.
-
-    Args:
-        method: The method to check.
-    """
-    must_be_method(method)
-    subject = (_BlackBoxSubject if method.needs.black_box else _Subject)(method, None)
-    return _verdict(type(method).__name__, subject.checks() | {"counts": subject.counts})
-
-
-def check_selector(selector: Selector) -> list[str]:
-    """As `check_method`, under FedAvg.
-
-    Args:
-        selector: The selector to check.
-    """
-    must_be_selector(selector)
-    subject = _Subject(ff.FedAvg(step_size=0.05, local_steps=2, participation=0.7), selector)
-    own = {"counts": subject.slots, "regression": subject.regression, "live buffer": subject.live_buffer}
-    return _verdict(selector.name, subject.checks() | own)
-
-
-def _verdict(name: str, checks: dict[str, Check]) -> list[str]:
+def verdict(name: str, checks: dict[str, Check]) -> list[str]:
+    """Run every check, and raise with all that fail."""
     faults: dict[str, list[str]] = {}
     cause = None
     for title, check in checks.items():
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ff.RunWarning)
+                warnings.simplefilter("ignore", RunWarning)
                 fault = check()
         except Exception as error:
-            fault, cause = f"{type(error).__name__}: {error}{_place(error)}", cause or error
+            fault = f"{type(error).__name__}: {error}{_place(error)}"
+            cause = cause or error
         if fault:
             faults.setdefault(fault, []).append(title)
     if faults:
         lines = [f"- {', '.join(titles)}: {fault}" for fault, titles in faults.items()]
         failed = sum(map(len, faults.values()))
-        raise ff.Nonconforming("\n".join([f"{name} fails {failed} of {len(checks)} checks:", *lines])) from cause
+        raise Nonconforming("\n".join([f"{name} fails {failed} of {len(checks)} checks:", *lines])) from cause
     return list(checks)
 
 
@@ -79,16 +74,17 @@ def _place(error: BaseException) -> str:
     """The last line of the user's own code on the way to it."""
     library = (str(Path(__file__).parents[1]), sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(library)]
-    return f" (in {own[-1].name}, {own[-1].filename}, line {own[-1].lineno})" if own else ""
+    users = [frame for frame in frames if not frame.filename.startswith(library)]
+    return f" (in {users[-1].name}, {users[-1].filename}, line {users[-1].lineno})" if users else ""
 
 
-def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> ff.Dataset:
-    rng, count = generator("conformance"), sum(sizes)
+def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> Dataset:
+    rng = generator("conformance")
+    count = sum(sizes)
     labels = rng.integers(3, size=count).astype(np.float32)
     features = (rng.normal(size=(count, 4)) + 2 * np.eye(4)[labels.astype(int)]).astype(np.float32)
     names = [str(label) for label in range(classes)] or None
-    return ff.Dataset(
+    return Dataset(
         features=features,
         labels=labels,
         names=[str(client) for client in range(len(sizes))],
@@ -100,11 +96,11 @@ def _data(sizes: Sequence[int] = (40, 25, 31), *, classes: int = 3) -> ff.Datase
     )
 
 
-def _bowls(fails: Callable[[Array], bool | None] = lambda x: False) -> ff.BlackBox:
+def _bowls(fails: Callable[[Array], bool | None] = lambda x: False) -> BlackBox:
     def cost(x: Array, rng: np.random.Generator, centre: float) -> float:
         return np.nan if fails(x) else float(np.abs(x - centre) @ [1, 2, 3] + rng.normal(0, 0.01))
 
-    return ff.BlackBox([partial(cost, centre=centre) for centre in (1, 2, 3)], np.zeros(3), bounds=(-5, 5))
+    return BlackBox([partial(cost, centre=centre) for centre in (1, 2, 3)], np.zeros(3), bounds=(-5, 5))
 
 
 class _OverTheWire(LocalBackend):
@@ -113,10 +109,12 @@ class _OverTheWire(LocalBackend):
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
         replies: list[Reply | None] = []
         for index, request in zip(indices, requests, strict=True):
-            sent, state = wire.encode(request), self.clients.working(index)
+            sent = wire.encode(request)
+            received = wire.decode_request(sent)
+            state = self.clients.working(index)
             kept = deepcopy(state)
-            reply = self.clients.serve(index, own := wire.decode_request(sent))
-            if wire.encode(own) != sent:
+            reply = self.clients.serve(index, received)
+            if wire.encode(received) != sent:
                 raise ValueError("the client half changed an array in its request; make a new one")
             try:
                 np.testing.assert_equal(state, kept)
@@ -127,8 +125,10 @@ class _OverTheWire(LocalBackend):
 
 
 class _Counted(DenseNetwork):
+    """A model that notes each of its calls."""
+
     def __init__(self, schema: Schema, calls: list[str]) -> None:
-        super().__init__([schema.width, 3], usual_head(schema.classes))
+        super().__init__([schema.width, 3], usual_task(schema))
         self._calls = calls
 
     def build(self, schema: Schema) -> Network:
@@ -144,7 +144,9 @@ class _Counted(DenseNetwork):
 
 
 @dataclass(frozen=True)
-class _Subject:
+class Subject:
+    """A method, or a selector under a method, with the checks that it should pass."""
+
     method: Method
     selector: Selector | None
 
@@ -158,21 +160,22 @@ class _Subject:
             "NaN client": self.nan_client,
         }
 
-    def _problem(self, data: ff.Dataset | None = None, *, stream: bool = False, period: int = 6) -> Problem:
-        kind = ff.WorstClass if self.method.needs.lower_level else ff.Learning
-        streamed = ff.Stream(slots=_SLOTS, period=period, selector=self.selector) if stream or self.selector else None
+    def _problem(self, data: Dataset | None = None, *, stream: bool = False, period: int = 6) -> Problem:
+        kind = WorstClass if self.method.needs.lower_level else Learning
+        streamed = Stream(slots=_SLOTS, period=period, selector=self.selector) if stream or self.selector else None
         return kind(data or _data(), _MODEL, stream=streamed)
 
-    def _run(self, problem: Problem, rounds: int = _ROUNDS, **options: Any) -> ff.Result:
-        return ff.run(problem, self.method, rounds, progress=False, **options)
+    def _run(self, problem: Problem, rounds: int = _ROUNDS, **options: Any) -> Result:
+        return run(problem, self.method, rounds, progress=False, **options)
 
-    def _differs(self, result: ff.Result) -> bool:
+    def _differs(self, result: Result) -> bool:
         plain = self._run(self._problem(), threads=1).summary
         return any(result.summary[key] != plain[key] for key in _OUTCOME)
 
     def learning(self) -> str | None:
         result = self._run(self._problem(), 3 * _ROUNDS)
-        first, last = result.history[0]["loss"], result.summary["loss"]
+        first = result.history[0]["loss"]
+        last = result.summary["loss"]
         words = [f"the loss went from {first:.3g} to {last:.3g}.", *result.summary["warnings"][:1]]
         return None if last < first else " ".join(words)
 
@@ -191,7 +194,7 @@ class _Subject:
     def exact_resume(self) -> str | None:
         with tempfile.TemporaryDirectory() as folder:
             self._run(self._problem(), 5, out=folder)
-            resumed = ff.resume(folder, _ROUNDS, problem=self._problem(), method=self.method, progress=False)
+            resumed = resume(folder, _ROUNDS, problem=self._problem(), method=self.method, progress=False)
         if resumed.summary["model_sha256"] != self._run(self._problem()).summary["model_sha256"]:
             return "a resumed run differs from an unbroken one. Keep all that lasts between rounds in `state`"
         return None
@@ -214,7 +217,8 @@ class _Subject:
 
     def counts(self) -> str | None:
         calls: list[str] = []
-        problem: Problem = ff.Learning(data := _data(), _Counted(data.schema, calls))
+        data = _data()
+        problem: Problem = Learning(data, _Counted(data.schema, calls))
         if self.method.needs.black_box:
             problem = _bowls(lambda x: calls.append("function_calls"))
         elif self.method.needs.lower_level:
@@ -227,7 +231,7 @@ class _Subject:
                 calls.append("gradient_calls")
                 return y - x
 
-            problem = ff.Bilevel([upper] * 3, [lower] * 3, np.ones(2), np.ones(2))
+            problem = Bilevel([upper] * 3, [lower] * 3, np.ones(2), np.ones(2))
         summary = self._run(problem).summary
         for kind in ("function_calls", "gradient_calls"):
             if summary[kind] != calls.count(kind):
@@ -238,7 +242,8 @@ class _Subject:
 
     def slots(self) -> str | None:
         summary = self._run(self._problem()).summary
-        stored, unlimited = summary["max_stored_samples"], isinstance(self.selector, ff.FullData)
+        stored = summary["max_stored_samples"]
+        unlimited = isinstance(self.selector, FullData)
         return None if 0 < stored <= _SLOTS or unlimited else f"a client ended with {stored} samples in {_SLOTS} slots"
 
     def regression(self) -> str | None:
@@ -249,9 +254,9 @@ class _Subject:
         if self.selector.needs.simulation:
             return None
         data = _data((48, 48))
-        stream = ff.Stream(slots=_SLOTS, period=1, order="file", selector=self.selector)
-        simulated = Feed(ff.Learning(data, _MODEL, stream=stream), stream, 0).stored(0, rounds=1)
-        buffer = ff.Buffer(self.selector, slots=_SLOTS, features=4, classes=3, model=_MODEL)
+        stream = Stream(slots=_SLOTS, period=1, order="file", selector=self.selector)
+        simulated = Feed(Learning(data, _MODEL, stream=stream), stream, 0).stored(0, rounds=1)
+        buffer = Buffer(self.selector, slots=_SLOTS, features=4, classes=3, model=_MODEL)
         for row in data.rows[0]:
             buffer.offer(data.features[row], data.labels[row])
         if not np.array_equal(buffer.samples()[0], data.features[simulated[0]]):
@@ -261,7 +266,7 @@ class _Subject:
         return None
 
 
-class _BlackBoxSubject(_Subject):
+class BlackBoxSubject(Subject):
     """For a method that takes only black boxes, whose clients have no rows but whose calls can fail."""
 
     def checks(self) -> dict[str, Check]:

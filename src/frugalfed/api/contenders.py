@@ -6,25 +6,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from frugalfed.aggregation.mean import Mean
 from frugalfed.api.baselines import ALONE, POOLED, Sites, pooled
-from frugalfed.api.choosing import ROUNDS, chosen_method
 from frugalfed.api.comparison import run_name
-from frugalfed.api.describing import fields_of
-from frugalfed.api.privatising import account_for
-from frugalfed.api.running import parts_of, prepare, run
+from frugalfed.api.result import Result
+from frugalfed.api.run import run
+from frugalfed.config.assembly import completed, simulation_of
+from frugalfed.config.defaults import ROUNDS, chosen_method
+from frugalfed.config.run_config import RunConfig
+from frugalfed.config.serialiser import fields_of
 from frugalfed.core.errors import InputError, RunWarning
 from frugalfed.core.method import Method
+from frugalfed.core.secrets import Secret
 from frugalfed.core.selector import Selector
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
-from frugalfed.runtime.loop import Plan
-from frugalfed.storage.result import Outcome, Result
+from frugalfed.runtime.plan import Plan
+from frugalfed.storage.outcome import Outcome
 
 _FEDERATED_ONLY = ("privacy", "aggregator", "backend")
 
 
 class Contender(NamedTuple):
+    """One entry of a comparison. With a `baseline`, the method runs on each site alone or on all rows pooled."""
+
     problem: Problem
     method: Method
     baseline: str | None = None
@@ -37,23 +43,33 @@ class Contender(NamedTuple):
         return setting in fields_of(self.method) or setting.removeprefix("model.") in fields_of(self._model)
 
     def changed(self, settings: Mapping[str, Any]) -> "Contender":
-        own = {name: value for name, value in settings.items() if name in fields_of(self.method)}
-        models = {name.removeprefix("model."): value for name, value in settings.items() if name not in own}
+        of_method = {name: value for name, value in settings.items() if name in fields_of(self.method)}
+        of_model = {name.removeprefix("model."): value for name, value in settings.items() if name not in of_method}
         problem: Any = self.problem
-        problem = problem.but(model=with_settings(self._model, models)) if models else problem
-        return self._replace(problem=problem, method=with_settings(self.method, own))
+        if of_model:
+            problem = problem.but(model=with_settings(self._model, of_model))
+        return self._replace(problem=problem, method=with_settings(self.method, of_method))
 
     def _options(self, options: dict[str, Any]) -> dict[str, Any]:
         """A baseline has one holder of rows, who has nobody to hide from."""
-        return {name: own for name, own in options.items() if not (self.baseline and name in _FEDERATED_ONLY)}
+        return {name: value for name, value in options.items() if not (self.baseline and name in _FEDERATED_ONLY)}
 
     def check(self, seed: int, options: dict[str, Any]) -> None:
-        if self.baseline:
-            (Sites if self.baseline == ALONE else pooled)(self.problem)
+        """Refuse now whatever a run would refuse."""
+        if self.baseline == ALONE:
+            Sites(self.problem)
+        elif self.baseline == POOLED:
+            pooled(self.problem)
         options = self._options(options)
-        parts = parts_of(self.problem, self.method, options.get("aggregator"), seed)
-        account = account_for(options.get("privacy"), parts, options.get("rounds") or ROUNDS)
-        prepare(parts._replace(privacy=account), Plan(rounds=0))
+        config = RunConfig(
+            problem=self.problem,
+            method=self.method,
+            plan=Plan(options.get("rounds") or ROUNDS),
+            aggregator=options.get("aggregator") or Mean(),
+            seed=seed,
+            privacy=options.get("privacy"),
+        )
+        simulation_of(completed(config), Secret())
 
     def run(self, seed: int, options: dict[str, Any], out: Any = None, name: str | None = None) -> Outcome:
         def solve(problem: Problem, folder: Any) -> Result:
@@ -62,14 +78,15 @@ class Contender(NamedTuple):
                 raise KeyboardInterrupt
             return result
 
+        def solve_site(site: int, problem: Learning) -> Result:
+            return solve(problem, out and Path(out, run_name(site + 1, problem.names[0])))
+
         if self.baseline != ALONE:
             return solve(pooled(self.problem) if self.baseline else self.problem, out)
         with warnings.catch_warnings():
             # Each site's are in its own summary.
             warnings.simplefilter("ignore", RunWarning)
-            return Sites(self.problem).solved(
-                lambda site, own: solve(own, out and Path(out, run_name(site + 1, own.names[0]))), name or ALONE
-            )
+            return Sites(self.problem).solved(solve_site, name or ALONE)
 
 
 def with_settings(part: Any, settings: Mapping[str, Any]) -> Any:
@@ -80,9 +97,9 @@ def contenders_of(problem: Problem, entries: Mapping[str, Any], method: Method |
     def is_baseline(entry: Any) -> bool:
         return isinstance(entry, str) and entry in (ALONE, POOLED)
 
-    found = {name: _contender(problem, entry, method) for name, entry in entries.items() if not is_baseline(entry)}
-    first = next(iter(found.values()), Contender(problem, method or FedAvg()))
-    return {str(name): found.get(name) or first._replace(baseline=entry) for name, entry in entries.items()}
+    federated = {name: _contender(problem, entry, method) for name, entry in entries.items() if not is_baseline(entry)}
+    first = next(iter(federated.values()), Contender(problem, method or FedAvg()))
+    return {str(name): federated.get(name) or first._replace(baseline=entry) for name, entry in entries.items()}
 
 
 def _contender(problem: Problem, entry: Any, method: Method | None) -> Contender:
@@ -93,7 +110,8 @@ def _contender(problem: Problem, entry: Any, method: Method | None) -> Contender
     elif Selector in type(entry).__mro__:
         first = entry
     else:
-        first, method = problem, entry
+        first = problem
+        method = entry
     if Selector in type(first).__mro__:
         if not isinstance(problem, Learning) or problem.stream is None:
             raise InputError("Comparing selectors needs a learning problem with a stream.")

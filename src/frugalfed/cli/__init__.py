@@ -1,5 +1,7 @@
 """The command line. Each command imports its work only when it runs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -9,7 +11,7 @@ import typer
 
 import frugalfed
 from frugalfed.cli import compare, demo, export, fleet, join, predict, report, reproduce, resume, serve, train
-from frugalfed.cli.flags import Group, Leaf
+from frugalfed.cli.options.flags import Group, Leaf
 from frugalfed.cli.output import speaking
 
 app = typer.Typer(
@@ -51,6 +53,9 @@ def _frugalfed(
 
 
 def main() -> None:
+    # The libraries' imports make many objects and no garbage. Looking through them was a quarter of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # A service manager stops a process with SIGTERM, and that deserves a checkpoint as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Windows would otherwise write a pipe or a file in a code page that lacks most letters.

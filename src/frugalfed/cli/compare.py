@@ -2,13 +2,13 @@ from typing import Annotated, Any
 
 import typer
 
-from frugalfed.api import options
-from frugalfed.api.settings import merged
-from frugalfed.cli.flags import with_options
+from frugalfed.cli.options import catalogue
+from frugalfed.cli.options.flags import with_options
+from frugalfed.cli.options.settings import merged
 from frugalfed.cli.output import print_json, working
 
 
-@with_options(options.TRAINING)
+@with_options(catalogue.TRAINING)
 def compare(
     *,
     seeds: Annotated[int, typer.Option(help="Seeds for each row.", metavar="N")] = 3,
@@ -21,10 +21,10 @@ def compare(
     To see whether federating was worth it, use --method fedavg,alone,pooled.
     """
     given = merged(flags)
-    from frugalfed.api import commands
+    from frugalfed.cli.options import training
 
     with working():
-        comparison = commands.compare_lists(given, seeds, target)
+        comparison = training.compare_lists(given, seeds, target)
     if given.get("json"):
         print_json({"target": comparison.target, "rows": comparison.rows})
     else:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from frugalfed.api.settings import merged, single
+from frugalfed.cli.options.settings import merged, single
 from frugalfed.cli.output import finish, print_json, say, working
 
 _FIRST = {"rounds": 500}
@@ -14,7 +14,7 @@ def demo(
     out: Annotated[str | None, typer.Option(help="A new folder to keep the first run in.", metavar="DIR")] = None,
 ) -> None:
     """Learn to read digits with no gradients, then with five samples and a few hundred bytes too. Offline."""
-    from frugalfed.api import commands
+    from frugalfed.cli.options import training
 
     results = []
     for story, flags, folder in (
@@ -23,7 +23,7 @@ def demo(
     ):
         say(f"{story}:\n$ frugalfed train digits " + " ".join(f"--{name} {value}" for name, value in flags.items()))
         with working():
-            results.append(commands.train(single(merged({"source": "digits", "out": folder} | flags))))
+            results.append(training.train(single(merged({"source": "digits", "out": folder} | flags))))
         if not json or results[-1].summary["status"] != "finished":
             finish(results[-1], json, folder)
     first, second = (result.summary for result in results)

@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,9 +11,9 @@ def export(
     file: Annotated[str, typer.Argument(help="Where to write the model.", metavar="FILE.onnx")],
 ) -> None:
     """Write a run's model as ONNX, which takes the raw columns and does not need frugalfed."""
-    from frugalfed.api.saved import load_model
-    from frugalfed.storage import result
+    from frugalfed.api.load import load_model
+    from frugalfed.exports.onnx import write_onnx
 
     with working():
-        result.export(load_model(run), file)
+        write_onnx(load_model(run), Path(file))
     say(f"Wrote {file}.")

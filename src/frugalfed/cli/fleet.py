@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from frugalfed.api.options import comma_list
+from frugalfed.cli.options.catalogue import comma_list
 from frugalfed.cli.output import print_json, say
 
 Folder = Annotated[str, typer.Argument(help="The broker's folder.", metavar="DIR")]
@@ -50,24 +50,28 @@ def status(
     run: Run, json: Annotated[bool, typer.Option("--json", metavar="", help="Print it as one JSON object.")] = False
 ) -> None:
     """Show the round, the latest figures and each device."""
-    from frugalfed.api import operating
+    from frugalfed.fleet.server import orders
+    from frugalfed.reports.fleet_status import status_text
 
-    found = operating.status(run)
-    print_json(found) if json else print(operating.status_text(found))
+    now = orders.status(run)
+    if json:
+        print_json(now)
+    else:
+        print(status_text(now))
 
 
 def remove(run: Run, name: Name) -> None:
     """Take a device out of the run for good."""
-    from frugalfed.api import operating
+    from frugalfed.fleet.server import orders
 
-    say(operating.remove(run, name))
+    say(orders.remove(run, name))
 
 
 def finish(run: Run) -> None:
     """End the run now. Devices get the last model, and end too."""
-    from frugalfed.api import operating
+    from frugalfed.fleet.server import orders
 
-    say(operating.finish(run))
+    say(orders.finish(run))
 
 
 COMMANDS = (init, add, revoke, status, remove, finish)

@@ -3,24 +3,24 @@ from typing import Any
 
 import typer
 
-from frugalfed.api import options
-from frugalfed.api.settings import merged, single
-from frugalfed.cli.flags import with_options
+from frugalfed.cli.options import catalogue
+from frugalfed.cli.options.flags import with_options
+from frugalfed.cli.options.settings import merged, single
 from frugalfed.cli.output import FAILED, print_json, say, working
 
 
-@with_options(options.JOINING, "A file of rows, file.py:name for a black box, or - for rows on standard input.")
+@with_options(catalogue.JOINING, "A file of rows, file.py:name for a black box, or - for rows on standard input.")
 def join(**flags: Any) -> None:
     """Be one device of a fleet, until its run ends."""
     settings = single(merged(flags))
-    from frugalfed.api import deploying
+    from frugalfed.cli.options import fleet
 
     if settings.get("preview"):
-        deploying.join_with(settings, sys.stdout)
+        fleet.join_with(settings, sys.stdout)
         return
     out = sys.stdout
     with working():
-        result = deploying.join_with(settings, out)
+        result = fleet.join_with(settings, out)
     summary = result.summary if result else {"status": "finished"}
     if settings.get("json"):
         print_json(summary)

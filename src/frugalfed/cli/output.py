@@ -13,14 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from frugalfed.api.options import OPTIONS
+from frugalfed.cli.options.catalogue import OPTIONS
 from frugalfed.core.errors import Error, RunFailed, RunWarning, SettingError
 from frugalfed.core.notices import log
 
 if TYPE_CHECKING:
-    from frugalfed.storage.result import Result
+    from frugalfed.api.result import Result
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+# Exit statuses.
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
 _SPELLINGS = {
     **{
         name: "--" + name.replace("_", "-")
@@ -55,7 +58,8 @@ def speaking(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def spoken(**arguments: Any) -> None:
-        handler, level = _Notices(), log.level
+        handler = _Notices()
+        level = log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
@@ -66,7 +70,8 @@ def speaking(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             raise
         except (Error, OSError, MemoryError) as error:
-            say(f"Error: {_in_flags(error) if isinstance(error, Error) else str(error) or 'out of memory.'}")
+            message = _in_flags(error) if isinstance(error, Error) else str(error)
+            say(f"Error: {message or 'out of memory.'}")
             raise typer.Exit(FAILED if isinstance(error, RunFailed | MemoryError) else BAD_INPUT) from None
         except KeyboardInterrupt:
             say("Interrupted.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from frugalfed.api.options import comma_list
+from frugalfed.cli.options.catalogue import comma_list
 from frugalfed.cli.output import working
 
 
@@ -22,13 +22,13 @@ def predict(
     encoding: Annotated[str | None, typer.Option(help="The file's encoding, such as cp1251.", metavar="NAME")] = None,
 ) -> None:
     """Print a prediction for each row, as CSV."""
-    from frugalfed.api import predicting
-    from frugalfed.api.saved import load_model
+    from frugalfed.api.load import load_model
+    from frugalfed.cli import predictions
 
     out = sys.stdout
     columns = comma_list(carry)
     with working():
         if file == "-":
-            predicting.answer_stream(partial(load_model, run), Path(run), out, columns, encoding)
+            predictions.answer_stream(partial(load_model, run), Path(run), out, columns, encoding)
         else:
-            predicting.write_predictions(load_model(run), file, out, columns, encoding)
+            predictions.write_predictions(load_model(run), file, out, columns, encoding)

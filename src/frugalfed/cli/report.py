@@ -11,6 +11,6 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page on a run or a comparison."""
-    from frugalfed.api import reporting
+    from frugalfed.api.report import report as write_report
 
-    print(reporting.report(runs, out))
+    print(write_report(runs, out))

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from frugalfed.api.options import number_or_text
+from frugalfed.cli.options.catalogue import number_or_text
 from frugalfed.cli.output import finish, working
 
 
@@ -17,10 +17,10 @@ def resume(
     json: Annotated[bool, typer.Option("--json", metavar="", help="Print the result as one JSON object.")] = False,
 ) -> None:
     """Go on from a run's last checkpoint."""
-    from frugalfed.api import saved
+    from frugalfed.api.resume import resume as resume_run
 
     with working():
-        result = saved.resume(
+        result = resume_run(
             run,
             rounds,
             max_calls=max_calls,

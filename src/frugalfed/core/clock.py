@@ -8,7 +8,10 @@ class Pauses:
     """Adds up the time in which any thread is between `begin` and `end`."""
 
     def __init__(self) -> None:
-        self.seconds, self._depth, self._since, self._lock = 0.0, 0, 0.0, threading.Lock()
+        self.seconds = 0.0
+        self._depth = 0
+        self._since = 0.0
+        self._lock = threading.Lock()
 
     def begin(self) -> None:
         with self._lock:

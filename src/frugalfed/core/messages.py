@@ -43,6 +43,8 @@ class Usage(msgspec.Struct, array_like=True):
 
 
 class Reply(msgspec.Struct):
+    """A client's answer to a request. `extras` is the runtime's, as in the request."""
+
     payload: Payload
     extras: Payload
     weight: float
@@ -52,10 +54,14 @@ class Reply(msgspec.Struct):
 
 
 class StackedReplies(Sequence[Reply]):
-    """A cohort's replies, where each entry of `payload` has a row for each client and all used the same calls."""
+    """The replies of a whole cohort. Each entry of `payload` has a row a client, and `usage` is each client's."""
 
     def __init__(self, payload: Payload, weights: list[float], usage: Usage) -> None:
-        self.payload, self.weights, self.usage = payload, weights, usage
+        self.payload = payload
+        self.weights = weights
+        self.usage = usage
+        # Weighted means of some entries. They are set only where they are the aggregator's answer, and are finite.
+        self.means: Payload = {}
 
     def __len__(self) -> int:
         return len(self.weights)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
+from frugalfed.core.declaration import Declaration
 from frugalfed.core.errors import SettingError
 from frugalfed.core.hints import BilevelHints
 from frugalfed.core.messages import Request
@@ -116,8 +117,8 @@ class SharedProblem(Protocol):
     # Whether `clip` can change a point.
     bounded: bool
     # Whether "x" is not the parameters, but the log of scalars that leads to them.
-    logged: bool
-    # As in `Network`.
+    stores_scalar_log: bool
+    # False where memory matters more than speed, so that NumPy stands in for the kernels.
     compiled: bool
     # Only a black box has one.
     space: Space
@@ -178,6 +179,10 @@ class Method(Protocol):
     """
 
     needs: ClassVar[Needs] = Needs()
+    # Whether a selector's `head_start` may be added to the "x" of a request, which must also hold the "step".
+    takes_head_start: ClassVar[bool] = False
+    # Whether a live device should do without the compiled kernels, which cost it more memory than they save it time.
+    runs_uncompiled: ClassVar[bool] = False
 
     def round(self, state: State, server: Server) -> State:
         """The server half: the next state, whose "x" is the model. Leave `state` unchanged."""
@@ -196,6 +201,17 @@ class Method(Protocol):
     def diagnose(self, state: State, server: Server) -> Metrics:
         """Costly figures, asked for only when diagnostics are on."""
         return {}
+
+    def declare(self, round: int, size: int) -> Declaration | None:
+        """What a round asks and releases, for a model of `size` parameters. Privacy needs a method to say."""
+        return None
+
+    def fits_cohort(self, request: Request) -> bool:
+        """Whether `reply` keeps no state for this request, and only calls one fused loop.
+
+        A whole cohort is then answered in one call. A subclass may do more, so it must define this again to keep it.
+        """
+        return False
 
     def step_at(self, step_size: float, round: int) -> float:
         """The schedule of a step size that the user gave."""
@@ -219,19 +235,18 @@ def must_be_method(method: object) -> None:
 class Replicating(Method):
     """A method whose clients keep their own copy of the model, as "x" in their state, so that it need not travel.
 
-    The server sends each client `news`: the changes since that client's copy.
+    The server sends each client a model update: the changes since that client's copy.
     """
 
     @abstractmethod
-    def news(self, state: State, client: int | None) -> Payload:
+    def model_update(self, state: State, client: int | None) -> Payload:
         """The server half: what brings this client's copy up to date, or with None any copy at all."""
 
     @abstractmethod
-    def catch_up(self, copy: State, news: Payload, problem: SharedProblem) -> State | None:
-        """The client half: the copy after the news, or None if they do not lead on from it."""
+    def catch_up(self, copy: State, update: Payload, problem: SharedProblem) -> State | None:
+        """The client half: the copy after the update, or None if the update does not lead on from it."""
 
     def measure(self, state: State, points: Sequence[Array], server: Server, effort: int) -> list[float]:
         """Only the state's own model can be measured."""
-        return list(
-            server.ask("loss", {"effort": effort}, expect={"losses": np.zeros(1)}, copy_of=state).mean("losses")
-        )
+        replies = server.ask("loss", {"effort": effort}, expect={"losses": np.zeros(1)}, copy_of=state)
+        return list(replies.mean("losses"))

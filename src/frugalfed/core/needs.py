@@ -1,8 +1,6 @@
-"""What a method or selector needs, and the one check that refuses what cannot go together."""
+"""What a run's parts need, and what a problem offers. `config/compatibility.py` checks one against the other."""
 
 from dataclasses import dataclass
-
-from frugalfed.core.errors import InputError, SettingError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,31 +32,9 @@ class Needs:
 
 @dataclass(frozen=True, kw_only=True)
 class Offers:
+    """What a problem has, in the terms of `Needs`."""
+
     gradients: bool = False
     lower_level: bool = False
     constraints: bool = False
     black_box: bool = False
-
-
-def check_fit(name: str, needs: Needs, offers: Offers, *, participation: float, simulated: bool) -> None:
-    if needs.lower_level and not offers.lower_level:
-        raise InputError(
-            f"{name} needs a problem with a lower level. Give it a Bilevel or Minimax problem, "
-            "or an objective of tune-l2 or worst-class; otherwise use FedRZO."
-        )
-    if offers.lower_level and not needs.lower_level:
-        raise InputError(f"{name} cannot solve a problem with a lower level. Use FedRZOBilevel (fedrzo-bilevel).")
-    if needs.black_box and not offers.black_box:
-        raise InputError(
-            f"{name} is for a black box with few parameters. To fit a model to rows, use FedAvg or FedRZO."
-        )
-    if needs.gradients and not offers.gradients:
-        raise InputError(f"{name} needs gradients, and this problem offers only values. Use FedRZO.")
-    if needs.no_constraints and offers.constraints:
-        raise InputError(f"{name} cannot keep to the clients' private constraint sets. Use FedRZO.")
-    if needs.every_client and participation < 1:
-        raise SettingError(
-            "participation", f"must be 1, not {participation}: {name} needs every client in every round."
-        )
-    if needs.simulation and not simulated:
-        raise InputError(f"{name} is an oracle, and runs only in simulation. A real device cannot do what it asks.")

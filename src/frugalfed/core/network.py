@@ -10,25 +10,24 @@ from frugalfed.core.types import Array, State
 
 
 class Head(Protocol):
-    """Turns a network's outputs into losses and answers."""
+    """The side of a `Task` that a network uses: it turns the network's outputs into losses and answers."""
 
-    outputs: int
-    # The same loss, as the kernels know it.
-    code: int
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def code(self) -> int | None:
+        """The kernels' number for the same loss, or None if they lack it."""
 
     def losses(self, outputs: Array, labels: Array) -> Array: ...
 
-    def slopes(self, outputs: Array, labels: Array) -> Array:
-        """The derivative of each row's loss in its outputs."""
+    def slopes(self, outputs: Array, labels: Array) -> Array: ...
 
-    def targets(self, labels: Array) -> Array:
-        """What a right answer is for each label."""
+    def targets(self, labels: Array) -> Array: ...
 
     def answers(self, outputs: Array) -> Array: ...
 
     def probabilities(self, outputs: Array) -> Array: ...
-
-    def class_names(self, labels: list[str]) -> list[str]: ...
 
 
 class TextReader(Protocol):
@@ -58,9 +57,14 @@ class Network(Protocol):
     rows_independent: bool = True
     reader: TextReader | None = None
     # Whether `w` is not the parameters, but the log of scalars that leads to them.
-    logged: bool = False
+    stores_scalar_log: bool = False
     # False where memory matters more than speed, so that NumPy stands in for the kernels.
     compiled: bool = True
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether compiled loops can train it."""
+        return False
 
     def initial(self, seed: int) -> Array: ...
 
@@ -103,11 +107,11 @@ class Network(Protocol):
         return {}
 
     def digest(self) -> str:
-        """Of all that does not travel, for parties to check that they hold the same."""
-        found = hashlib.sha256(f"{self.size} {self.reader and self.reader.digest}".encode())
+        """A hash of all that does not travel, for parties to check that they hold the same."""
+        digest = hashlib.sha256(f"{self.size} {self.reader and self.reader.digest}".encode())
         for array in (self.frozen() | self.constants()).values():
-            found.update(np.ascontiguousarray(array).data)
-        return found.hexdigest()
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
 
     def restore_frozen(self, frozen: State) -> None:
         return None

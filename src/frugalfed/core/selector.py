@@ -23,7 +23,9 @@ class Samples:
     __slots__ = ("_fetch", "labels", "numbers")
 
     def __init__(self, numbers: Array, labels: Array, fetch: Callable[[], Array]) -> None:
-        self.numbers, self.labels, self._fetch = numbers, labels, fetch
+        self.numbers = numbers
+        self.labels = labels
+        self._fetch = fetch
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -70,8 +72,8 @@ class Uploads(dict[int, Payload]):
 
     def mean(self, key: str, weight: str) -> Array:
         """The mean of one entry over the uploads that have it, weighted by another entry."""
-        found = [upload for upload in self.values() if key in upload]
-        return self._combine(key, [upload[key] for upload in found], [upload[weight] for upload in found])
+        uploads = [upload for upload in self.values() if key in upload]
+        return self._combine(key, [upload[key] for upload in uploads], [upload[weight] for upload in uploads])
 
     def _combine(self, key: str, values: list[Array], weights: list[float]) -> Array:
         return np.average(values, 0, weights).astype(values[0].dtype)
@@ -113,7 +115,7 @@ class Selector(Protocol):
         return
 
     def head_start(self, store: Store, step: float) -> Array | None:
-        """Client half, under FedAvg and its kin: what to add to the new model before the local steps of size `step`."""
+        """Client half, under a method that `takes_head_start`: what to add to the new model before its steps."""
         return None
 
     def upload(self, store: Store) -> Payload:

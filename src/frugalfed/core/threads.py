@@ -10,11 +10,12 @@ import numpy as np
 
 
 class DaemonPool(Executor):
-    """The standard library's pool joins its threads at exit. This one leaves them."""
+    """A thread pool that leaves its threads running at exit, where the standard library's would join them."""
 
     def __init__(self, threads: int) -> None:
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._threads, self._started = threads, 0
+        self._threads = threads
+        self._started = 0
 
     def _work(self) -> None:
         np.seterr(all="ignore")
@@ -29,7 +30,8 @@ class DaemonPool(Executor):
         if self._started < self._threads:
             self._started += 1
             threading.Thread(target=self._work, name="frugalfed", daemon=True).start()
-        self._jobs.put((future := Future[Any](), function, arguments))
+        future = Future[Any]()
+        self._jobs.put((future, function, arguments))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -48,6 +48,14 @@ def as_labels(values: Any) -> list[str]:
     return [str(value).lower() if isinstance(value, bool | np.bool_) else str(value) for value in values]
 
 
+def typed_labels(names: list[str]) -> Array:
+    """Classes as Python would have them: whole numbers as integers, and lower-case booleans as booleans."""
+    if names == ["false", "true"]:
+        return np.array([False, True])
+    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
+    return np.array([int(name) for name in names] if whole else names)
+
+
 def class_places(schema: Schema, words: list[str]) -> Array:
     """Each label's place among the schema's classes, or -1."""
     if schema.positive:

@@ -109,6 +109,11 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     def width(self) -> int:
         return sum(column.width for column in self.columns)
 
+    @property
+    def label_count(self) -> int:
+        """The number of classes, or 1 for a number."""
+        return len(self.classes) if self.classes else 1
+
     def blocks(self) -> Iterator[tuple[Number | Category, slice]]:
         """Each column, and its place among the inputs."""
         start = 0

@@ -9,8 +9,8 @@ from typing import Any
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import log, some_of
+from frugalfed.data.data_warnings import odd_columns
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
-from frugalfed.data.doubts import odd_columns
 from frugalfed.data.labelled import LabelledTable, Pooled
 from frugalfed.data.labels import places_among
 from frugalfed.data.merging import merge

@@ -6,7 +6,7 @@ from pathlib import Path
 from textwrap import fill
 
 import frugalfed as ff
-from frugalfed.api.building import METHODS, SELECTORS, named
+from frugalfed.config.registry import METHODS, SELECTORS, named_part
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import counted
@@ -67,8 +67,8 @@ def reproduce(
     checks.whole("seeds", seeds)
     if selector and name.startswith("fedrzo"):
         raise SettingError("selector", f"does not apply: {name} has no stream.")
-    own_method = named("method", method, METHODS, ff.Method) if method else None
-    own_selector = named("selector", selector, SELECTORS, ff.Selector) if selector else None
+    own_method = named_part("method", method, METHODS, ff.Method) if method else None
+    own_selector = named_part("selector", selector, SELECTORS, ff.Selector) if selector else None
     out.mkdir(parents=True, exist_ok=True)
     title, experiment = EXPERIMENTS[name]
     began = time.process_time()

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 import frugalfed as ff
-from frugalfed.core.types import Metrics, State
+from frugalfed.core.types import Payload, State
 from frugalfed.experiments.lab import Entry, Findings, Lab, Verdict, cell, curves, mean, step_of
 from frugalfed.reports.curves import Band
 from frugalfed.reports.plots import Panel
@@ -62,10 +62,10 @@ def mnist(lab: Lab) -> Findings:
 class _ScoredByReLU(ff.Learning):
     """A problem that trains on softplus, but is scored by the ReLU network with the same weights."""
 
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+    def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         if not hasattr(self, "_judge"):
             self._judge = ff.Learning(self.data, ff.ReLUNetwork())
-        return self._judge.evaluate(state, buffers, final=final)
+        return self._judge.sums(state, buffers, final=final)
 
 
 def softplus(lab: Lab) -> Findings:

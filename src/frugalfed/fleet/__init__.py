@@ -1,1 +1,1 @@
-"""Real devices: a server and its clients, over an MQTT broker."""
+"""Real devices: a server and its clients, which talk through a transport."""

@@ -4,17 +4,19 @@ from typing import Annotated, Any
 
 import msgspec
 
-from frugalfed.aggregation.accounting import Account
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.problem_spec import ProblemSpec
+from frugalfed.privacy.account import Account
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules
 from frugalfed.storage import wire
 
 VERSION = 2
 EVALUATE = "evaluate"
 # Why a device has gone, if not for an error.
-LOST, STOPPED, REVOKED = "lost", "stopped", "revoked"
+LOST = "lost"
+STOPPED = "stopped"
+REVOKED = "revoked"
 Summary = TableSummary | ProblemSpec
 Short = Annotated[str, msgspec.Meta(max_length=64)]
 
@@ -42,6 +44,8 @@ class Hello(_Message, tag=1):
 
 
 class Answer(_Message, tag=2):
+    """A device's reply to the `Work` with this `sequence`."""
+
     instance: int
     session: int
     sequence: int
@@ -59,6 +63,8 @@ class Gone(_Message, tag=3):
 
 
 class RollCall(_Message, tag=4):
+    """Asks for a `Hello`."""
+
     session: int
     # When this server started, so that the later of two gives way.
     since: float
@@ -76,6 +82,8 @@ class RunSpec(msgspec.Struct):
 
 
 class RemoteSettings(_Message, tag=5):
+    """The run, as a device is told of it: once on greeting, and again with `run_spec` once it is admitted."""
+
     instance: int
     session: int
     run: str
@@ -87,6 +95,7 @@ class RemoteSettings(_Message, tag=5):
     # Whether it takes black boxes, and their shared part if it has that already.
     boxes: bool
     black_box: ProblemSpec | None
+    # Whether the encoding is fixed, so that a live device needs no warm-up.
     frozen: bool
     # Once the device is a member: its number among the clients, and what was fixed.
     number: int | None = None
@@ -104,16 +113,20 @@ class Work(_Message, tag=6):
     attempt: int
     base: int
     saved: int
-    era: int
+    generation: int
     request: bytes
 
 
 class Refusal(_Message, tag=7):
+    """Tells a device why it cannot take part."""
+
     instance: int
     reason: str
 
 
 class End(_Message, tag=8):
+    """Tells all devices that the run is over."""
+
     session: int
     status: str
     message: str
@@ -121,11 +134,13 @@ class End(_Message, tag=8):
 
 Up = Hello | Answer | Gone
 Down = RollCall | RemoteSettings | Work | Refusal | End
-_encode, _UP, _DOWN = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Up), msgspec.msgpack.Decoder(Down)
+_encode = msgspec.msgpack.Encoder().encode
+_UP = msgspec.msgpack.Decoder(Up)
+_DOWN = msgspec.msgpack.Decoder(Down)
 
 
 class OtherVersion(ValueError):
-    pass
+    """The message is in another version of the protocol."""
 
 
 def encode(message: Up | Down) -> bytes:

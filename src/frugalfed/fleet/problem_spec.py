@@ -20,8 +20,17 @@ def _elsewhere(*arguments: Any) -> float:
     raise AssertionError("a server calls no objective")
 
 
+def _first_difference(name: str, given: Any, wanted: Any) -> str:
+    while isinstance(given, list | tuple) and isinstance(wanted, type(given)) and len(given) == len(wanted):
+        place = next(place for place in range(len(given)) if given[place] != wanted[place])
+        name = f"{name}[{place}]"
+        given = given[place]
+        wanted = wanted[place]
+    return f"its problem's {name} is {str(given)[:200]}, and the run's is {str(wanted)[:200]}"
+
+
 class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
-    """Of a client's private set it tells only that there is one."""
+    """A black box without its objectives. Of a client's private set it tells only that there is one."""
 
     kind: Literal["BlackBox", "Bilevel", "Minimax"]
     x0: list[float]
@@ -38,7 +47,7 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
     @classmethod
     def of(cls, problem: BlackBox) -> "ProblemSpec":
         bounds = (problem.bounds.low.tolist(), problem.bounds.high.tolist()) if problem.bounds else None
-        shared = problem.x0.tolist(), problem.scale.tolist(), bounds, problem.offers.constraints
+        shared = (problem.x0.tolist(), problem.scale.tolist(), bounds, problem.offers.constraints)
         kinds: dict[str, Any] = {
             part: np.flatnonzero(getattr(problem.space, part)).tolist() for part in ("integer", "log")
         }
@@ -57,24 +66,22 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
         )
 
     def conflict(self, agreed: "ProblemSpec") -> str | None:
+        """How it differs from the run's, if it does."""
         try:
             self.problem(["anyone"])
         except (ValueError, TypeError) as error:
             return f"its problem is not sound: {str(error)[:200]}"
         for name in ("kind", "names", "x0", "bounds", "integer", "log", "scale", "y0", "y_set"):
-            if (own := getattr(self, name)) != (wanted := getattr(agreed, name)):
-                # Down to the first entry that differs.
-                while isinstance(own, list | tuple) and isinstance(wanted, type(own)) and len(own) == len(wanted):
-                    place = next(place for place in range(len(own)) if own[place] != wanted[place])
-                    name, own, wanted = f"{name}[{place}]", own[place], wanted[place]
-                return f"its problem's {name} is {str(own)[:200]}, and the run's is {str(wanted)[:200]}"
+            if getattr(self, name) != getattr(agreed, name):
+                return _first_difference(name, getattr(self, name), getattr(agreed, name))
         return None
 
     def problem(self, names: Iterable[str], objective: Callable[..., Any] = _elsewhere) -> BlackBox:
         sides = enumerate(zip(*self.bounds, strict=True)) if self.bounds else ()
         ranges = [Range(*pair, integer=place in self.integer, log=place in self.log) for place, pair in sides]
         x0: Any = dict(zip(self.names, self.x0, strict=True)) if self.names else self.x0
-        functions, shared = dict.fromkeys(names, objective), {"bounds": ranges or None, "scale": self.scale}
+        functions = dict.fromkeys(names, objective)
+        shared = {"bounds": ranges or None, "scale": self.scale}
         if self.kind == "BlackBox":
             problem = BlackBox(functions, x0, **shared)
         else:

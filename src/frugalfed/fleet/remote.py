@@ -15,6 +15,7 @@ from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
 from frugalfed.problems.learning import Learning, check_model_and_stream
 from frugalfed.problems.objectives import OBJECTIVES
+from frugalfed.tasks.base import Task
 
 # Unless its owner says otherwise, a device tells nothing that fewer of its rows share.
 MIN_COUNT = 5
@@ -25,32 +26,33 @@ class RemoteLearning(ReadOptions):
     """`Learning` for `serve`. The settings of `read_table` tell devices how to read their rows.
 
     Args:
-        label: As in `read_table`.
-        client: As in `read_table`.
-        time: As in `read_table`.
-        test: As in `read_table`.
-        task: As in `read_table`.
-        drop: As in `read_table`.
-        keep: As in `read_table`.
-        categorical: As in `read_table`.
-        decimal: As in `read_table`.
-        dates: As in `read_table`.
-        sheet: As in `read_table`.
-        encoding: As in `read_table`.
-        min_count: Raises the devices' own. It cannot lower them.
-        text: As in `read_table`.
-        encode: As in `read_table`.
-        positive: As in `read_table`.
-        missing: As in `read_table`.
+        label: The name of the column to predict.
+        client: With this column, each device uses only the rows that have its name there.
+        time: The column that orders a device's rows.
+        test: The share of its rows that a device with a file sets aside for testing.
+        task: `classify`, `regress`, or a `Task` of your own. Left out, the label's values decide.
+        drop: Columns to leave out.
+        keep: Columns to use although they look like identifiers. A device does that only if its owner says so too.
+        categorical: Columns whose numbers are codes.
+        decimal: The decimal mark, `.` or `,`, where a file does not show it.
+        dates: `day-first` or `month-first`, where a file does not show it.
+        sheet: The sheet of a workbook.
+        encoding: The encoding of a text file, such as `cp1251`.
+        min_count: A device tells nothing that fewer of its rows share. This raises its own limit, and cannot lower it.
+        text: Columns of free text, for a pretrained model to read.
+        encode: With False, numbers reach the model as they are, and are not standardised.
+        positive: The label to detect, or several that count as one.
+        missing: Codes that stand for a missing value, each as `COLUMN=VALUE`.
         test_client: The device that only tests, on all its rows. The others train on all of theirs.
-        model: As in `Learning`.
-        stream: As in `Learning`.
+        model: Such as `MLP()`. Left out, it is `Linear()`.
+        stream: With one, a device trains only on what its selector keeps.
         labels: The classes, which are otherwise those that the first devices have seen.
         warm_up: The first rows of a live stream, which its device summarises.
         objective: `plain`, `tune-l2` or `worst-class`.
         settings: That problem's own arguments, such as `weighting`.
     """
 
+    task: Any = None
     model: Model | None = None
     stream: Stream | None = None
     labels: Sequence[Any] = ()
@@ -59,20 +61,23 @@ class RemoteLearning(ReadOptions):
     settings: Mapping[str, Any] | Sequence[tuple[str, Any]] = ()
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        checked = ReadOptions(**self._reading())
+        for field in fields(ReadOptions):
+            if not (field.name == "task" and self.own_task):
+                object.__setattr__(self, field.name, getattr(checked, field.name))
         check_model_and_stream(self.model, self.stream)
         if self.test_share is None:
             raise SettingError("test", "must be a share on the server, which holds no rows. Give a file to a device.")
         for name in ("label", "client"):
             if not isinstance(getattr(self, name), str | None):
                 raise SettingError(name, "must be a column's name on the server.")
-        if isinstance(self.labels, str) or (len(self.labels) and self.task == "regress"):
+        if isinstance(self.labels, str) or (len(self.labels) and checked.task == "regress"):
             raise SettingError("labels", "must be a list of the classes, and cannot go with regression.")
         if len(self.labels) == 1:
             raise SettingError("labels", f"must name at least two classes, not only {self.labels[0]!r}.")
         checks.whole("warm_up", self.warm_up, 2, 10**6)
         checks.one_of("objective", self.objective, OBJECTIVES)
-        known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - {"data", "model", "stream"}
+        known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - {"data", "model", "stream", "task"}
         for name in dict(self.settings):
             checks.one_of("settings", name, sorted(known))
         object.__setattr__(self, "labels", as_labels(self.labels))
@@ -82,15 +87,27 @@ class RemoteLearning(ReadOptions):
     def offers(self) -> Offers:
         return OBJECTIVES[self.objective].offers
 
-    def read_options(self, **own: Any) -> ReadOptions:
-        """With a device's `own` settings over the server's."""
-        shared = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}
-        shared |= (
-            {"task": "classify" if self.labels else self.task} | own | {"drop": [*self.drop, *ReadOptions(**own).drop]}
-        )
-        shared["missing"] = list(dict.fromkeys([*self.missing, *ReadOptions(**own).missing]))
-        shared["min_count"] = max(self.min_count or 1, own.get("min_count") or MIN_COUNT)
-        return ReadOptions(**shared)
+    @property
+    def own_task(self) -> Task | None:
+        return self.task if isinstance(self.task, Task) else None
+
+    def _reading(self) -> dict[str, Any]:
+        reading = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}
+        return reading | {"task": self.task.reads} if self.own_task else reading
+
+    def read_options(self, **local: Any) -> ReadOptions:
+        """The server's settings, with a device's `local` ones over them."""
+        local_options = ReadOptions(**local)
+        reading = self._reading()
+        if self.labels:
+            reading["task"] = "classify"
+        reading |= local
+        reading["drop"] = [*self.drop, *local_options.drop]
+        reading["missing"] = list(dict.fromkeys([*self.missing, *local_options.missing]))
+        reading["min_count"] = max(self.min_count or 1, local_options.min_count or MIN_COUNT)
+        return ReadOptions(**reading)
 
     def problem(self, data: DataSpec) -> Learning:
-        return OBJECTIVES[self.objective](data, self.model, stream=self.stream, **dict(self.settings))
+        """The problem on one party's `data`."""
+        kind = OBJECTIVES[self.objective]
+        return kind(data, self.model, stream=self.stream, task=self.own_task, **dict(self.settings))

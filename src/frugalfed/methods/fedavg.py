@@ -1,9 +1,12 @@
 """FedAvg, and the two baselines that only change its local problem."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from frugalfed.core import checks
+from frugalfed.core.declaration import Declaration
 from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Server
 from frugalfed.core.needs import Needs
@@ -30,6 +33,7 @@ class FedAvg(LocalMethod):
     """
 
     needs: ClassVar[Needs] = Needs(gradients=True, no_constraints=True)
+    takes_head_start: ClassVar[bool] = True
 
     def round(self, state: State, server: Server) -> State:
         work = {"x": state["x"], "step": server.step_size, "steps": self.steps_in(server.round)}
@@ -42,6 +46,15 @@ class FedAvg(LocalMethod):
 
     def train(self, client: Client, x: Array, steps: range, step: float) -> tuple[Array, float]:
         return gradient_steps(client, x, steps, step)
+
+    def declare(self, round: int, size: int) -> Declaration:
+        x = np.zeros(size, np.float32)
+        steps = self.steps_in(round)
+        request = {"x": x, "step": 0.0, "steps": steps}
+        return Declaration(kind="train", request=request, reply={"x": x}, released="x", steps=steps)
+
+    def fits_cohort(self, request: Request) -> bool:
+        return request.kind == "train"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +74,7 @@ class FedProx(FedAvg):
 
     mu: float = 0.1
     one_batch: ClassVar[bool] = False
+    fits_cohort = FedAvg.fits_cohort
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -86,3 +100,8 @@ class FedMSPP(FedProx):
     """
 
     one_batch: ClassVar[bool] = True
+    fits_cohort = FedAvg.fits_cohort
+
+    def declare(self, round: int, size: int) -> Declaration:
+        """Its steps share one minibatch, where privacy by row would draw one for each."""
+        return replace(super().declare(round, size), steps=0)

@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from frugalfed.core import checks
+from frugalfed.core.declaration import Declaration
 from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Server
 from frugalfed.core.types import Array, Metrics, Payload, State
@@ -96,6 +99,17 @@ class FedRZO(ZerothOrderMethod):
                 at_pause |= loss_entry(loss)
         x, loss, informative, _ = zeroth_order_steps(client, x, range(work.get("pause", 0), work["steps"]), *rule)
         return {"x": x, "informative": informative} | loss_entry(loss) | at_pause
+
+    def declare(self, round: int, size: int) -> Declaration | None:
+        if self.output != "last":
+            return None
+        x = np.zeros(size, np.float32)
+        steps = self.steps_in(round)
+        request = {"x": x, "step": 0.0, "pull": 0.0, "steps": steps}
+        return Declaration(kind="train", request=request, reply={"x": x, "informative": 1}, released="x", steps=steps)
+
+    def fits_cohort(self, request: Request) -> bool:
+        return request.kind == "train" and "pause" not in request.payload
 
     def first_step(self, state: State, server: Server) -> float:
         return self.step_for_slope(server.ask("slope", {"x": state["x"]}, expect=SLOPE), state["x"].size, server)

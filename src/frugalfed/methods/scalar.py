@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from frugalfed.core import checks
+from frugalfed.core.declaration import Declaration
 from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Replicating, Server, SharedProblem
 from frugalfed.core.needs import Needs
@@ -41,6 +42,7 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
     """
 
     needs: ClassVar[Needs] = Needs(no_constraints=True)
+    runs_uncompiled: ClassVar[bool] = True
 
     local_steps: int | Sequence[int] | Callable[[int], int] = 5
     directions: int = 10
@@ -86,7 +88,19 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         scalars = -work["step"] * math.sqrt(client.size_of(x)) / (self.radius * self.directions) * differences
         return state, {"scalars": scalars.astype(np.float32).ravel(), "informative": informative} | loss_entry(loss)
 
-    def news(self, state: State, client: int | None) -> Payload:
+    def declare(self, round: int, size: int) -> Declaration:
+        steps = self.steps_in(round)
+        return Declaration(
+            kind="train",
+            request={"step": 0.0, "steps": steps},
+            reply={"scalars": np.zeros(steps * self.directions, np.float32), "informative": 1},
+            released="scalars",
+            steps=steps,
+            # A scalar multiplies a direction of signs.
+            gain=math.sqrt(size),
+        )
+
+    def model_update(self, state: State, client: int | None) -> Payload:
         update = {"key": state["key"], "version": state["version"], "crc": _crc(state["x"])}
         if client is not None:
             client_version = state["held"][client] if client < len(state["held"]) else 0
@@ -95,22 +109,22 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
                 return update | {"log": state["log"][len(state["log"]) - missed :]}
         return update | {"x": state["x"]}
 
-    def catch_up(self, copy: State, news: Payload, problem: SharedProblem) -> State | None:
-        x = news.get("x")
+    def catch_up(self, copy: State, update: Payload, problem: SharedProblem) -> State | None:
+        x = update.get("x")
         version = copy.get("version", 0)
         if x is None:
-            log = news["log"]
-            missed = news["version"] - version
+            log = update["log"]
+            missed = update["version"] - version
             if not 0 <= missed <= len(log):
                 return None
-            x = self._applied(copy["x"], news["key"], version, log[len(log) - missed :], problem)
-        if _crc(x) != news["crc"]:
+            x = self._applied(copy["x"], update["key"], version, log[len(log) - missed :], problem)
+        if _crc(x) != update["crc"]:
             return None
-        return {"x": x, "key": news["key"], "version": news["version"]}
+        return {"x": x, "key": update["key"], "version": update["version"]}
 
     def _applied(self, x: Array, key: int, version: int, scalars: Array, problem: SharedProblem) -> Array:
         """The model after these scalars. Under bounds, it is clipped after each step's directions."""
-        if problem.logged:
+        if problem.stores_scalar_log:
             return np.append(x, scalars)
         at_once = self.directions if problem.bounded else max(scalars.size, 1)
         for done in range(0, scalars.size, at_once):

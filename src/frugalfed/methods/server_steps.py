@@ -36,6 +36,7 @@ class FedAvgM(FedAvg):
 
     momentum: float = 0.9
     server_step: float = 1.0
+    fits_cohort = FedAvg.fits_cohort
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,6 +70,7 @@ class FedAdam(FedAvgM):
     server_step: float = 0.01
     beta2: float = 0.99
     tau: float = 1e-3
+    fits_cohort = FedAvg.fits_cohort
 
     def __post_init__(self) -> None:
         super().__post_init__()

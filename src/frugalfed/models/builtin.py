@@ -9,7 +9,9 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.network import Network
 from frugalfed.data.schema import Schema
 from frugalfed.models.dense import DenseNetwork
-from frugalfed.models.heads import Parity, Squared, usual_head
+from frugalfed.tasks.base import Task
+from frugalfed.tasks.classification import Parity
+from frugalfed.tasks.usual import usual_task
 
 
 @runtime_checkable
@@ -17,6 +19,17 @@ class Model(Protocol):
     """A model's settings, which can build its network for a table's schema."""
 
     def build(self, schema: Schema) -> Network: ...
+
+
+def build_network(model: Model, schema: Schema, task: Task | None) -> Network:
+    """The model's network for this data, under its usual task or under the user's own."""
+    network = model.build(schema)
+    if task is not None:
+        bound = task.bound(schema)
+        if bound.outputs != network.head.outputs:
+            raise SettingError("task", f"needs {bound.outputs} outputs, and the model has {network.head.outputs}.")
+        network.head = bound
+    return network
 
 
 def _check_softplus(beta: float | None) -> None:
@@ -38,7 +51,7 @@ class Linear:
         checks.positive("l2", self.l2, or_zero=True)
 
     def build(self, schema: Schema) -> Network:
-        head = usual_head(schema.classes)
+        head = usual_task(schema)
         return DenseNetwork([schema.width, head.outputs], head, l2=self.l2)
 
 
@@ -66,7 +79,7 @@ class MLP:
         checks.positive("l2", self.l2, or_zero=True)
 
     def build(self, schema: Schema) -> Network:
-        head = usual_head(schema.classes)
+        head = usual_task(schema)
         return DenseNetwork([schema.width, *self.hidden, head.outputs], head, beta=self.softplus or 0, l2=self.l2)
 
 
@@ -92,5 +105,5 @@ class ReLUNetwork:
         checks.positive("l2", self.l2, or_zero=True)
 
     def build(self, schema: Schema) -> Network:
-        head = Parity() if schema.classes else Squared()
+        head = Parity().bound(schema) if schema.classes else usual_task(schema)
         return DenseNetwork([schema.width, self.neurons, 1], head, bias=False, beta=self.softplus or 0, l2=self.l2)

@@ -105,7 +105,27 @@ class DenseNetwork(Network):
     @property
     def layout(self) -> tuple[Array, bool, float, int, float]:
         """The fields of the kernels' `Layout`. Numba is slow to recognise a named tuple."""
-        return self.sizes, self.bias, self.beta, self.head.code, self.l2
+        code = self.head.code
+        assert code is not None
+        return self.sizes, self.bias, self.beta, code, self.l2
+
+    @property
+    def has_kernels(self) -> bool:
+        """Whether the kernels know its loss. A subclass may do more than they do."""
+        return type(self) is DenseNetwork and self.head.code is not None
+
+    def _plain_values(
+        self, w: Array, direction: Array, features: Array, labels: Array, first_layer: int, total: Array
+    ) -> Array:
+        """The values from `first_layer` on. If `total` has room, it gets those layers' summed gradients."""
+        layers = self.layers(w)
+        inputs, outputs = self._forward(layers, features)
+        slopes = self._backward(layers, inputs, self.head.slopes(outputs, labels).astype(w.dtype))
+        if total.size:
+            part = self.last_layer if first_layer else slice(None)
+            total[part] = self._summed(w, inputs, slopes)[part]
+        moves = list(map(self._affine, self.layers(direction), inputs))
+        return np.sum([(slopes[layer] * moves[layer]).sum(axis=1) for layer in range(first_layer, len(layers))], axis=0)
 
     def _values(
         self, w: Array, direction: Array, features: Array, labels: Array, last_layer: bool, total: Array
@@ -118,9 +138,12 @@ class DenseNetwork(Network):
             raise ValueError(
                 f"the model has {self.size} parameters and {self.sizes[0]} inputs, and these arrays do not fit"
             )
-        kernel: Any = values_and_sum
         first_layer = len(self._shapes) - 1 if last_layer else 0
-        values = kernel(*arrays, self.layout, first_layer, total)
+        if self.has_kernels:
+            kernel: Any = values_and_sum
+            values = kernel(*arrays, self.layout, first_layer, total)
+        else:
+            values = self._plain_values(w, direction, features, labels, first_layer, total)
         if self.l2:
             part = self.last_layer if last_layer else slice(None)
             values += self.l2 * (w[part] @ direction[part])

@@ -51,7 +51,7 @@ class LoggedNetwork(Network):
     A trial step never touches the weights. Each layer gets a moved copy as it is used, so nothing has to be undone.
     """
 
-    logged = True
+    stores_scalar_log = True
     l2 = 0.0
     last_layer = slice(0)
 

@@ -13,12 +13,12 @@ from frugalfed.core.types import Array
 from frugalfed.data.labels import places_among
 from frugalfed.data.schema import Schema
 from frugalfed.models.dense import DenseNetwork
-from frugalfed.models.heads import usual_head
 from frugalfed.models.language import Body, Tokens, WordHead, load
 from frugalfed.models.logged_network import LoggedNetwork
 from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.torch_network import TorchNetwork
 from frugalfed.models.torch_tools import digest_of, seeded
+from frugalfed.tasks.usual import usual_task
 
 # States are standardised on these fixed texts. Statistics of users' texts would have to be sent, and cost privacy.
 _OPENINGS = (
@@ -123,7 +123,7 @@ def _word_ids(settings: Pretrained, schema: Schema, tokens: Tokens) -> list[int]
 
 def build(settings: Pretrained, schema: Schema) -> Network:
     tokens = Tokens(settings)
-    head = usual_head(schema.classes)
+    head = usual_task(schema)
     words = _word_ids(settings, schema, tokens)
     network: Network
     if settings.tune == "all":

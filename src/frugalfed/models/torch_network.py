@@ -15,11 +15,11 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.network import Network
 from frugalfed.core.types import Array, State
 from frugalfed.data.schema import Schema
-from frugalfed.models.heads import usual_head
 from frugalfed.models.torch_calling import calling_of, trial_rows
 from frugalfed.models.torch_raw import TakingRawRows
 from frugalfed.models.torch_replica import Replica, flat
 from frugalfed.models.torch_tools import GLOBAL_STATE, drawing_from, one_thread, one_thread_in_a_worker, seeded
+from frugalfed.tasks.usual import usual_task
 
 __all__ = ["TorchNetwork", "nn", "seeded"]
 
@@ -56,7 +56,7 @@ class TorchNetwork(Network):
             ) from error
         self._make = make
         self.l2 = float(l2)
-        self.head = usual_head(schema.classes)
+        self.head = usual_task(schema)
         modes = {part: part.training for part in self._module.modules()}
         with drawing_from(0):
             self.calling = calling_of(self._module.eval(), schema, width or schema.width, shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import with_text
 from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labels import labelled_rows
+from frugalfed.data.labels import labelled_rows, typed_labels
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
@@ -23,6 +23,7 @@ from frugalfed.io.sources import Wanted, read_source
 from frugalfed.io.table import Table
 from frugalfed.models import explaining
 from frugalfed.models.dense import DenseNetwork
+from frugalfed.tasks.base import Task
 
 _ROWS_AT_ONCE = 512
 
@@ -39,9 +40,13 @@ class TrainedModel:
     schema: Schema
 
     @property
+    def task(self) -> Task:
+        return cast(Task, self.network.head)
+
+    @property
     def classes(self) -> list[str]:
         """In the order of the columns of `probabilities`; empty for regression."""
-        return self.network.head.class_names(self.schema.classes or [])
+        return self.task.classes
 
     def outputs_in_parts(self, features: Array, rows: Array | None = None) -> Iterator[tuple[slice, Array]]:
         """The outputs for `rows`, or for all, a few hundred at a time so that memory stays small."""
@@ -76,18 +81,12 @@ class TrainedModel:
         return self.encoded_outputs(self._inputs(table)[0])
 
     def answers(self, outputs: Array) -> Array:
-        answers = self.network.head.answers(outputs)
-        if not self.classes:
-            return answers.astype(np.float64) * self.schema.label.scale + self.schema.label.mean
-        return self.labels[answers]
+        return self.task.predictions(outputs)
 
     @property
     def labels(self) -> Array:
         """The classes as `predict` gives them."""
-        if self.classes == ["false", "true"]:
-            return np.array([False, True])
-        whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in self.classes)
-        return np.array([int(name) for name in self.classes] if whole else self.classes)
+        return typed_labels(self.classes)
 
     def predict(self, rows: Any, *, encoding: str | None = None) -> Array:
         """A label or number for each row. Whole numbers come back as integers, and lower-case booleans as booleans."""
@@ -106,7 +105,7 @@ class TrainedModel:
         Args:
             label: With more than two classes, the one whose score is wanted.
         """
-        terms = explaining.terms_by_output(self)
+        terms = explaining.terms_by_output(self.network, self.parameters, self.task)
         name = next(iter(terms)) if label is None and len(terms) == 1 else str(label)
         checks.one_of("label", name, terms)
         return {term["name"]: term["value"] for term in terms[name]}
@@ -121,8 +120,9 @@ class TrainedModel:
         table = without_codes(self.table(rows, encoding), self.schema.missing)
         label = table.format.label or table.column("rows", self.schema.label.name)
         features, cells = self._inputs(labelled_rows(table, label))
-        rises = explaining.loss_rises(self, features, Encoder(self.schema).targets(cells, label), 10 * explaining.ROWS)
-        return dict(sorted(zip(explaining.column_blocks(self), rises.tolist(), strict=True), key=lambda pair: -pair[1]))
+        labels = Encoder(self.schema).targets(cells, label)
+        rises = explaining.loss_rises(self.encoded_outputs, self.task, features, labels, 10 * explaining.ROWS)
+        return explaining.by_column(self.schema, rises)
 
     def module(self, raw: bool | None = None) -> Any:
         """A copy of the PyTorch module with the trained weights.
@@ -133,6 +133,8 @@ class TrainedModel:
         """
         if not hasattr(self.network, "trained_module"):
             raise InputError("Only a PyTorch model has a module. Use `parameters`, or `predict`.")
+        if raw and not self.task.has_usual_answers:
+            raise InputError("The model's task makes its own answers of the outputs, which a module cannot do.")
         if raw is None and self.schema.encoded:
             warn("This module takes standardised inputs. Ask for module(raw=True) to give it rows in your own units.")
         return self.network.trained_module(self.parameters, self.schema if raw else None)

@@ -1,6 +1,7 @@
 """An earlier model's parameters under a new schema, such that it gives the same outputs for the same raw rows."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -8,11 +9,11 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.network import Network
 from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Array, State
-from frugalfed.data.labels import places_among
 from frugalfed.data.schema import Number, Schema
 from frugalfed.io.names import plain_name
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.trained import TrainedModel
+from frugalfed.tasks.base import Task
 
 
 def _inputs(schema: Schema) -> Iterator[tuple[str, str, object]]:
@@ -49,25 +50,18 @@ def _first_layer(weights: Array, biases: Array, old: Schema, new: Schema) -> tup
     return new_weights, biases
 
 
-def _last_layer(weights: Array, biases: Array, old: Schema, new: Schema) -> tuple[Array, Array]:
-    """The last layer for the new label. A new class starts as the others' mean, which is never the highest."""
-    if not (old.classes and new.classes):
-        factor = old.label.scale / new.label.scale
-        return weights * factor, biases * factor + (old.label.mean - new.label.mean) / new.label.scale
-    places = places_among(old.classes, new.classes)
-    if places.max() < 0:
-        raise SettingError("start_from", f"has none of this run's classes. Its own are {some_of(old.classes)}.")
-    return np.vstack([weights, weights.mean(axis=0)])[places], np.append(biases, biases.mean())[places]
-
-
 def transferred(earlier: TrainedModel, network: Network, schema: Schema) -> tuple[Array, State]:
     """The parameters and the buffers with which `network` starts from the earlier model."""
     old = earlier.schema
     before = earlier.network
     readers = [each.reader and each.reader.key for each in (before, network)]
-    if network.logged or before.logged:
+    if network.stores_scalar_log or before.stores_scalar_log:
         raise SettingError("start_from", "cannot go with tune='all', whose state is one run's log. Resume that run.")
-    if bool(old.classes) != bool(schema.classes) or readers[0] != readers[1] or type(before) is not type(network):
+    if (
+        not cast(Task, network.head).shares_outputs_with(earlier.task)
+        or readers[0] != readers[1]
+        or type(before) is not type(network)
+    ):
         raise SettingError("start_from", "has another kind of model or of label than this run.")
     if not (isinstance(network, DenseNetwork) and isinstance(before, DenseNetwork) and network.bias and before.bias):
         if (before.size, old.classes, list(_inputs(old))) != (network.size, schema.classes, list(_inputs(schema))):
@@ -84,5 +78,5 @@ def transferred(earlier: TrainedModel, network: Network, schema: Schema) -> tupl
         )
     layers = before.layers(earlier.parameters.astype(np.float64))
     layers[0] = _first_layer(*layers[0], old, schema)
-    layers[-1] = _last_layer(*layers[-1], old, schema)
+    layers[-1] = cast(Task, network.head).last_layer_from(*layers[-1], old)
     return np.concatenate([part.ravel() for layer in layers for part in layer]).astype(np.float32), {}

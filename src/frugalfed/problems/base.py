@@ -19,7 +19,7 @@ from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels import routines
 from frugalfed.models.trained import TrainedModel
-from frugalfed.problems.evaluation import figures
+from frugalfed.problems.cohort import PooledRows
 
 # A lower level and a measurement each number their samples from here, so that no two uses share a draw.
 LOWER = 1 << 36
@@ -106,6 +106,13 @@ class BaseClient(ABC):
     def clip(self, x: Array) -> Array:
         return x
 
+    def use_buffers(self, buffers: State) -> None:
+        """Go on from these running statistics of the model."""
+        return
+
+    def buffers(self) -> State:
+        return {}
+
     def fused(self) -> FusedLoops | None:
         return None
 
@@ -121,7 +128,7 @@ class Problem(ABC):
     # `file.py:name`, if the problem came from there.
     reference: str | None = None
     bounded = False
-    logged = False
+    stores_scalar_log = False
     compiled = True
     space: Space
     # The part of a method's state that holds a model's parameters.
@@ -130,6 +137,8 @@ class Problem(ABC):
     bilevel_hints = BilevelHints()
     # How rows arrive, where clients can store only a few.
     stream: Stream | None = None
+    # Why no device may join once the run has begun, if none may.
+    closed_because: str | None = None
 
     @abstractmethod
     def start(self, seed: int) -> State: ...
@@ -158,6 +167,23 @@ class Problem(ABC):
     def answer(self, state: State) -> State:
         return {name: state[name].copy() for name in ("x", "y") if name in state}
 
+    @property
+    def divisible(self) -> bool:
+        """Whether `of_clients` can leave the other clients' data out."""
+        return False
+
+    def of_clients(self, clients: Sequence[int]) -> "Problem":
+        """The same problem, for a process that answers only for these clients."""
+        return self
+
+    def pooled_rows(self) -> PooledRows | None:
+        """The rows of all clients, if a whole cohort of them can be trained in one compiled call."""
+        return None
+
+    def model_digest(self) -> str | None:
+        """A hash of what does not travel of its model, for parties to check that they hold the same."""
+        return None
+
     def first_buffers(self) -> State:
         """A model's running statistics, before any training."""
         return {}
@@ -170,21 +196,20 @@ class Problem(ABC):
         """What the clients in this process add to an evaluation. It costs no objective call."""
         return {}
 
+    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
+        """More figures for each evaluation, which need no client's data, such as the distance to a known answer."""
+        return {}
+
     def rows_behind(self) -> dict[str, int]:
         """How many rows each averaged figure rests on."""
         return {}
-
-    def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
-        """The figures of a simulation, where every client is in this process."""
-        sums = self.sums(state, buffers, final=final)
-        return figures(sums, self.trained(state, buffers), self.tested_names, final=final)
 
     @property
     def tested_names(self) -> list[str]:
         """The clients, and after them those that have only test rows."""
         return self.names
 
-    def doubts(self) -> list[str]:
+    def data_warnings(self) -> list[str]:
         """Warnings about the data."""
         return []
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from frugalfed.kernels.layouts import Rows
 from frugalfed.models.dense import DenseNetwork
 
 NO_VALUES = np.empty(0, np.float32)
+
+
+class PooledRows(NamedTuple):
+    """All clients' rows in the form that the kernels take, with each client's number of rows and its weight."""
+
+    network: DenseNetwork
+    held: Rows
+    counts: Array
+    weights: list[float]
 
 
 @dataclass(slots=True)

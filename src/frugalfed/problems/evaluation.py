@@ -1,116 +1,72 @@
 """Evaluation as sums. Whoever holds rows adds them up; sums from several holders merge; figures come from the total.
 
-A new figure needs its sum in `final_sums` or in a problem's `sums`, its shape in `sum_shapes`, and a formula.
+What is particular to a kind of label is in its task, under `tasks`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from frugalfed.core.types import Array, Metrics, Payload
+from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.partitions import group_rows
-from frugalfed.models.explaining import column_blocks
+from frugalfed.models import explaining
 from frugalfed.models.trained import TrainedModel
-from frugalfed.problems import ranking
-from frugalfed.problems.judging import judged
-from frugalfed.problems.small_groups import withheld
+from frugalfed.tasks.base import by_group
+from frugalfed.tasks.ranking import MOST_CLASSES
 
+# What a site tells of its test rows under differential privacy. These are listed, and not added up.
+PRIVATE_SCORES = "private"
 # Each of these is a pair: a weighted sum, and its weight.
-AVERAGED = ("loss", "held_out_loss", "l2")
+AVERAGED = ("loss", "test_loss", "held_out_loss", "l2")
 COUNTED = ("arrivals", "unlabelled_rows", "malformed_rows", "unknown_labels")
 # These merge by their maximum.
 LARGEST = ("constraint_violation", "max_stored_samples")
 # These may be below zero.
-SIGNED = ("private", "errors", "importance")
+SIGNED = (PRIVATE_SCORES, "errors", "importance", "loss", "test_loss")
 # Only the clients with the most test rows get every figure.
 MOST_JUDGED = 60
-# The most groups of scores that one process keeps for one answer to one question.
-_GROUPS_KEPT = 20_000
-# The most groups of scores in all of a device's message.
-_GROUPS_SENT = 2400
 
 
-def _groups(model: TrainedModel) -> list[str]:
-    return ["(unseen)", *model.classes] if model.classes else ["all"]
+class Question(NamedTuple):
+    """What one evaluation asks.
+
+    Attributes:
+        state: A method's state, which holds the model.
+        buffers: The model's running statistics.
+        round: How many rounds are done.
+        final: Whether this is the run's last evaluation, which has more figures.
+        judging: Whether the privacy policy allows those figures now.
+        averaged: Whether the model is an average of several, which no client can work out for itself.
+    """
+
+    state: State
+    buffers: State
+    round: int
+    final: bool
+    judging: bool
+    averaged: bool = False
 
 
 def sum_shapes(model: TrainedModel | None) -> dict[str, tuple[int, ...]]:
     """The shape of each entry that a client's sums may hold."""
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(AVERAGED, (2,)) | dict.fromkeys(COUNTED + LARGEST, ())
     if model:
-        shapes |= {
-            "overall": (2,),
-            "private": (2,),
-            "ranking": (2,),
-            "brier": (3,),
-            "errors": (7,),
-            "importance": (1 + len(column_blocks(model)),),
-            "by_class": (2, len(_groups(model))),
-            "stored": (len(model.schema.classes) if model.schema.classes else 1,),
+        shapes |= model.task.sum_shapes() | {
+            PRIVATE_SCORES: (2,),
+            "importance": (1 + len(explaining.column_blocks(model.schema)),),
+            "stored": (model.schema.label_count,),
         }
     return shapes
 
 
-def marked(model: TrainedModel, outputs: Array, labels: Array) -> tuple[Array, Array]:
-    """Each row's group by class, and its mark: 1 if it is right and 0 if not, or for regression its squared error."""
-    answers = model.network.head.answers(outputs)
-    targets = model.network.head.targets(labels)
-    if not model.classes:
-        return np.zeros(len(labels), np.int64), ((answers.astype(np.float64) - targets) * model.schema.label.scale) ** 2
-    # A test label that training never saw is stored as -1, and is always wrong.
-    targets = np.where(labels < 0, -1, targets)
-    return targets + 1, answers == targets
-
-
-def _by_group(groups: Array, marks: Array, size: int) -> Array:
-    """A row of counts and a row of summed marks."""
-    in_a_group = groups >= 0
-    return np.array(
-        [np.bincount(groups[in_a_group], weights, size) for weights in (None, marks[in_a_group])], np.float64
-    )
-
-
-def scored(model: TrainedModel, groups: Array, marks: Array) -> Payload:
-    by_class = _by_group(groups, marks, len(_groups(model)))
-    return {"by_class": by_class, "overall": by_class.sum(axis=1)}
-
-
 def marks_of(model: TrainedModel, features: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's group and mark, as the model's task gives them."""
     groups = np.zeros(len(labels), np.int64)
     marks = np.zeros(len(labels))
     for part, outputs in model.outputs_in_parts(features):
-        groups[part], marks[part] = marked(model, outputs, labels[part])
+        groups[part], marks[part] = model.task.marked(outputs, labels[part])
     return groups, marks
-
-
-def final_sums(model: TrainedModel, outputs: Array, labels: Array, min_count: int | None = None) -> Payload:
-    """The sums that `judged` needs. With a `min_count` they are fit to leave a device."""
-    groups, marks = marked(model, outputs, labels)
-    sums = scored(model, groups, marks)
-    classes = len(model.classes)
-    if len(labels) < (min_count or 1) or not np.isfinite(outputs).all():
-        return sums
-    if not classes:
-        labels = labels.astype(np.float64)
-        errors = abs(outputs[:, 0] - labels)
-        parts = (np.ones(len(labels)), errors, errors**2, errors**4, labels, abs(labels), labels**2)
-        return sums | {"errors": np.sum(parts, axis=1)}
-    if classes > ranking.MOST_CLASSES:
-        return sums
-    disclosed = (groups > 0) & ~withheld(sums["by_class"][0], min_count or 1)[groups]
-    probabilities = model.network.head.probabilities(outputs[disclosed].astype(np.float64))
-    targets = groups[disclosed] - 1
-    brier = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(targets)), targets] + 1
-    brier = np.maximum(brier, 0) / (2 if classes == 2 else 1)
-    sums["brier"] = np.array([len(brier), brier.sum(), brier @ brier])
-    sums["groups"] = ranking.score_groups(probabilities, targets, 1, _GROUPS_KEPT)
-    if min_count:
-        exact = judged(sums, model)
-        if "auc" in exact:
-            sums["ranking"] = np.array([exact["auc"], exact["average_precision"]])
-        most = _GROUPS_SENT // (2 * ranking.question_count(classes))
-        sums["groups"] = ranking.score_groups(probabilities, targets, min_count, most).astype(np.float32)
-    return sums
 
 
 def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, owners: Array, clients: int) -> Payload:
@@ -124,19 +80,22 @@ def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, owners: A
     for client in largest:
         rows = client_rows[client]
         if len(rows):
-            of_clients[client] = final_sums(model, outputs[rows], labels[rows])
-    by_client = _by_group(owners, marked(model, outputs, labels)[1], clients)
-    return final_sums(model, outputs, labels) | {"by_client": by_client, "of_clients": of_clients}
+            of_clients[client] = model.task.final_sums(outputs[rows], labels[rows])
+    by_client = by_group(owners, model.task.marked(outputs, labels)[1], clients)
+    return model.task.final_sums(outputs, labels) | {"by_client": by_client, "of_clients": of_clients}
 
 
 def score_sums(
     model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int, *, final: bool
 ) -> Payload:
     """The sums over test rows."""
-    if final and len(model.classes) <= ranking.MOST_CLASSES:
+    if final and len(model.classes) <= MOST_CLASSES:
         return sums_by_client(model, model.encoded_outputs(features), labels, owners, clients)
     groups, marks = marks_of(model, features, labels)
-    return scored(model, groups, marks) | {"by_client": _by_group(owners, marks, clients)}
+    sums = model.task.marked_sums(groups, marks) | {"by_client": by_group(owners, marks, clients)}
+    if model.task.has_own_loss:
+        sums |= model.task.loss_sums(model.encoded_outputs(features), labels)
+    return sums
 
 
 def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, weights: Array) -> Array:
@@ -149,31 +108,34 @@ def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, 
     return total if total[1] or not len(rows) else np.array([np.inf, 1.0])
 
 
-def _listed(metric: str, sums: Array, names: list[str]) -> Iterator[Metrics]:
-    for group in np.flatnonzero(sums[0]):
-        mean = float(sums[1, group] / sums[0, group])
-        yield {"name": names[group], "rows": int(sums[0, group]), metric: mean**0.5 if metric == "rmse" else mean}
+def merged_sums(
+    by_client: Mapping[int, Payload], clients: int, add: Callable[[str, list[Any]], Any], *, final: bool
+) -> Payload:
+    """The total of some clients' sums, as if one of them had held all the rows. `add` adds up one entry."""
+    by_client = dict(sorted(by_client.items()))
+    total: Payload = {}
+    # A site's own AUC is about that site alone.
+    for name in set().union(*by_client.values()) - {"ranking"}:
+        values = [sums[name] for sums in by_client.values() if name in sums]
+        if name in LARGEST:
+            total[name] = max(values)
+        elif name == "groups":
+            total[name] = np.concatenate(values)
+        elif name == PRIVATE_SCORES:
+            total[name] = np.array(values)
+        else:
+            total[name] = add(name, values)
+    total["of_clients"] = dict(list(by_client.items())[:MOST_JUDGED]) if final else {}
+    total["by_client"] = np.zeros((2, clients))
+    for client, sums in by_client.items():
+        total["by_client"][:, client] = sums.get("overall", 0)
+    return total
 
 
 def _importance(sums: Payload, model: TrainedModel) -> Metrics:
     if "importance" not in sums or not sums["importance"][0]:
         return {}
-    rises = zip(column_blocks(model), (sums["importance"][1:] / sums["importance"][0]).tolist(), strict=True)
-    return {"importance": dict(sorted(rises, key=lambda pair: -pair[1]))}
-
-
-def _class_figures(sums: Payload, model: TrainedModel) -> tuple[Metrics, Metrics]:
-    """The figures that come from each class's accuracy, and the details behind them."""
-    by_class = sums.get("by_class", np.zeros((2, 1)))
-    details: Metrics = {"by_class": list(_listed("accuracy", by_class, _groups(model)))}
-    recalls = [entry["accuracy"] for entry in details["by_class"]]
-    if rows_without_class := int(sums["overall"][0] - by_class[0].sum()):
-        details["rows_without_class"] = rows_without_class
-        # A mean over only the classes that were disclosed would pass for one over all.
-        counts = by_class[0, 1:]
-        if not (counts.sum() and counts.all()):
-            recalls = [np.nan]
-    return {"balanced_accuracy": float(np.mean(recalls)), "worst_class_accuracy": min(recalls)}, details
+    return {"importance": explaining.by_column(model.schema, sums["importance"][1:] / sums["importance"][0])}
 
 
 def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, final: bool) -> Metrics:
@@ -182,26 +144,30 @@ def figures(sums: Payload, model: TrainedModel | None, clients: list[str], *, fi
         name: float(sums[name][0] / sums[name][1]) for name in AVERAGED if name in sums and sums[name][1]
     }
     metrics |= {name: sums[name] for name in COUNTED + LARGEST if name in sums}
-    if model and final and "stored" in sums:
-        metrics["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
-    if model is None or "overall" not in sums:
+    if model is None:
         return metrics
-    metric = "accuracy" if model.classes else "rmse"
-    details: Metrics = {"test_rows": int(sums["overall"][0])}
-    # This runs once, or not at all if there are no test rows.
-    for overall in _listed(metric, sums["overall"][:, None], ["all"]):
-        metrics[metric] = overall[metric]
-        if model.classes:
-            class_metrics, class_details = _class_figures(sums, model)
-            metrics |= class_metrics
-            details |= class_details
-        details["by_client"] = list(_listed(metric, sums["by_client"], clients))
-        if final:
-            details |= judged(sums, model, tables=True) | _importance(sums, model) | metrics
-            client_sums = {clients[client]: part for client, part in sums.get("of_clients", {}).items()}
-            # An entry comes first for the order of its keys, and last so that its values win.
-            details["by_client"] = [
-                entry | judged(client_sums[entry["name"]], model) | entry if entry["name"] in client_sums else entry
-                for entry in details["by_client"]
-            ]
-    return metrics | details if final else metrics
+    task = model.task
+    if "next_arrivals" in sums:
+        metrics[f"arrival_{task.metric}"] = task.figure_of_mean(float(sums["next_arrivals"]))
+    if final and "stored" in sums:
+        metrics["stored_by_class"] = dict(zip(model.schema.classes or ["all"], sums["stored"].tolist(), strict=True))
+    if "overall" not in sums:
+        return metrics
+    test_rows = int(sums["overall"][0])
+    if test_rows:
+        metrics |= task.scores(sums)
+    if not final:
+        return metrics
+    details = _details(sums, model, clients) if test_rows else {}
+    # The scores come first for the order of the keys, and last so that their values win.
+    return metrics | {"test_rows": test_rows} | details | metrics
+
+
+def _details(sums: Payload, model: TrainedModel, clients: list[str]) -> Metrics:
+    task = model.task
+    client_sums = {clients[client]: part for client, part in sums.get("of_clients", {}).items()}
+    by_client = [
+        entry | task.judged(client_sums[entry["name"]]) | entry if entry["name"] in client_sums else entry
+        for entry in task.listed(sums["by_client"], clients)
+    ]
+    return {"by_client": by_client} | task.judged(sums) | task.tables(sums) | _importance(sums, model)

@@ -9,7 +9,7 @@ import numpy as np
 from frugalfed.core.errors import Stop
 from frugalfed.core.method import FusedLoops
 from frugalfed.core.network import Network
-from frugalfed.core.types import Array, Walk
+from frugalfed.core.types import Array, State, Walk
 from frugalfed.data.sparse import SparseRows
 from frugalfed.kernels import routines
 from frugalfed.kernels.layouts import Rows
@@ -38,6 +38,12 @@ class Learner(BaseClient):
         """Train on these rows only."""
         self.held = Rows(self.held.features, self.held.labels, rows, weights.astype(np.float32))
         self.weight = weight
+
+    def use_buffers(self, buffers: State) -> None:
+        self.network = self.network.with_buffers(buffers)
+
+    def buffers(self) -> State:
+        return self.network.buffers
 
     def _picks(self, sample: int, size: int) -> Array:
         return routines(self.compiled).batch_picks(self.visit.key, self.visit.round, sample, len(self.held.rows), size)
@@ -80,7 +86,7 @@ class Learner(BaseClient):
         return np.array(losses)
 
     def fused(self) -> FusedLoops | None:
-        return self if type(self.network) is DenseNetwork and self.compiled else None
+        return self if self.network.has_kernels and self.compiled else None
 
     def _drawn_rows(self, steps: range) -> Rows:
         """The kernels take dense rows, so of sparse ones only those that these steps will draw are made dense."""

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -17,18 +17,19 @@ from frugalfed.core.limits import check_memory
 from frugalfed.core.needs import Offers
 from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.data.data_warnings import leaks
 from frugalfed.data.dataset import Dataset, DataSpec, owners
-from frugalfed.data.doubts import leaks
 from frugalfed.data.streams import Stream
 from frugalfed.kernels.layouts import Rows
 from frugalfed.models import explaining
-from frugalfed.models.builtin import Linear, Model
+from frugalfed.models.builtin import Linear, Model, build_network
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem, Visit
-from frugalfed.problems.cohort import NO_VALUES
+from frugalfed.problems.cohort import NO_VALUES, PooledRows
 from frugalfed.problems.learner import Learner, LoggedLearner
+from frugalfed.tasks.base import Task
 
 # The loss curve uses this many training rows; the last figure uses them all.
 CURVE_ROWS = 4096
@@ -49,12 +50,19 @@ class Learning(Problem):
         model: The model to fit, such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
         stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
         weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
+        task: A `Task` of your own, with its loss. Left out, the loss is cross-entropy or squared error.
     """
 
     offers = Offers(gradients=True)
 
     def __init__(
-        self, data: DataSpec, model: Model | None = None, *, stream: Stream | None = None, weighting: str = "rows"
+        self,
+        data: DataSpec,
+        model: Model | None = None,
+        *,
+        stream: Stream | None = None,
+        weighting: str = "rows",
+        task: Task | None = None,
     ) -> None:
         if not isinstance(data, DataSpec):
             raise SettingError(
@@ -62,22 +70,23 @@ class Learning(Problem):
             )
         check_model_and_stream(model, stream)
         checks.one_of("weighting", weighting, ("rows", "equal"))
+        if not isinstance(task, Task | None):
+            raise SettingError("task", f"must be of a subclass of ff.Regression or ff.Classification, not {task!r}.")
         self.spec = data
+        self.task = task
         self.model = model or Linear()
         self.stream = stream
         self.weighting = weighting
         self.names = data.names
         # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
         self.step_hints = StepHints(trial_rounds=3, starts_scarce=stream is not None, settles_exactly=False)
-        self.network = self.model.build(data.schema)
+        self.network = build_network(self.model, data.schema, task)
         # The data as it was given, before any reader has turned its text into inputs.
         self._unread = data
-        self.logged = self.network.logged
+        self.stores_scalar_log = self.network.stores_scalar_log
         reader = self.network.reader
         if data.schema.text and reader is None:
             raise SettingError("model", "must read the text column. Use ff.Pretrained, or --model hf:NAME.")
-        if self.logged and stream:
-            raise SettingError("stream", "cannot go with tune='all', which has only its latest weights at hand.")
         self.width = data.schema.width + (reader.width if reader else 0)
         if reader and isinstance(data, Dataset):
             self.spec = data.read_by(reader)
@@ -92,11 +101,29 @@ class Learning(Problem):
 
     def settings(self) -> dict[str, Any]:
         """The arguments that make this problem again."""
-        return {"data": self._unread, "model": self.model, "stream": self.stream, "weighting": self.weighting}
+        settings = {"data": self._unread, "model": self.model, "stream": self.stream, "weighting": self.weighting}
+        return settings if self.task is None else settings | {"task": self.task}
 
     def but(self, **changes: Any) -> "Learning":
         """The same problem with some arguments changed."""
         return type(self)(**self.settings() | changes)
+
+    @property
+    def divisible(self) -> bool:
+        # A subclass or a stream may look at other clients' rows.
+        return type(self) is Learning and not self.stream
+
+    def pooled_rows(self) -> PooledRows | None:
+        data = self.data
+        if not (self.divisible and self.network.has_kernels and isinstance(data.features, np.ndarray)):
+            return None
+        counts = [len(rows) for rows in data.rows]
+        held = Rows(data.features, data.labels, np.concatenate(data.rows), NO_VALUES)
+        network = cast(DenseNetwork, self.network)
+        return PooledRows(network, held, np.array(counts), list(map(self.client_weight, counts)))
+
+    def model_digest(self) -> str:
+        return self.network.digest()
 
     def of_clients(self, clients: Sequence[int]) -> "Learning":
         """With the same network, and only these clients' training rows."""
@@ -114,7 +141,7 @@ class Learning(Problem):
         return {"x": self.network.initial(seed)}
 
     def client(self, visit: Visit) -> Learner:
-        kind = LoggedLearner if self.logged else Learner
+        kind = LoggedLearner if self.stores_scalar_log else Learner
         return kind(self.network, visit, *self.rows_of(visit.index))
 
     def rows_of(self, client: int) -> tuple[Rows, float]:
@@ -138,6 +165,11 @@ class Learning(Problem):
         }
 
     def fingerprint(self) -> str:
+        if self.task is None:
+            return self._data_fingerprint()
+        return hashlib.sha256(f"{self._data_fingerprint()} {type(self.task).__name__}".encode()).hexdigest()
+
+    def _data_fingerprint(self) -> str:
         if self.network.reader:
             # A text's inputs differ in their last bits from one processor to the next.
             return hashlib.sha256(f"{self._unread.fingerprint()} {self.network.digest()}".encode()).hexdigest()
@@ -182,8 +214,8 @@ class Learning(Problem):
         tests = (data.test_features, data.test_labels)
         clients = len(self.tested_names)
         sums = {"loss": loss} | evaluation.score_sums(model, *tests, data.test_clients, clients, final=final)
-        if final and len(data.test_labels) and explaining.wants_importance(model):
-            rises = explaining.loss_rises(model, *tests, explaining.ROWS)
+        if final and len(data.test_labels) and explaining.wants_importance(self.network, model.schema):
+            rises = explaining.loss_rises(model.encoded_outputs, model.task, *tests, explaining.ROWS)
             sums["importance"] = len(data.test_labels) * np.append(1, rises)
         return sums
 
@@ -192,9 +224,12 @@ class Learning(Problem):
         return self.names + self.data.test_names
 
     def findings(self, state: State) -> Metrics:
-        return explaining.summary_of_terms(self.trained(state, {})) if type(self.network) is DenseNetwork else {}
+        if not explaining.wants_coefficients(self.network, self.spec.schema):
+            return {}
+        model = self.trained(state, {})
+        return {"coefficients": explaining.terms_by_output(model.network, model.parameters, model.task)}
 
-    def doubts(self) -> list[str]:
+    def data_warnings(self) -> list[str]:
         data = self._unread
         return [*data.doubts, *leaks(data)] if isinstance(data, Dataset) else data.doubts
 
@@ -203,7 +238,7 @@ class Learning(Problem):
 
     def evaluation_interval(self, rounds: int) -> int:
         """About 16 evaluations each time the rounds double, whatever their total; one for a whole language model."""
-        return 1 << max(rounds.bit_length() - (1 if self.logged else 5), 0)
+        return 1 << max(rounds.bit_length() - (1 if self.stores_scalar_log else 5), 0)
 
     def for_tuning(self) -> "Learning":
         return self.but(data=self.settings()["data"].validation())
@@ -214,4 +249,6 @@ class Learning(Problem):
         description = {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema}
         if self.network.reader:
             description["digest"] = self.network.digest()
+        if self.task is not None:
+            description["task"] = self.task
         return description

@@ -19,6 +19,7 @@ from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
+from frugalfed.tasks.base import Task
 
 _HELD_OUT_BATCH = 512
 _MOST = 1e3
@@ -37,6 +38,7 @@ class TuneL2(Learning):
         model: The model to fit, such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
         stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
         weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
+        task: A `Task` of your own, with its loss. Left out, it is the usual one for the label.
         start: Where each λ_i starts.
         least: The lowest that a λ_i may go.
         held_out: The share of a client's training rows that it holds out.
@@ -44,6 +46,7 @@ class TuneL2(Learning):
 
     offers = Offers(gradients=True, lower_level=True)
     model_key = "y"
+    closed_because = "tune-l2 has a weight for each of the devices that it began with, and takes no more"
     # The entry of x that is its first client's; on a device, the fleet's other clients have the rest.
     first_client = 0
 
@@ -54,11 +57,12 @@ class TuneL2(Learning):
         *,
         stream: Stream | None = None,
         weighting: str = "rows",
+        task: Task | None = None,
         start: float = 0.1,
         least: float = 1e-6,
         held_out: float = 0.25,
     ) -> None:
-        super().__init__(data, model, stream=stream, weighting=weighting)
+        super().__init__(data, model, stream=stream, weighting=weighting, task=task)
         checks.positive("least", least)
         checks.positive("start", start)
         checks.share("held_out", held_out)

@@ -17,6 +17,7 @@ from frugalfed.problems.base import LOWER, Visit
 from frugalfed.problems.constraints import Simplex
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
+from frugalfed.tasks.base import Task
 
 _CLASS_LOSS_ROWS = 256
 _SIMPLEX = Simplex()
@@ -30,6 +31,7 @@ class WorstClass(Learning):
         model: The model to fit, such as `MLP()` or `TorchModel(module)`. Left out, it is `Linear()`.
         stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
         weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
+        task: A `Task` of your own, with its loss. Left out, it is the usual one for the label.
         evenness: λ. Near 0 only the worst class counts, and when it is large all count alike.
     """
 
@@ -43,9 +45,10 @@ class WorstClass(Learning):
         *,
         stream: Stream | None = None,
         weighting: str = "rows",
+        task: Task | None = None,
         evenness: float = 2.0,
     ) -> None:
-        super().__init__(data, model, stream=stream, weighting=weighting)
+        super().__init__(data, model, stream=stream, weighting=weighting, task=task)
         checks.positive("evenness", evenness)
         if not data.classes:
             raise InputError("Training for the worst class needs classes, and this is regression.")

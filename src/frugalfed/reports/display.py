@@ -12,7 +12,7 @@ from frugalfed.core.types import Metrics
 from frugalfed.reports import formats
 from frugalfed.reports.curves import History, band
 from frugalfed.reports.plots import Panel, figure_of
-from frugalfed.storage.result import Outcome
+from frugalfed.storage.outcome import Outcome
 
 _NOT_SHOWN = ("exchanges", "train_seconds", "brier_score")
 

@@ -35,6 +35,7 @@ SCORES = {
     "rmse": "Test RMSE",
     "mae": "Test MAE",
     "r2": "R²",
+    "test_loss": "Test loss",
     "loss": "Training loss",
     "held_out_loss": "Held-out loss",
     "l2": "Mean L2 weight",

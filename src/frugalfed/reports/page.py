@@ -9,7 +9,7 @@ from frugalfed.reports import formats, sites, tables
 from frugalfed.reports.display import panel
 from frugalfed.reports.plots import draw
 from frugalfed.reports.sites import Runs
-from frugalfed.storage.result import Outcome
+from frugalfed.storage.outcome import Outcome
 
 _EXTRA_CURVES = ("held_out_loss", "l2", "constraint_violation", *formats.DIAGNOSTICS, "step_size")
 

@@ -7,7 +7,7 @@ import numpy as np
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Metrics
 from frugalfed.reports import formats
-from frugalfed.storage.result import Outcome
+from frugalfed.storage.outcome import Outcome
 
 Table = tuple[list[str], list[list[str]]]
 Runs = Mapping[str, Sequence[Outcome]]

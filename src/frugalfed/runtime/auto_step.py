@@ -20,13 +20,23 @@ from frugalfed.core.method import UNUSABLE, Method, Replicating, Server
 from frugalfed.core.types import Array, State
 from frugalfed.problems.base import Problem
 
-_LADDER, _MOST_TRIALS = 3.0, 12
-_FIRST_CHECK, _CHECK_GROWTH = 4, 0.4
+# The first search tries steps this factor apart, and at most so many in each direction.
+_LADDER = 3.0
+_MOST_TRIALS = 12
+# A check comes after at least so many rounds, or after this share of all rounds so far.
+_FIRST_CHECK = 4
+_CHECK_GROWTH = 0.4
 _MEASURED_CLIENTS = 32
 
 
 class _Pace(NamedTuple):
-    """The search's best over the first step; and the shares of progress that noise is compared with."""
+    """How boldly the step is set.
+
+    Attributes:
+        caution: The first step is the search's best divided by this.
+        calm: The step rises when noise is below this share of progress.
+        too_noisy: The step falls when noise is above this share.
+    """
 
     caution: float
     calm: float
@@ -42,6 +52,8 @@ _LEVEL = _Pace(caution=6, calm=0.02, too_noisy=0.7)
 
 
 class Prober(Protocol):
+    """Runs trial work on the clients."""
+
     def probe(self, number: int, step: float, at_least: int = 1) -> Server:
         """A server whose work leaves no trace once `discard` is called."""
 
@@ -49,7 +61,15 @@ class Prober(Protocol):
 
 
 class _Look(NamedTuple):
-    """The loss at the model, at its mean since the last check and at the mean before; and what to keep for the next."""
+    """What one check measured.
+
+    Attributes:
+        now: The loss at the model.
+        averaged: The loss at the model's mean since the last check.
+        before: The loss at the mean before that.
+        noise: The loss that the step's noise adds.
+        noted: What the next check needs to know.
+    """
 
     now: float
     averaged: float
@@ -59,10 +79,12 @@ class _Look(NamedTuple):
 
 
 class AutoStep:
-    """Holds no state of its own: `tuning` is the server's, and goes into checkpoints."""
+    """Chooses the step size. Its state is the dictionary `tuning`, which the server holds and checkpoints."""
 
     def __init__(self, method: Method, problem: Problem, prober: Prober) -> None:
-        self._method, self._problem, self._prober = method, problem, prober
+        self._method = method
+        self._problem = problem
+        self._prober = prober
 
     def _measure(self, state: State, points: list[Array], calls: float = 80) -> list[float]:
         try:
@@ -88,24 +110,27 @@ class AutoStep:
             self._prober.discard()
             return math.inf
 
-    def search(self, state: State, found: State) -> None:
-        """Walk a ladder of steps from `found["step"]`, which always holds the best so far."""
-        start = self._measure(state, [state["x"]])[0]
-        best, first = self._trial(state, found["step"]), found["step"]
+    def search(self, state: State, best: State) -> None:
+        """Walk a ladder of steps from `best["step"]`, which holds the best so far even if the budget ends the walk."""
+        start_loss = self._measure(state, [state["x"]])[0]
+        first_step = best["step"]
+        best_loss = self._trial(state, first_step)
         for factor in (_LADDER, 1 / _LADDER):
             for _ in range(2 if factor > 1 and self._problem.step_hints.starts_scarce else _MOST_TRIALS):
-                loss = self._trial(state, found["step"] * factor)
+                loss = self._trial(state, best["step"] * factor)
                 # A larger step must be clearly better.
-                margin = 0.1 * abs(start - best) if factor > 1 and math.isfinite(start - best) else 0
-                if not (loss < best - margin or (factor < 1 and best == math.inf)):
+                gain = start_loss - best_loss
+                margin = 0.1 * abs(gain) if factor > 1 and math.isfinite(gain) else 0
+                if not (loss < best_loss - margin or (factor < 1 and best_loss == math.inf)):
                     break
-                best, found["step"] = loss, found["step"] * factor
-            if found["step"] != first:
+                best_loss = loss
+                best["step"] *= factor
+            if best["step"] != first_step:
                 break
 
     def _pace(self, state: State) -> _Pace:
-        size, method = state["x"].size, self._method
-        if size > 1000 and not (method.needs.gradients or isinstance(method, Replicating)):
+        size = state["x"].size
+        if size > 1000 and not (self._method.needs.gradients or isinstance(self._method, Replicating)):
             return _LEVEL
         return _USUAL if size > 100 else _FEW_PARAMETERS
 
@@ -151,7 +176,9 @@ class AutoStep:
         tuning = {"first": before, "moved": 0.0, "retreats": 0} | tuning
         if tuning["retreats"] < 3 and self._much_worse(tuning, now, averaged, before):
             return None
-        step, calm, pace = tuning["step"], 0, self._pace(state)
+        step = tuning["step"]
+        calm = 0
+        pace = self._pace(state)
         if not math.isfinite(noise - progress):
             # Some call failed, which tells nothing about the step.
             progress = 0.0
@@ -178,7 +205,8 @@ class AutoStep:
 
     def retreat(self, tuning: State) -> tuple[State, State] | None:
         """Go back to the last checked model with a smaller step, unless that has failed too often."""
-        retreats, step = tuning.get("retreats", 0) + 1, tuning["step"]
+        retreats = tuning.get("retreats", 0) + 1
+        step = tuning["step"]
         if retreats > _MOST_TRIALS:
             return None
         changes = {"step": step / 4, "ceiling": step / 2, "count": 0, "calm": 0, "retreats": retreats}

@@ -7,7 +7,8 @@ from frugalfed.core.types import Array, State
 # The window is at most this share of the average's age, so that the first models are soon forgotten.
 _SHARE_OF_AGE = 0.2
 # Models follow a change in the data when so many in a row are at so many times the usual squared distance.
-_IN_A_ROW, _FAR = 5, 2.0
+_IN_A_ROW = 5
+_FAR = 2.0
 # The age at which the usual distance is known.
 _SETTLED = 75
 # The age after a change. It is not 0, since a single model can be far worse than an average of a few.
@@ -18,11 +19,14 @@ def averaged(before: State, model: Array, longest: int) -> State:
     """The next average, as "x", over at most about `longest` rounds, and over a few when the data seems to change."""
     if not before:
         return {"x": model, "age": 0, "spread": 0.0, "far": 0}
-    gap, age, spread = model - before["x"], before["age"] + 1, before["spread"]
+    gap = model - before["x"]
+    age = before["age"] + 1
+    spread = before["spread"]
     distance = float(np.square(gap, dtype=np.float64).sum())
     far = before["far"] + 1 if age > _SETTLED and distance > _FAR * spread else 0
     if far == _IN_A_ROW:
-        age, far = _YOUNG, 0
+        age = _YOUNG
+        far = 0
     window = min(longest, 1 + age * _SHARE_OF_AGE)
     if not far:
         spread += (distance - spread) / (2 * window)

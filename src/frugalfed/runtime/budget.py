@@ -1,116 +1,108 @@
 """What a run has spent, and when it must stop."""
 
-import _thread
-import signal
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from frugalfed.core import checks
 from frugalfed.core.clock import working_time
 from frugalfed.core.errors import Stop
-from frugalfed.core.messages import Exchange, Reply, StackedReplies
-from frugalfed.core.notices import log
+from frugalfed.core.messages import Exchange, StackedReplies, Usage
+from frugalfed.runtime.plan import Plan
 
 # Seconds that a call may go on after the run should have stopped.
-_GRACE = 1.0
+GRACE = 1.0
 COUNTS = ("exchanges", "bytes_up", "bytes_down", "function_calls", "failed_calls", "gradient_calls")
 
 
 class Budget:
-    """Limits on calls and seconds. With `gradients`, a gradient call counts as a call too."""
+    """Counts calls and bytes, and holds a run to its plan's limits. With `gradients`, a gradient counts as a call."""
 
-    def __init__(self, max_calls: int | None, max_seconds: float | None, *, gradients: bool) -> None:
-        if max_calls is not None:
-            checks.whole("max_calls", max_calls)
-        if max_seconds is not None:
-            checks.positive("max_seconds", max_seconds)
-        self.max_calls, self.max_seconds, self._gradients = max_calls, max_seconds, gradients
-        self.counts = dict.fromkeys(COUNTS, 0)
-        self.interrupted = False
-        self.started = working_time()
+    def __init__(self, plan: Plan, *, gradients: bool) -> None:
+        self._max_calls = plan.max_calls
+        self._max_seconds = plan.max_seconds
+        self._gradients = gradients
+        # The share of the limits that the present work may use.
         self._share = 1.0
-        # Set while the main thread waits for objectives, and once it has waited too long.
-        self._calling: object = None
-        self._overdue = False
+        self.counts = dict.fromkeys(COUNTS, 0)
+        self.started = working_time()
+        self.interrupted = False
+        # Set for the last work of a run, which an operator's order to finish must not break off.
+        self.concluding = False
+        # While the main thread waits for objectives, an object that stands for that wait.
+        self.waiting: object = None
 
     @property
     def calls(self) -> int:
-        return self.counts["function_calls"] + self._gradients * self.counts["gradient_calls"]
+        return self.counts["function_calls"] + (self.counts["gradient_calls"] if self._gradients else 0)
 
-    def charge(self, exchange: Exchange) -> Sequence[Reply | None]:
-        """Count one exchange, and hand its replies on."""
-        counts = self.counts
-        counts["exchanges"] += 1
-        counts["bytes_down"] += exchange.bytes_down
-        counts["bytes_up"] += exchange.bytes_up
-        replies = exchange.replies
-        spent = (
-            [(replies.usage, len(replies))]
-            if isinstance(replies, StackedReplies)
-            else [(own.usage, 1) for own in replies if own]
-        )
-        for usage, times in spent:
-            counts["function_calls"] += times * usage.function_calls
-            counts["failed_calls"] += times * usage.failed_calls
-            counts["gradient_calls"] += times * usage.gradient_calls
-        return exchange.replies
+    def charge(self, exchange: Exchange) -> None:
+        self.counts["exchanges"] += 1
+        self.counts["bytes_down"] += exchange.bytes_down
+        self.counts["bytes_up"] += exchange.bytes_up
+        if isinstance(exchange.replies, StackedReplies):
+            self._count_calls(exchange.replies.usage, len(exchange.replies))
+        else:
+            for reply in filter(None, exchange.replies):
+                self._count_calls(reply.usage, 1)
+
+    def _count_calls(self, usage: Usage, clients: int) -> None:
+        self.counts["function_calls"] += clients * usage.function_calls
+        self.counts["failed_calls"] += clients * usage.failed_calls
+        self.counts["gradient_calls"] += clients * usage.gradient_calls
 
     def allowance(self, clients: int) -> int:
-        """An equal share of the calls that are left, so that no timing decides who gets the last one."""
-        return -1 if self.max_calls is None else max(int(self.max_calls * self._share) - self.calls, 0) // clients
+        """An equal share of the calls that are left, so that no timing decides who gets the last. -1 is no limit."""
+        if self._max_calls is None:
+            return -1
+        return max(int(self._max_calls * self._share) - self.calls, 0) // clients
 
     def check_interrupt(self) -> None:
         if self.interrupted:
             raise Stop("interrupted")
 
     def check(self) -> None:
+        """Raise Stop after an interrupt, or once the time is up."""
         self.check_interrupt()
-        if self.max_seconds is not None and working_time() - self.started >= self.max_seconds * self._share:
+        if self._max_seconds is not None and working_time() - self.started >= self._max_seconds * self._share:
             raise Stop("max_seconds")
 
     def check_for(self, kind: str) -> None:
-        """Before an exchange. Projections call no objective, and a spent budget must not cost the answer its sets."""
-        self.check_interrupt() if kind == "project" else self.check()
+        """Check before an exchange. Projections call no objective, and must go on so that the answer keeps its sets."""
+        if kind == "project":
+            self.check_interrupt()
+        else:
+            self.check()
+
+    def check_room(self, calls: int) -> None:
+        """Check before a round that is likely to make so many calls."""
+        self.check()
+        if self._max_calls is not None and self.calls + max(calls, 1) > self._max_calls:
+            raise Stop("max_calls")
+
+    def reason_to_stop(self) -> str | None:
+        """Why the run should have stopped by now, if it should."""
+        if self.interrupted:
+            return "interrupted"
+        if self._max_seconds is not None and working_time() - self.started >= self._max_seconds:
+            return "max_seconds"
+        return None
 
     def allow_finishing(self) -> None:
         """A method's last work gets a quarter more time, or a little after an interrupt."""
         spent = working_time() - self.started
         if self.interrupted:
-            self.max_seconds, self.interrupted = spent + _GRACE, False
-        elif self.max_seconds:
-            self.max_seconds = max(self.max_seconds, spent + max(self.max_seconds / 4, _GRACE))
+            self._max_seconds = spent + GRACE
+            self.interrupted = False
+        elif self._max_seconds:
+            self._max_seconds = max(self._max_seconds, spent + max(self._max_seconds / 4, GRACE))
 
     @contextmanager
     def calling(self) -> Iterator[None]:
         """Work that may be broken off at any point, since its round would be dropped."""
-        self._calling = object()
+        self.waiting = object()
         try:
             yield
         finally:
-            self._calling = None
-
-    def _ended(self) -> str | None:
-        late = self.max_seconds is not None and working_time() - self.started >= self.max_seconds
-        return "interrupted" if self.interrupted else "max_seconds" if late else None
-
-    def _watch(self, done: threading.Event, number: int) -> None:
-        """Signal the main thread if it is still in one exchange a while after the run should have stopped."""
-        seen = None
-        while not done.wait(_GRACE):
-            if (calling := self._ended() and self._calling) and calling is seen:
-                self._overdue = True
-                # Only a real signal wakes a thread that sleeps or waits for a process.
-                getattr(signal, "pthread_kill", lambda _, number: _thread.interrupt_main(number))(
-                    threading.main_thread().ident, number
-                )
-            seen = calling
-
-    def check_room(self, calls: int) -> None:
-        self.check()
-        if self.max_calls is not None and self.calls + max(calls, 1) > self.max_calls:
-            raise Stop("max_calls")
+            self.waiting = None
 
     @contextmanager
     def only(self, share: float) -> Iterator[None]:
@@ -123,34 +115,3 @@ class Budget:
                 raise
         finally:
             self._share = 1.0
-
-    @contextmanager
-    def catching_interrupts(self) -> Iterator[None]:
-        """A signal that would raise KeyboardInterrupt stops the run at a safe point. A second one stops it at once."""
-        ours = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        numbers = [number for number in ours if signal.getsignal(number) is signal.default_int_handler]
-
-        def note(number: int, frame: Any) -> None:
-            if self._overdue:
-                self._overdue = False
-                if self._calling and (reason := self._ended()):
-                    log.warning("Gave up waiting for an objective, and dropped its round.")
-                    raise Stop(reason)
-            elif self.interrupted:
-                raise KeyboardInterrupt
-            else:
-                self.interrupted = True
-
-        for number in numbers:
-            signal.signal(number, note)
-        watcher = threading.Thread(target=self._watch, args=(done := threading.Event(), *numbers[:1]), daemon=True)
-        if numbers:
-            watcher.start()
-        try:
-            yield
-        finally:
-            done.set()
-            if numbers:
-                watcher.join()
-            for number in numbers:
-                signal.signal(number, signal.default_int_handler)

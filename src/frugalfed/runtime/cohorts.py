@@ -1,75 +1,90 @@
 """Answer one request for many simulated clients at once, where that gives each the reply it would give alone."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from frugalfed.aggregation.base import sends_as_it_is
+from frugalfed.aggregation.base import Stack
 from frugalfed.core.errors import Stop
 from frugalfed.core.messages import Request, StackedReplies
-from frugalfed.core.seeds import key_of
 from frugalfed.kernels.crew import Crew
-from frugalfed.kernels.layouts import BEGIN, DIRECTION_KEY, END, KEY, Rows
-from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
-from frugalfed.methods.fedrzo import FedRZO
-from frugalfed.methods.server_steps import FedAdam, FedAvgM
-from frugalfed.models.dense import DenseNetwork
-from frugalfed.problems.cohort import NO_VALUES, Cohort
-from frugalfed.problems.learning import Learning
+from frugalfed.kernels.layouts import BEGIN, DIRECTION_KEY, END, KEY
+from frugalfed.problems.cohort import Cohort, PooledRows
+from frugalfed.runtime.clients import client_key
 from frugalfed.runtime.parts import Parts
-
-# Their clients keep no state, and do nothing but call a fused loop. A subclass may do more.
-_METHODS = (FedRZO, FedAvg, FedProx, FedMSPP, FedAvgM, FedAdam)
-
-
-def client_key(seed: int, name: str, probe: int) -> int:
-    return key_of(seed, name, "probe", probe) if probe else key_of(seed, name)
+from frugalfed.runtime.replies import fault
 
 
 class Cohorts:
-    def __init__(self, parts: Parts) -> None:
-        self._problem = cast(Learning, parts.problem)
-        self._method: Any = parts.method
-        self._seed, data = parts.seed, self._problem.data
-        counts = np.array([len(rows) for rows in data.rows])
-        self._held = Rows(data.features, data.labels, np.concatenate(data.rows), NO_VALUES)
-        self._weights = [self._problem.client_weight(count) for count in counts.tolist()]
-        self._members = np.empty((len(counts), 4), np.int64)
-        self._members[:, END] = np.cumsum(counts)
-        self._members[:, BEGIN] = self._members[:, END] - counts
-        self._members[:, KEY] = self._members[:, DIRECTION_KEY] = [
-            client_key(parts.seed, name, 0) for name in data.names
-        ]
+    """A short cut past `Clients` and its stages, for requests that need none of them."""
+
+    def __init__(self, parts: Parts, pooled: PooledRows) -> None:
+        self._parts = parts
+        self._pooled = pooled
+        self._batch_size = int(getattr(parts.method, "batch_size", 32))
+        keys = [client_key(parts.seed, name, 0) for name in parts.problem.names]
+        self._members = np.empty((len(keys), 4), np.int64)
+        self._members[:, END] = np.cumsum(pooled.counts)
+        self._members[:, BEGIN] = self._members[:, END] - pooled.counts
+        self._members[:, KEY] = keys
+        self._members[:, DIRECTION_KEY] = keys
 
     @classmethod
     def of(cls, parts: Parts) -> "Cohorts | None":
-        problem = parts.problem
-        plain = type(problem) is Learning and type(problem.network) is DenseNetwork and not problem.stream
-        untouched = sends_as_it_is(parts.aggregator) and not parts.privacy
-        dense = plain and isinstance(problem.data.features, np.ndarray)  # type: ignore[attr-defined]
-        return cls(parts) if dense and untouched and type(parts.method) in _METHODS else None
+        """None unless every part allows the short cut."""
+        # What a method's base class says of itself need not hold for the method.
+        if "fits_cohort" not in vars(type(parts.method)):
+            return None
+        if parts.aggregator.changes_replies or not parts.privacy.passes_replies:
+            return None
+        pooled = parts.problem.pooled_rows()
+        return None if pooled is None else cls(parts, pooled)
 
-    @staticmethod
-    def can_serve(requests: Sequence[Request]) -> bool:
+    def can_serve(self, requests: Sequence[Request]) -> bool:
         first = requests[0]
-        return first is requests[-1] and first.kind == "train" and not first.extras and "pause" not in first.payload
+        return first is requests[-1] and not first.extras and self._parts.method.fits_cohort(first)
 
     def serve(self, indices: Sequence[int], request: Request, crew: Crew) -> StackedReplies | None:
         """None if the clients' allowance is too small, which each must then say for itself."""
-        members, weights = self._members, self._weights
+        members = self._members
+        weights = self._pooled.weights
         if request.probe or len(indices) < len(weights):
-            members, weights = members[list(indices)], [weights[index] for index in indices]
+            members = members[list(indices)]
+            weights = [weights[index] for index in indices]
         if request.probe:
-            keys = [client_key(self._seed, self._problem.names[index], request.probe) for index in indices]
-            members[:, KEY] = members[:, DIRECTION_KEY] = keys
-        network, round, batch_size = (
-            cast(DenseNetwork, self._problem.network),
+            names = self._parts.problem.names
+            keys = [client_key(self._parts.seed, names[index], request.probe) for index in indices]
+            members[:, KEY] = keys
+            members[:, DIRECTION_KEY] = keys
+        cohort: Any = Cohort(
+            self._pooled.network,
+            self._pooled.held,
+            members,
             request.round,
-            int(self._method.batch_size),
+            request.round,
+            self._batch_size,
+            allowance=request.allowance,
+            crew=crew,
         )
-        cohort = Cohort(network, self._held, members, round, round, batch_size, allowance=request.allowance, crew=crew)
         try:
-            return StackedReplies(self._method.reply({}, request, cohort)[1], weights, cohort.usage)
+            _, payload = self._parts.method.reply({}, request, cohort)
         except Stop:
             return None
+        return StackedReplies(payload, weights, cohort.usage)
+
+    def add_means(self, replies: StackedReplies, crew: Crew) -> None:
+        """Work the means out on the crew's threads, so that the server need not look at each reply."""
+        from frugalfed.kernels.means import weighted_mean
+
+        aggregator = self._parts.aggregator
+        if not aggregator.is_plain_mean:
+            return
+        shares = np.array(replies.weights) / sum(replies.weights)
+        means = {
+            "x": weighted_mean(replies.payload["x"], shares, crew),
+            "loss": aggregator.combine(Stack("loss", replies.payload["loss"].tolist(), replies.weights)),
+        }
+        # A number that is not finite in any reply shows in the mean.
+        if fault(means, {}) is None:
+            replies.means = means

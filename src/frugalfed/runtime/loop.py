@@ -9,140 +9,146 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.core import checks
 from frugalfed.core.clock import working_time
 from frugalfed.core.errors import BelowQuorum, Diverged, InputError, NoReplies, RunFailed, SettingError, Stop
-from frugalfed.core.notices import counted, log
+from frugalfed.core.notices import counted, log, some_of
 from frugalfed.core.types import Metrics, State
 from frugalfed.problems.evaluation import COUNTED
-from frugalfed.problems.judging import no_better_than_constant
+from frugalfed.runtime import advice
+from frugalfed.runtime.budget import Budget
+from frugalfed.runtime.history import History
+from frugalfed.runtime.interrupts import catching_interrupts
 from frugalfed.runtime.numerics import repeatable
+from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.plan import Plan
+from frugalfed.runtime.population import Population
 from frugalfed.runtime.progress import Show, live_progress
+from frugalfed.runtime.run_warnings import RunWarnings
 from frugalfed.runtime.training import Training
 from frugalfed.storage.arrays import pack
 from frugalfed.storage.folder import START, RunFolder
-from frugalfed.storage.result import Result, result_of
+from frugalfed.storage.outcome import Solution, solution_of
 
 Callback = Callable[[Metrics], object]
-# Past so many records, a live fleet keeps only every second one of the older half.
-_MOST_RECORDS = 2000
-_STATUS = {"interrupted": "interrupted", "diverged": "diverged", "error": "failed"}
+# The status of a run that stopped for one of these reasons. For any other, it is `finished`.
+_ENDED_BADLY = {"interrupted": "interrupted", "diverged": "diverged", "error": "failed"}
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How long a run goes on and what it looks at. None of it changes what a round computes."""
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Where a run's records go.
 
-    rounds: int | None
-    max_calls: int | None = None
-    max_seconds: float | None = None
-    eval_every: int | None = None
-    diagnostics: bool = False
-    checkpoint_seconds: float = 5.0
+    Attributes:
+        folder: Keeps the history, the checkpoints and the result.
+        callback: Gets each evaluation's record, and returns True to stop the run.
+        saves_every_round: Whether each round is checkpointed before anybody sees its model.
+        bounded_history: Whether old records are thinned out, for a run that may never end.
+    """
+
+    folder: RunFolder | None = None
+    callback: Callback | None = None
+    saves_every_round: bool = False
+    bounded_history: bool = False
 
     def __post_init__(self) -> None:
-        if self.rounds is not None:
-            checks.whole("rounds", self.rounds, 0)
-        if self.eval_every is not None:
-            checks.whole("eval_every", self.eval_every)
-        checks.flag("diagnostics", self.diagnostics)
-        checks.positive("checkpoint_seconds", self.checkpoint_seconds, or_zero=True)
-
-    @property
-    def endless(self) -> bool:
-        return (self.rounds, self.max_calls, self.max_seconds) == (None, None, None)
+        if self.callback is not None and not callable(self.callback):
+            raise SettingError("callback", f"must be a function of one record, not {self.callback!r}.")
 
 
 class Loop:
-    def __init__(self, training: Training, plan: Plan, folder: RunFolder | None, callback: Callback | None) -> None:
-        if callback is not None and not callable(callback):
-            raise SettingError("callback", f"must be a function of one record, not {callback!r}.")
-        if (account := training.parts.privacy) and plan.diagnostics:
-            raise SettingError("diagnostics", "cannot go with privacy, since its figures are not paid for.")
-        if training.aggregator.needs.only_sums and plan.diagnostics:
-            raise SettingError("diagnostics", "cannot go with masks, since its figures need each client's own reply.")
-        if account and (plan.rounds is None or plan.rounds > account.rounds):
-            raise SettingError(
-                "rounds", f"must be at most the {account.rounds:,} that the privacy budget was planned for."
-            )
-        self._training, self._plan, self._folder, self._callback = training, plan, folder, callback
-        self._problem, self._budget = training.problem, training.budget
-        self._history: list[Metrics] = []
-        self._train_seconds = self._earlier_seconds = 0.0
-        self._began = self._save_at = time.perf_counter()
+    """Drives a run from its first round, or from a checkpoint, to its result."""
+
+    def __init__(
+        self, parts: Parts, plan: Plan, population: Population, budget: Budget, warnings: RunWarnings, output: Output
+    ) -> None:
+        self.parts = parts
+        self._problem = parts.problem
+        self._plan = plan
+        self._population = population
+        self._budget = budget
+        self._warnings = warnings
+        self._output = output
+        self._folder = output.folder
+        self._training = Training(parts, population, budget, warnings)
+        self._state = self._training.state
+        self._evaluator = self._training.evaluator
+        self._history = History(output.folder)
         self._started = False
-        self.settings: dict[str, Any] = {}
-        # The summary and the history that a resumed run had.
-        self._earlier: tuple[Metrics, list[Metrics]] = {}, []
+        self._began = time.perf_counter()
+        self._next_checkpoint = self._began
+        self._train_seconds = 0.0
+        # What a resumed run had: its seconds, its summary and its history.
+        self._earlier_seconds = 0.0
+        self._earlier_summary: Metrics = {}
+        self._earlier_history: list[Metrics] = []
+
+    @property
+    def round(self) -> int:
+        return self._state.round
+
+    @property
+    def latest(self) -> Metrics:
+        """The last evaluation's record."""
+        return self._history.latest
 
     def begin_with(self, start: State | None) -> None:
-        """Another first model than the problem's. The folder keeps it, for a run that dies before any checkpoint."""
+        """Take another first model than the problem's. The folder keeps it, for a run that dies before a checkpoint."""
         if start is not None:
-            self._training.state.method |= start["method"]
-            self._training.state.buffers = start["buffers"]
+            self._training.begin_with(start)
             if self._folder:
                 self._folder.write(START, pack(start))
 
     def resume(self) -> None:
         """Go back to the folder's last sound checkpoint, if it has one."""
-        assert self._folder is not None
-        snapshot = self._folder.last_checkpoint()
+        folder = self._folder
+        assert folder is not None
+        snapshot = folder.last_checkpoint()
         done = snapshot["server"]["round"] if snapshot else 0
         if self._plan.rounds is not None and self._plan.rounds < done:
             raise SettingError("rounds", f"is the total, and {done:,} are done already. Give at least that many.")
         with suppress(InputError):
-            self._earlier = self._folder.summary(), self._folder.history()
-        self._history = self._folder.rewind(snapshot)
+            self._earlier_summary = folder.summary()
+            self._earlier_history = folder.history()
+        self._history.records = folder.rewind(snapshot)
         if snapshot:
             self._training.restore(snapshot)
-            self._train_seconds, self._earlier_seconds = snapshot["train_seconds"], snapshot["seconds"]
+            self._train_seconds = snapshot["train_seconds"]
+            self._earlier_seconds = snapshot["seconds"]
             self._started = True
-        elif (self._folder.path / START).exists():
-            self.begin_with(self._folder.arrays(START))
-        complete = snapshot and done == self._plan.rounds
-        log.info(
-            "All %s are done; --rounds sets a higher total." if complete else "Going on after %s.",
-            counted(done, "round"),
-        )
+        elif (folder.path / START).exists():
+            self.begin_with(folder.arrays(START))
+        if snapshot and done == self._plan.rounds:
+            log.info("All %s are done; --rounds sets a higher total.", counted(done, "round"))
+        else:
+            log.info("Going on after %s.", counted(done, "round"))
 
-    def run(self, progress: bool) -> Result:
-        training = self._training
-        with (
-            repeatable(self._problem),
-            self._budget.catching_interrupts(),
-            training.backend.connected(),
-        ):
+    def run(self, settings: dict[str, Any], progress: bool) -> Solution:
+        """Run to the end. `settings` is the run's description, which the solution carries."""
+        tuning = self._training.chooses_step and not self._state.tuning
+        with repeatable(self._problem), catching_interrupts(self._budget), self._population.backend.connected():
             self._budget.started = working_time()
             try:
-                with live_progress(progress, tuning=bool(training.auto and not training.state.tuning)) as show:
+                with live_progress(progress, tuning) as show:
                     reason, message = self._rounds(show)
-                return self._conclude(reason, message)
+                return replace(self._conclude(reason, message), settings=settings)
             except RunFailed as failure:
                 with suppress(RunFailed):
-                    failure.result = self._conclude("error", str(failure))
+                    failure.result = replace(self._conclude("error", str(failure)), settings=settings)
                 raise
 
     def _rounds(self, show: Show | None) -> tuple[str, str | None]:
-        training, rounds = self._training, self._plan.rounds
-        # They rest on exact rows, which a private run must not tell of.
-        for doubt in () if training.parts.privacy else self._problem.doubts():
-            training.warn(doubt)
+        """Why the rounds stopped, and a message if that needs one."""
+        for warning in self.parts.privacy.data_warnings(self._problem):
+            self._warnings.warn(warning)
         try:
-            if self._started:
-                # Even a run with no round left needs its devices, to finish and evaluate.
-                training.backend.wait()
-            else:
-                self._with_quorum(training.start)
-                self._started = True
-                if self._problem.trained(training.state.method, training.state.buffers):
-                    self._evaluate()
-            while rounds is None or training.state.round < rounds:
-                self._budget.check_room(training.state.round_calls)
+            self._begin()
+            while self._plan.rounds is None or self.round < self._plan.rounds:
+                self._budget.check_room(self._state.round_calls)
                 self._with_quorum(self._one_round)
                 if show:
-                    show(training.state.round, self._share_done, self.latest)
-                if self._folder and time.perf_counter() >= self._save_at:
-                    self._checkpoint(self._folder)
+                    show(self.round, self._share_done, self.latest)
+                if self._folder and time.perf_counter() >= self._next_checkpoint:
+                    self._checkpoint()
         except Stop as stop:
             return stop.reason, None
         except Diverged as diverged:
@@ -154,50 +160,56 @@ class Loop:
             return "interrupted", None
         return "rounds", None
 
+    def _begin(self) -> None:
+        if self._started:
+            # Even a run with no round left needs its devices, to finish and evaluate.
+            self._population.attendance.wait(self._evaluator.latest)
+            return
+        self._with_quorum(self._training.start)
+        self._started = True
+        if self._problem.trained(self._state.method, self._state.buffers):
+            self._evaluate()
+
     def _with_quorum(self, work: Callable[[], None]) -> None:
         """Work that too few devices answered has left no trace, and is done again when they are back."""
         while True:
-            self._training.backend.wait()
+            self._population.attendance.wait(self._evaluator.latest)
             with suppress(BelowQuorum):
                 return work()
 
     def _one_round(self) -> None:
-        training = self._training
-        done = training.state.round + 1
-        every = self._plan.eval_every or self._problem.evaluation_interval(done)
+        done = self.round + 1
+        evaluating = done % (self._plan.eval_every or self._problem.evaluation_interval(done)) == 0
         began = working_time()
         try:
-            training.advance(self._plan.diagnostics and done % every == 0)
+            self._training.advance(self._plan.diagnostics and evaluating)
         finally:
             self._train_seconds += working_time() - began
-        # A model that devices have seen must not be made again from other replies, which would be a second release.
-        if self._folder and training.parts.privacy and not training.backend.simulated:
-            self._checkpoint(self._folder)
-        if done % every == 0:
+        if self._output.saves_every_round:
+            self._checkpoint()
+        if evaluating:
             self._evaluate()
-        elif "skipped" in training.state.latest:
+        elif "skipped" in self._state.latest:
             self._keep(self._record({}))
 
     def _explain(self, diverged: Diverged) -> str:
-        step, or_auto = self._training.step_size, "" if self._training.auto else ", or 'auto'"
-        mend = diverged.mend or (f"Try a smaller step size, such as {step / 10:.3g}{or_auto}." if step else "")
-        round = self._training.state.round + 1
-        return f"Diverged in round {round}: {diverged}. The last sound model is kept. {mend}".strip()
+        training = self._training
+        return advice.divergence_message(diverged, self.round, training.step_size, automatic=training.chooses_step)
 
     def _share_done(self) -> float:
-        plan, budget = self._plan, self._budget
-        spent = (self._training.state.round, budget.calls, working_time() - budget.started)
-        limits = (plan.rounds, plan.max_calls, plan.max_seconds)
-        return min(max((used / limit for used, limit in zip(spent, limits, strict=True) if limit), default=0.0), 1.0)
+        spent = (self.round, self._budget.calls, working_time() - self._budget.started)
+        limits = (self._plan.rounds, self._plan.max_calls, self._plan.max_seconds)
+        shares = [used / limit for used, limit in zip(spent, limits, strict=True) if limit]
+        return min(max(shares, default=0.0), 1.0)
 
     def _seconds(self) -> float:
         return self._earlier_seconds + time.perf_counter() - self._began
 
     def _record(self, figures: Metrics) -> Metrics:
-        state, step = self._training.state, self._training.step_size
+        step = self._training.step_size
         return {
-            "round": state.round,
-            **state.latest,
+            "round": self.round,
+            **self._state.latest,
             **figures,
             **({} if step is None else {"step_size": step}),
             **self._budget.counts,
@@ -205,130 +217,139 @@ class Loop:
         }
 
     def _keep(self, record: Metrics) -> None:
-        self._history.append(record)
-        if self._folder:
-            self._folder.append_history(record)
-        if self._training.backend.live and len(self._history) > _MOST_RECORDS:
-            self._history[: _MOST_RECORDS // 2] = self._history[: _MOST_RECORDS // 2 : 2]
-            if self._folder:
-                self._folder.replace_history(self._history)
-                self._checkpoint(self._folder)
-
-    @property
-    def latest(self) -> Metrics:
-        return self._history[-1] if self._history else {}
+        self._history.add(record)
+        if self._output.bounded_history and self._history.too_long:
+            self._history.thin_out()
+            # A checkpoint counts the records before it.
+            self._checkpoint()
 
     def _evaluate(self) -> None:
-        state = self._training.state
-        figures = self._training.evaluate(self._training.served(state.method), final=False)
-        record = self._record(figures | (self._training.diagnose(state.method) if self._plan.diagnostics else {}))
+        figures = self._evaluator.figures(self._evaluator.served(self._state.method), final=False)
+        if self._plan.diagnostics:
+            figures |= self._training.diagnose()
+        record = self._record(figures)
         self._keep(record)
-        if self._callback is not None:
-            try:
-                stop = self._callback(dict(record))
-            except Exception as error:
-                raise RunFailed(
-                    f"The callback failed after round {state.round}: {type(error).__name__}: {error}"
-                ) from error
-            if isinstance(stop, bool | np.bool_) and stop:
-                raise Stop("callback")
+        if self._output.callback is None:
+            return
+        try:
+            stop = self._output.callback(dict(record))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise RunFailed(f"The callback failed after round {self.round}: {cause}") from error
+        if isinstance(stop, bool | np.bool_) and stop:
+            raise Stop("callback")
 
-    def _checkpoint(self, folder: RunFolder) -> None:
+    def _checkpoint(self) -> None:
+        if self._folder is None:
+            return
         began = time.perf_counter()
-        times = {"train_seconds": self._train_seconds, "seconds": self._seconds(), "records": len(self._history)}
-        folder.save_checkpoint(self._training.snapshot() | times)
-        self._training.backend.saved()
-        # However large the state, writing it takes at most a twentieth of the time.
+        progress = {
+            "train_seconds": self._train_seconds,
+            "seconds": self._seconds(),
+            "records": len(self._history.records),
+        }
+        self._folder.save_checkpoint(self._training.snapshot() | progress)
+        self._population.states.saved()
         ended = time.perf_counter()
-        self._save_at = ended + (
-            self._plan.checkpoint_seconds and max(self._plan.checkpoint_seconds, 20 * (ended - began))
-        )
+        interval = self._plan.checkpoint_seconds
+        # However large the state, writing it takes at most a twentieth of the time.
+        self._next_checkpoint = ended + max(interval, 20 * (ended - began)) if interval else ended
 
     def _answer(self, reason: str) -> State:
-        """The method's last word, on a copy, so that the run can still be extended."""
-        training, state = self._training, self._training.state
-        answer = state.method
-        if reason not in ("diverged", "error") and state.started:
-            self._budget.allow_finishing()
-            try:
-                with suppress(Stop, NoReplies, Diverged):
-                    answer = training.method.finish(answer, training.probe(0, training.step_size or 0.0))
-            except BelowQuorum:
-                if self._problem.offers.constraints or self._problem.offers.lower_level:
-                    training.warn("Too few devices were there to finish the answer. Resume the run to try again.")
-            training.discard()
-        return answer
+        """The method's last word, or else its last state."""
+        if reason in ("diverged", "error") or not self._state.started:
+            return self._state.method
+        self._budget.allow_finishing()
+        try:
+            with suppress(Stop, NoReplies, Diverged):
+                return self._training.finished()
+        except BelowQuorum:
+            if self._problem.offers.constraints or self._problem.offers.lower_level:
+                self._warnings.warn("Too few devices were there to finish the answer. Resume the run to try again.")
+        return self._state.method
 
-    def _conclude(self, reason: str, message: str | None) -> Result:
-        training, problem, state = self._training, self._problem, self._training.state
-        training.backend.concluding = True
-        if self._folder and self._started:
-            self._checkpoint(self._folder)
-        if self._folder and reason == "interrupted" and self._earlier[0].get("rounds") == state.round:
+    def _conclude(self, reason: str, message: str | None) -> Solution:
+        state = self._state
+        self._budget.concluding = True
+        if self._started:
+            self._checkpoint()
+        if self._folder and reason == "interrupted" and self._earlier_summary.get("rounds") == self.round:
             # Nothing new was done, and the clients that gave the earlier figures may not be there.
-            self._folder.replace_history(self._earlier[1])
-            summary = self._earlier[0] | {"status": reason, "stopped_by": reason}
-            return result_of(problem, state.method, state.buffers, summary, self._earlier[1])
+            self._folder.replace_history(self._earlier_history)
+            summary = self._earlier_summary | {"status": reason, "stopped_by": reason}
+            return solution_of(self._problem, state.method, state.buffers, summary, self._earlier_history)
         interrupted = self._budget.interrupted
-        answer = training.served(self._answer(reason))
-        figures = training.evaluate(answer, final=True)
-        if self._folder and state.paid_scores:
-            self._checkpoint(self._folder)
-        if reason not in _STATUS:
+        answer = self._evaluator.served(self._answer(reason))
+        figures = self._evaluator.figures(answer, final=True)
+        if state.paid_scores:
+            self._checkpoint()
+        if reason not in _ENDED_BADLY:
             try:
-                training.check_last(figures.get("loss"))
+                self._training.check_loss(figures.get("loss"))
             except Diverged as diverged:
-                reason, message, answer = "diverged", self._explain(diverged), state.method
-                figures = training.evaluate(answer, final=True)
-        if reason not in _STATUS and (interrupted or self._budget.interrupted):
+                reason = "diverged"
+                message = self._explain(diverged)
+                answer = state.method
+                figures = self._evaluator.figures(answer, final=True)
+        if reason not in _ENDED_BADLY and (interrupted or self._budget.interrupted):
             # It came too late to stop a round, but a comparison must not go on to its next run.
             reason = "interrupted"
         if reason == "diverged" and message:
-            training.warn(message)
-        elif reason not in _STATUS:
-            self._warn_of_no_progress(reason, figures)
+            self._warnings.warn(message)
+        elif reason not in _ENDED_BADLY:
+            self._advise(reason, figures)
+        history = self._history.ending_with(self._record(_scores_in(figures)))
+        summary = self._summary(reason, message, history[-1], figures)
+        solution = solution_of(self._problem, answer, state.buffers, summary, history)
+        if self._folder:
+            self._folder.save_solution(solution)
+        return solution
 
-            of_selector = training.selector.doubt(state.selector) if training.selector else None
-            for doubt in filter(None, [no_better_than_constant(figures), of_selector] if state.round else []):
-                training.warn(doubt)
-        scores = {name: own for name, own in figures.items() if isinstance(own, Real) and "rows" not in name.split("_")}
-        record = self._record(scores | {name: figures[name] for name in COUNTED if name in figures})
-        history = self._history[:]
-        if history and history[-1]["round"] == state.round:
-            record = history.pop() | record
-        history.append(record)
-        summary = {
-            "status": _STATUS.get(reason, "finished"),
+    def _advise(self, reason: str, figures: Metrics) -> None:
+        state = self._state
+        warnings: list[str | None] = [
+            *advice.lack_of_progress(reason, state, self._history.records, figures, self._problem.offers)
+        ]
+        if state.round:
+            model = self._problem.trained(state.method, state.buffers)
+            selector = self._training.selector
+            warnings.append(model.task.no_better_than_constant(figures) if model else None)
+            warnings.append(selector.doubt(state.selector) if selector else None)
+        for warning in filter(None, warnings):
+            self._warnings.warn(warning)
+
+    def _facts(self) -> Metrics:
+        """What the summary says of the run's parts."""
+        facts = self._problem.facts() | self._population.scorer.facts()
+        if self._training.selector:
+            facts["selector"] = self._training.selector.name
+        if self._state.set_aside:
+            facts["set_aside"] = advice.mostly_set_aside(self._state.set_aside)
+        if facts.get("set_aside"):
+            names = some_of(list(facts["set_aside"]), 50)
+            self._warnings.warn(f"Set aside in most of their rounds: client {names}.", "set aside")
+        return self.parts.privacy.disclosed_facts(facts)
+
+    def _summary(self, reason: str, message: str | None, last_record: Metrics, figures: Metrics) -> Metrics:
+        return {
+            "status": _ENDED_BADLY.get(reason, "finished"),
             "stopped_by": reason,
             **({"message": message} if message else {}),
-            "method": type(training.method).__name__,
-            "seed": training.seed,
-            "rounds": state.round,
-            "skipped_rounds": state.skipped,
-            **training.facts(),
-            **{name: value for name, value in record.items() if name not in ("round", "skipped", "went_back")},
+            "method": type(self.parts.method).__name__,
+            "seed": self.parts.seed,
+            "rounds": self.round,
+            "skipped_rounds": self._state.skipped,
+            **self._facts(),
+            **{name: value for name, value in last_record.items() if name not in ("round", "skipped", "went_back")},
             **figures,
-            "warnings": list(training.warnings.values()),
+            "warnings": list(self._warnings.by_topic.values()),
             "seconds": self._seconds(),
         }
-        result = replace(result_of(problem, answer, state.buffers, summary, history), settings=self.settings)
-        if self._folder:
-            self._folder.save_result(result)
-        return result
 
-    def _warn_of_no_progress(self, reason: str, figures: Metrics) -> None:
-        state, warn = self._training.state, self._training.warn
-        first = self._history[0].get("loss") if self._history else None
-        if state.round == 0 and reason in ("max_calls", "max_seconds"):
-            warn(f"{reason} ran out before one round was done. Raise it, or take fewer local steps.")
-        elif state.round and state.skipped == state.round:
-            warn("Every round was skipped, because no client had anything usable to send.")
-        elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
-            warn(f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size.")
-        elif first is not None and "loss" not in figures and not self._problem.offers.constraints and state.round >= 20:
-            last = [float(record.get("loss") or first) for record in self._history[-10:]]
-            if min(last) - first > min(3 * np.std(last), 3 * abs(first)):
-                warn(
-                    f"The loss rose from {first:.3g} to {min(last):.3g}. Try a smaller step size or radius. Both are "
-                    "in units of the scale, which is the bounds' widths unless you give one."
-                )
+
+def _scores_in(figures: Metrics) -> Metrics:
+    """Those of the last figures that a record holds: single numbers, but no sizes of the data."""
+    scores = {
+        name: value for name, value in figures.items() if isinstance(value, Real) and "rows" not in name.split("_")
+    }
+    return scores | {name: figures[name] for name in COUNTED if name in figures}

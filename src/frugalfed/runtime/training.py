@@ -1,170 +1,108 @@
-"""A run's state, and the step from one round to the next."""
+"""The step from one round to the next."""
 
 import math
 import secrets
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from frugalfed.aggregation.accounting import EVALUATION
-from frugalfed.core.errors import BelowQuorum, Diverged, InputError, NoReplies, SettingError, Stop
-from frugalfed.core.method import Replicating
-from frugalfed.core.notices import some_of, warn
-from frugalfed.core.types import Array, Metrics, State
-from frugalfed.problems.base import ONE_AT_A_TIME
+from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, SettingError, Stop
+from frugalfed.core.types import Metrics, State
 from frugalfed.runtime.auto_step import AutoStep
 from frugalfed.runtime.averaging import averaged
-from frugalfed.runtime.backends.base import Backend
 from frugalfed.runtime.budget import Budget
-from frugalfed.runtime.extras import Extras, Selecting
-from frugalfed.runtime.parts import Parts, check_parts, check_releases
-from frugalfed.runtime.privacy import facts_of, step_for
+from frugalfed.runtime.client_faults import ClientFaults
+from frugalfed.runtime.evaluator import Evaluator
+from frugalfed.runtime.messenger import Messenger
+from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.population import Population
 from frugalfed.runtime.replies import fault
-from frugalfed.runtime.round import RoundServer
+from frugalfed.runtime.round import RoundServer, RunContext
+from frugalfed.runtime.run_warnings import RunWarnings
+from frugalfed.runtime.stages.base import Attachment
+from frugalfed.runtime.stages.buffers import BuffersAttachment
+from frugalfed.runtime.stages.store import SelectorAttachment
+from frugalfed.runtime.state import ServerState
 from frugalfed.selection.default import average_of, selector_of
 
 # The share of a budget that the automatic step's first search may use.
 _SEARCH_SHARE = 1 / 3
-_MOST_WARNINGS = 20
 # For all of a pretrained model, where a search would take longer than the run. It is MeZO's.
 _WHOLE_MODEL_STEP = 1e-6
 
 
-@dataclass
-class ServerState:
-    """Everything that the server carries from round to round."""
-
-    round: int = 0
-    method: State = field(default_factory=dict)
-    tuning: State = field(default_factory=dict)
-    selector: State = field(default_factory=dict)
-    buffers: State = field(default_factory=dict)
-    # The last round's figures, and the first loss of all.
-    latest: Metrics = field(default_factory=dict)
-    first_loss: float | None = None
-    skipped: int = 0
-    round_calls: int = 0
-    # False until the method's own start is done, which may have to wait for a stream's first rows.
-    started: bool = True
-    # By client name: the rounds in which the aggregator set it aside, and those in which it was judged.
-    set_aside: dict[str, Array] = field(default_factory=dict)
-    # The running average of the model, where that is what is served.
-    average: State = field(default_factory=dict)
-    # A private run's one evaluation. Making it again would be a release that is not paid for.
-    paid_scores: Metrics = field(default_factory=dict)
+def _given_step(parts: Parts) -> Any:
+    """The method's step size, which is `auto` only if the automatic step may look for one."""
+    step = getattr(parts.method, "step_size", 0.0)
+    if step != "auto":
+        return step
+    if parts.problem.stores_scalar_log:
+        return _WHOLE_MODEL_STEP
+    return parts.privacy.fixed_step(parts.method, parts.problem.facts()["parameters"]) or step
 
 
 class Training:
-    """The server's side of a run: its state, and all that a round needs besides the method."""
+    """Owns the server's state, and moves it on one round at a time. Only the loop holds it."""
 
-    def __init__(self, parts: Parts, backend: Backend, budget: Budget) -> None:
-        self.parts, self.backend, self.budget = parts, backend, budget
-        self.problem, self.method, self.aggregator, self.seed = problem, method, aggregator, seed = parts[:4]
-        check_parts(method, aggregator, problem.stream, problem.offers, simulated=backend.simulated)
-        if parts.calls != ONE_AT_A_TIME and not problem.offers.black_box:
-            setting = "call_timeout" if parts.calls.timeout else "parallel_calls"
-            raise SettingError(setting, "is for a black box's objectives, and this problem fits a model.")
-        if parts.calls.parallel > 1 and not method.needs.black_box:
-            warn(f"{type(method).__name__} makes a client's calls one after another. FedSearch makes several at once.")
-        check_releases(parts)
-        if len(problem.names) < (least := aggregator.needs.least_cohort):
-            raise InputError(
-                f"{type(aggregator).__name__} needs at least {least} clients, and there are {len(problem.names)}."
-            )
+    def __init__(self, parts: Parts, population: Population, budget: Budget, warnings: RunWarnings) -> None:
+        problem = parts.problem
+        self._parts = parts
+        self._problem = problem
+        self._method = parts.method
+        self._population = population
+        self._budget = budget
+        self._given_step = _given_step(parts)
+        self._auto = AutoStep(parts.method, problem, self) if self._given_step == "auto" else None
+        messenger = Messenger(secrets.token_hex(4), population.backend, budget)
+        self._context = RunContext(parts, messenger, ClientFaults(), warnings, {})
         self.selector = selector_of(problem.stream) if problem.stream else None
-        self.given_step, self.run = getattr(method, "step_size", 0.0), secrets.token_hex(4)
-        if parts.privacy and self.given_step == "auto":
-            self.given_step = step_for(parts.privacy, method, problem.facts()["parameters"])
-        if problem.logged and self.given_step == "auto":
-            self.given_step = _WHOLE_MODEL_STEP
-        self.auto = AutoStep(method, problem, self) if self.given_step == "auto" else None
-        self.cache: dict[str, Any] = {}
-        self.warnings: dict[str, str] = {}
-        # By client name: failed calls since its last good one.
-        self.failures: dict[str, int] = {}
-        # The last client to send NaN alone, if no sound reply has come since.
-        self.suspect: int | None = None
-        backend.check_room(self)
-        self.state = ServerState(method=problem.start(seed), buffers=problem.first_buffers(), started=False)
-        self._before: State = {}
-        backend.attach(self)
+        self.state = ServerState(method=problem.start(parts.seed), buffers=problem.first_buffers(), started=False)
+        self.evaluator = Evaluator(parts, population.scorer, self.state)
+        # The method's state before the last round, to go back to if that round turns out to have diverged.
+        self._previous: State = {}
 
-    def cohort_size(self, clients: int) -> int:
-        return max(self.aggregator.needs.least_cohort, round(getattr(self.method, "participation", 1.0) * clients))
+    @property
+    def chooses_step(self) -> bool:
+        return self._auto is not None
 
-    def warn(self, message: str, topic: str | None = None, *, update: bool = False) -> None:
-        """Once a run for each topic. With `update`, the summary has the latest wording."""
-        topic = topic or message
-        if topic in self.warnings:
-            self.warnings[topic] = message if update else self.warnings[topic]
-        elif len(self.warnings) < _MOST_WARNINGS or not topic.startswith("client"):
-            self.warnings[topic] = message
-            warn(message)
+    @property
+    def step_size(self) -> float | None:
+        """The next round's step. It is None until the automatic step has found one."""
+        if self._auto:
+            return self.state.tuning.get("step")
+        return self._method.step_at(float(self._given_step), self.state.round)
 
-    def facts(self) -> Metrics:
-        """What the summary says of the run's parts."""
-        facts = (
-            self.problem.facts() | self.backend.facts() | ({"selector": self.selector.name} if self.selector else {})
+    def begin_with(self, start: State) -> None:
+        """Take another first model than the problem's."""
+        self.state.method |= start["method"]
+        self.state.buffers = start["buffers"]
+
+    def probe(self, number: int, step: float, at_least: int = 1) -> RoundServer:
+        """A server for work outside the rounds, which leaves no trace once `discard` is called."""
+        parts = self._parts
+        state = self.state
+        attachments = [BuffersAttachment(state.buffers, parts.aggregator)] if state.buffers else []
+        available = self._population.attendance.available(training=False)
+        return RoundServer(
+            self._context, state.round, step, available, parts.aggregator, attachments, probe=number, at_least=at_least
         )
-        if self.state.set_aside:
-            shares = {
-                name: float(times / rounds) for name, (times, rounds) in self.state.set_aside.items() if rounds >= 5
-            }
-            facts["set_aside"] = {name: share for name, share in shares.items() if share > 0.5}
-            if facts["set_aside"]:
-                self.warn(
-                    f"Set aside in most of their rounds: client {some_of(list(facts['set_aside']), 50)}.", "set aside"
-                )
-        if account := self.parts.privacy:
-            # These counts are exact, so a private run does not tell them.
-            facts = facts | dict.fromkeys(("train_rows", "test_rows")) | facts_of(account)
-        return facts
 
-    def served(self, state: State) -> State:
-        """A method's state with the model that is evaluated and kept."""
-        return state | {self.problem.model_key: self.state.average["x"]} if self.state.average else state
-
-    def evaluate(self, state: State, *, final: bool) -> Metrics:
-        """Under privacy, the clients' rows are scored once, when the planned rounds are done."""
-        if not (account := self.parts.privacy):
-            return self.backend.evaluate(state, final=final)
-        paid = final and self.state.round == account.rounds and not self.state.paid_scores
-        scores = self.backend.evaluate_privately(state, paid=paid, final=final)
-        if paid and account.release(EVALUATION):
-            self.state.paid_scores = dict(scores)
-        return dict(self.state.paid_scores) if final and self.state.paid_scores else scores
-
-    def diagnose(self, state: State) -> Metrics:
-        figures = {}
-        with suppress(Stop, NoReplies, BelowQuorum, Diverged):
-            figures = self.method.diagnose(state, self.probe(1, self.step_size or 0.0)) if self.state.started else {}
-        self.discard()
-        return figures | self.backend.diagnose(state)
+    def discard(self) -> None:
+        self._population.states.settle(False)
 
     def start(self) -> None:
+        """Run the method's own start. If no client can answer it yet, the first round tries again."""
         with suppress(NoReplies):
             self._start_method()
 
     def _start_method(self) -> None:
         try:
-            self.state.method, self.state.started = self.method.start(self.state.method, self.probe(1, 0.0)), True
+            self.state.method = self._method.start(self.state.method, self.probe(1, 0.0))
+            self.state.started = True
         finally:
             self.discard()
-
-    @property
-    def step_size(self) -> float | None:
-        if self.auto:
-            return self.state.tuning.get("step")
-        return self.method.step_at(float(self.given_step), self.state.round)
-
-    def probe(self, number: int, step: float, at_least: int = 1) -> RoundServer:
-        return RoundServer(self, step, Extras(self.aggregator, self.state.buffers), probe=number, at_least=at_least)
-
-    def discard(self) -> None:
-        self.backend.settle(False)
 
     def advance(self, diagnosing: bool) -> None:
         """One round. If it raises, the state is as it was, or back at the last sound model."""
@@ -172,11 +110,12 @@ class Training:
         try:
             if not state.started:
                 self._start_method()
-            if self.auto:
-                self._tune(self.auto)
+            if self._auto:
+                self._tune(self._auto)
             self._round(diagnosing)
         except NoReplies:
-            state.latest, state.skipped = {"skipped": True}, state.skipped + 1
+            state.latest = {"skipped": True}
+            state.skipped += 1
         except Diverged:
             self.discard()
             if not self._retreat():
@@ -189,100 +128,140 @@ class Training:
     def _tune(self, auto: AutoStep) -> None:
         state = self.state
         if not state.tuning:
-            found = {"step": auto.guess(state.method)}
-            with self.budget.only(_SEARCH_SHARE):
-                auto.search(state.method, found)
+            best = {"step": auto.guess(state.method)}
+            with self._budget.only(_SEARCH_SHARE):
+                auto.search(state.method, best)
             self.discard()
-            state.tuning = auto.begin(state.method, found["step"], state.round)
+            state.tuning = auto.begin(state.method, best["step"], state.round)
         elif auto.due(state.tuning, state.round):
-            calls = state.round_calls / self.cohort_size(len(self.problem.names))
-            checked = auto.check(state.tuning, state.method, state.round, calls)
+            calls_a_client = state.round_calls / self._parts.cohort_size(len(self._problem.names))
+            checked = auto.check(state.tuning, state.method, state.round, calls_a_client)
             if checked is None:
                 raise Diverged("the loss rose sharply")
             state.tuning = checked
 
     def _retreat(self) -> bool:
+        """Go back to the automatic step's last sound model with a smaller step. False if there is no such way."""
         state = self.state
-        if not (self.auto and state.tuning and (back := self.auto.retreat(state.tuning))):
+        earlier = self._auto.retreat(state.tuning) if self._auto and state.tuning else None
+        if earlier is None:
             return False
-        state.tuning, state.method = back
-        state.latest, self._before, state.average = {"went_back": True}, {}, {}
-        self.backend.forget()
+        state.tuning, state.method = earlier
+        state.latest = {"went_back": True}
+        state.average = {}
+        self._previous = {}
+        self._population.states.forget()
         return True
 
-    def _selecting(self) -> Selecting | None:
-        if not (self.selector and (model := self.problem.trained(self.state.method, self.state.buffers))):
-            return None
-        classes, replicating = len(model.schema.classes or "1"), isinstance(self.method, Replicating)
-        return Selecting(
-            self.selector, self.state.selector, None if replicating else model.parameters, classes, model.network
-        )
-
     def _round(self, diagnosing: bool) -> None:
-        state, calls = self.state, self.budget.calls
-        self.backend.begin_round()
-        extras = Extras(self.aggregator, state.buffers, self._selecting())
-        server = RoundServer(self, self.step_size or 0.0, extras, diagnosing=diagnosing)
+        state = self.state
+        calls_before = self._budget.calls
+        self._population.attendance.begin_round(state.round, state.method)
+        buffers = BuffersAttachment(state.buffers, self._parts.aggregator) if state.buffers else None
+        selecting = self._selector_attachment()
+        server = self._round_server([attachment for attachment in (buffers, selecting) if attachment], diagnosing)
         try:
-            following = self.method.round(state.method, server)
+            following = self._method.round(state.method, server)
         except NoReplies:
-            self._accept(extras, range(server.clients), server.unheard)
+            self._accept(selecting, range(server.clients), server.unheard)
             raise
-        self._watch(following, server)
-        self._accept(extras, server.refused, server.unheard)
-        self._before, state.method, state.buffers = state.method, following, extras.buffers()
-        if (longest := average_of(self.problem.stream)) > 1:
-            state.average = averaged(state.average, following[self.problem.model_key], longest)
-        for index, distrusted in server.set_aside.items():
-            name = self.problem.names[index]
+        self._check_sound(following, server.metrics.get("loss"))
+        self._accept(selecting, server.refused, server.unheard)
+        self._previous = state.method
+        state.method = following
+        state.latest = server.metrics
+        state.round_calls = self._budget.calls - calls_before
+        if buffers:
+            state.buffers = buffers.combined()
+        self._observe(server)
+
+    def _selector_attachment(self) -> SelectorAttachment | None:
+        if self.selector is None:
+            return None
+        model = self._problem.trained(self.state.method, self.state.buffers)
+        assert model is not None
+        return SelectorAttachment(self._parts, self.selector, self.state.selector, model)
+
+    def _round_server(self, attachments: list[Attachment], diagnosing: bool) -> RoundServer:
+        parts = self._parts
+        round = self.state.round
+        available = self._population.attendance.available(training=self.selector is not None)
+        aggregator = parts.privacy.round_aggregator(parts.aggregator, parts.method, parts.problem, round)
+        step = self.step_size or 0.0
+        return RoundServer(self._context, round, step, available, aggregator, attachments, diagnosing=diagnosing)
+
+    def _accept(self, selecting: SelectorAttachment | None, refused: Collection[int], unheard: Collection[int]) -> None:
+        if selecting:
+            self.state.selector = selecting.next_state()
+        self._population.states.settle(True, refused, unheard)
+
+    def _observe(self, server: RoundServer) -> None:
+        """Keep what follows from an accepted round: the served average, who was set aside, and the step's evidence."""
+        state = self.state
+        rounds_averaged = average_of(self._problem.stream)
+        if rounds_averaged > 1:
+            state.average = averaged(state.average, state.method[self._problem.model_key], rounds_averaged)
+        for client, distrusted in server.set_aside.items():
+            name = self._problem.names[client]
             state.set_aside[name] = state.set_aside.get(name, 0) + np.array([distrusted, 1])
-        state.latest, state.round_calls = server.metrics, self.budget.calls - calls
-        if self.auto:
-            state.tuning = self.auto.observe(state.tuning, following["x"], server.metrics.get("loss"))
+        if self._auto:
+            state.tuning = self._auto.observe(state.tuning, state.method["x"], server.metrics.get("loss"))
 
-    def _accept(self, extras: Extras, refused: Collection[int], unheard: Collection[int]) -> None:
-        self.state.selector = extras.selector_state(len(self.problem.names))
-        self.backend.settle(True, refused, unheard)
-
-    def _watch(self, following: State, server: RoundServer) -> None:
+    def _check_sound(self, following: State, loss: float | None) -> None:
         state = self.state
         if not isinstance(following, dict) or not (
-            self.problem.logged or np.shape(following.get("x", ())) == state.method["x"].shape
+            self._problem.stores_scalar_log or np.shape(following.get("x", ())) == state.method["x"].shape
         ):
             raise SettingError("method", "must return a state from round() whose 'x' has the model's shape.")
         if fault({"x": following["x"]}, {}):
             raise Diverged("the model is no longer finite")
-        if (loss := server.metrics.get("loss")) is not None:
-            state.first_loss = loss if state.first_loss is None else state.first_loss
-            self.check_last(loss)
+        if state.first_loss is None:
+            state.first_loss = loss
+        self.check_loss(loss)
 
-    def check_last(self, loss: float | None) -> None:
+    def check_loss(self, loss: float | None) -> None:
         """Raise Diverged, and step back a round, if the present model's loss has blown up."""
         state = self.state
-        if (
-            loss is not None
-            and state.first_loss is not None
-            and self.problem.blew_up(state.method, loss, state.first_loss, self._training_loss)
-        ):
-            state.method, state.average = self._before or state.method, {}
+        if loss is None or state.first_loss is None:
+            return
+        if self._problem.blew_up(state.method, loss, state.first_loss, self._training_loss):
+            state.method = self._previous or state.method
+            state.average = {}
             raise Diverged(f"the loss rose from {state.first_loss:.3g} to {loss:.3g}")
 
     def _training_loss(self) -> float:
-        return self.evaluate(self.state.method, final=False).get("loss", math.inf)
+        return self.evaluator.figures(self.state.method, final=False).get("loss", math.inf)
+
+    def diagnose(self) -> Metrics:
+        """The costly figures of the present model."""
+        state = self.state
+        figures = {}
+        if state.started:
+            with suppress(Stop, NoReplies, BelowQuorum, Diverged):
+                figures = self._method.diagnose(state.method, self.probe(1, self.step_size or 0.0))
+        self.discard()
+        return figures | self._population.scorer.diagnose(self.evaluator.question(state.method))
+
+    def finished(self) -> State:
+        """The method's last word. It is made on a copy, so that the run can still be extended."""
+        try:
+            return self._method.finish(self.state.method, self.probe(0, self.step_size or 0.0))
+        finally:
+            self.discard()
 
     def snapshot(self) -> State:
         return {
             "server": dict(vars(self.state)),
-            **self.backend.snapshot(),
-            "counts": dict(self.budget.counts),
-            "failures": dict(self.failures),
-            "suspect": self.suspect,
-            "warnings": dict(self.warnings),
+            **self._population.snapshot(),
+            "counts": dict(self._budget.counts),
+            **self._context.faults.snapshot(),
+            "warnings": dict(self._context.warnings.by_topic),
         }
 
     def restore(self, snapshot: State) -> None:
-        self.state = ServerState(**snapshot["server"])
-        self.backend.restore(snapshot)
-        self.budget.counts.update(snapshot["counts"])
-        self.failures, self.warnings = snapshot["failures"], snapshot["warnings"]
-        self.suspect = snapshot.get("suspect")
+        # An earlier release's checkpoint lacks some fields, which then have their defaults.
+        vars(self.state).update(vars(ServerState(**snapshot["server"])))
+        self._population.restore(snapshot)
+        self._budget.counts.update(snapshot["counts"])
+        self._context.faults.restore(snapshot)
+        self._context.warnings.by_topic = snapshot["warnings"]

@@ -14,21 +14,25 @@ from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.problems.base import Problem
+from frugalfed.problems.evaluation import Question, marks_of
 from frugalfed.problems.learner import Learner
 from frugalfed.problems.learning import Learning
 from frugalfed.selection.baselines import FullData
 from frugalfed.selection.default import selector_of
 from frugalfed.selection.ode import ODE
 from frugalfed.selection.store import SlotStore
+from frugalfed.selection.stores import Stores
 
 _ROWS_AT_ONCE = 1024
 
 
-class Feed:
+class Feed(Stores):
     """The simulated streams and stores of all a problem's clients."""
 
     def __init__(self, problem: Learning, stream: Stream, seed: int) -> None:
+        super().__init__()
         self.stream = stream
+        self._problem = problem
         self.selector = selector_of(stream)
         self._model_key = problem.model_key
         self._data = problem.data
@@ -37,8 +41,7 @@ class Feed:
         self._chunk = self.selector.chunk(stream.chunk)
         self._first_model = problem.network.initial(seed)
         self._one_pass = lru_cache(512)(partial(stream.one_pass, problem.data))
-        # Each client's store as of the last round that ended, and its working copy in this one.
-        self.states: dict[int, State] = {}
+        # The working copy of each store that this round has touched.
         self._open: dict[int, SlotStore] = {}
 
     def _store(self, client: int) -> SlotStore:
@@ -176,10 +179,19 @@ class Feed:
         ]
         return {"gradient_divergence": float(np.mean(gaps))} if gaps else {}
 
-    def sums(self, rounds: int) -> Payload:
-        """What the clients hold, for an evaluation."""
-        held = [self._data.labels[rows] for rows, _ in self._holdings(rounds)]
+    def sums(self, question: Question) -> Payload:
+        if not question.final:
+            return {}
+        held = [self._data.labels[rows] for rows, _ in self._holdings(question.round)]
         return stored_sums(held, self._data.classes)
+
+    def next_arrival_sums(self, question: Question) -> Payload:
+        rows = self.next_arrivals(question.round) if self.stream.prequential else ()
+        if not len(rows):
+            return {}
+        model = self._problem.trained(question.state, question.buffers)
+        _, marks = marks_of(model, self._data.features[rows], self._data.labels[rows])
+        return {"next_arrivals": marks.mean()}
 
 
 def stored_sums(labels: Sequence[Array], classes: int) -> Payload:
@@ -194,8 +206,8 @@ def stored_sums(labels: Sequence[Array], classes: int) -> Payload:
     }
 
 
-def feed_of(problem: Problem, seed: int) -> Feed | None:
-    return Feed(problem, problem.stream, seed) if isinstance(problem, Learning) and problem.stream else None
+def feed_of(problem: Problem, seed: int) -> Stores:
+    return Feed(problem, problem.stream, seed) if isinstance(problem, Learning) and problem.stream else Stores()
 
 
 def _pieces(values: Array) -> list[Array]:

@@ -35,7 +35,7 @@ def _flush(descriptor: int) -> None:
 
 def _replace(partial: Path, path: Path) -> None:
     # Windows refuses while another process, such as a virus scanner, has the file open.
-    for _ in range(40 * (os.name == "nt")):
+    for _ in range(40 if os.name == "nt" else 0):
         with suppress(PermissionError):
             partial.replace(path)
             return
@@ -85,7 +85,8 @@ def pack(state: State) -> bytes:
             path += "'"
         if isinstance(value, np.ndarray):
             if id(value) not in names:
-                names[id(value)], tensors[path] = path, np.asarray(value, order="C")
+                names[id(value)] = path
+                tensors[path] = np.asarray(value, order="C")
             return {_ARRAY: names[id(value)]}
         if isinstance(value, np.generic):
             # Its type matters: a float32 and a Python float round differently in later arithmetic.
@@ -104,7 +105,8 @@ def unpack(path: Path) -> State:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata()
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        text, expected = metadata["outline"], metadata["sha256"]
+        text = metadata["outline"]
+        expected = metadata["sha256"]
     except (SafetensorError, OSError, KeyError, TypeError) as error:
         raise Damaged(str(error)) from error
     if _digest(text, tensors) != expected:

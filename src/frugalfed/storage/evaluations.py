@@ -13,12 +13,13 @@ def evaluations_of(log: State | None, summary: Metrics) -> list[Metrics]:
     if not log or "costs" not in summary:
         return []
     kinds = {name: type(value) for name, value in summary.get("answer", {}).items()}
-    found = []
+    evaluations = []
     for round, x, values in zip(log["rounds"].tolist(), log["points"], log["values"], strict=True):
         named = {name: kind(value) for (name, kind), value in zip(kinds.items(), x.tolist(), strict=False)}
         by_client = dict(zip(summary["costs"], values.tolist(), strict=True))
-        found.append({"round": round, "x": x, "parameters": named, "value": float(values.mean()), "values": by_client})
-    return found
+        mean = float(values.mean())
+        evaluations.append({"round": round, "x": x, "parameters": named, "value": mean, "values": by_client})
+    return evaluations
 
 
 def as_table(evaluations: Sequence[Metrics]) -> list[list[object]]:
@@ -26,13 +27,19 @@ def as_table(evaluations: Sequence[Metrics]) -> list[list[object]]:
     first = evaluations[0]
     names = first["parameters"] or [f"x{place}" for place in range(len(first["x"]))]
     rows = [
-        [own["round"], *(own["parameters"].values() or own["x"].tolist()), own["value"], *own["values"].values()]
-        for own in evaluations
+        [
+            point["round"],
+            *(point["parameters"].values() or point["x"].tolist()),
+            point["value"],
+            *point["values"].values(),
+        ]
+        for point in evaluations
     ]
     return [["round", *names, "mean", *(f"cost at {name}" for name in first["values"])], *rows]
 
 
 def as_csv(evaluations: Sequence[Metrics]) -> bytes:
     header, *rows = as_table(evaluations)
-    csv.writer(text := io.StringIO()).writerows([[harmless(str(name)) for name in header], *rows])
+    text = io.StringIO()
+    csv.writer(text).writerows([[harmless(str(name)) for name in header], *rows])
     return text.getvalue().encode()

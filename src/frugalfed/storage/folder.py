@@ -16,17 +16,26 @@ from frugalfed.core.types import Metrics, State
 from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
 from frugalfed.storage.evaluations import as_csv
 from frugalfed.storage.orders import STATUS
-from frugalfed.storage.result import Record, Result
+from frugalfed.storage.outcome import Solution
 
 FORMAT = 1
-RUN, HISTORY, SUMMARY, MODEL, LOCK = "run.json", "history.jsonl", "summary.json", "model.safetensors", ".lock"
+RUN = "run.json"
+HISTORY = "history.jsonl"
+SUMMARY = "summary.json"
+MODEL = "model.safetensors"
+EVALUATIONS = "evaluations.csv"
+START = "start.safetensors"
+COMPARISON = "comparison.json"
+LOCK = ".lock"
+# The owner's key for privacy noise and masks.
+KEY = "secret.key"
 # A served run has this too, written before its description.
 MEMBERSHIP = "fleet.msgpack"
-EVALUATIONS, START, COMPARISON = "evaluations.csv", "start.safetensors", "comparison.json"
-# A device writes this from its first greeting on.
+# A device's log of what it sent, and what it has spent of its privacy.
 SENT = "sent.jsonl"
-# The owner's key for privacy noise and masks, and what a device has spent of its privacy.
-KEY, SPENT = "secret.key", "spent.json"
+SPENT = "spent.json"
+# What a run that never began may leave behind. A folder with nothing else counts as empty.
+_LEFTOVERS = (LOCK, SENT, KEY, SPENT, MEMBERSHIP, STATUS, *(f".{name}.partial" for name in (RUN, MEMBERSHIP, STATUS)))
 
 
 def to_json(value: Any) -> bytes:
@@ -35,6 +44,8 @@ def to_json(value: Any) -> bytes:
 
 
 class RunFolder:
+    """Reads and writes the files of one run. Only one process at a time may write."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._unwritten: list[bytes] = []
@@ -54,20 +65,8 @@ class RunFolder:
             lock.release()
 
     def check_free(self) -> None:
-        leftovers = (
-            LOCK,
-            SENT,
-            KEY,
-            SPENT,
-            f".{RUN}.partial",
-            MEMBERSHIP,
-            f".{MEMBERSHIP}.partial",
-            STATUS,
-            f".{STATUS}.partial",
-        )
-        if self.path.is_file() or (
-            self.path.is_dir() and any(path.name not in leftovers for path in self.path.iterdir())
-        ):
+        in_use = self.path.is_dir() and any(path.name not in _LEFTOVERS for path in self.path.iterdir())
+        if in_use or self.path.is_file():
             hint = f" To go on with that run, use `frugalfed resume {self.path}`." if (self.path / RUN).exists() else ""
             raise InputError(
                 f"{self.path} is already in use, and nothing is overwritten. Choose a new or empty folder.{hint}"
@@ -175,7 +174,9 @@ class RunFolder:
         records = []
         for line in (self.path / HISTORY).read_bytes().splitlines() if (self.path / HISTORY).exists() else ():
             with suppress(msgspec.DecodeError, UnicodeError):
-                records += [own] if "round" in (own := msgspec.json.decode(line, type=dict[str, Any])) else []
+                record = msgspec.json.decode(line, type=dict[str, Any])
+                if "round" in record:
+                    records.append(record)
         return records
 
     def replace_history(self, records: list[Metrics]) -> None:
@@ -219,7 +220,8 @@ class RunFolder:
 
     def rewind(self, snapshot: State | None) -> list[Metrics]:
         """Drop whatever was written after `snapshot`, and return the history up to it."""
-        round, records = (snapshot["server"]["round"], snapshot["records"]) if snapshot else (-1, 0)
+        round = snapshot["server"]["round"] if snapshot else -1
+        records = snapshot["records"] if snapshot else 0
         history = [record for record in self.history()[:records] if record["round"] <= round]
         if len(history) < records:
             warn(f"{self.path / HISTORY} has lost {counted(records - len(history), 'record')}. The rest are kept.")
@@ -230,7 +232,7 @@ class RunFolder:
                     path.unlink()
         return history
 
-    def save_result(self, result: Result) -> None:
+    def save_solution(self, result: Solution) -> None:
         arrays: State = {"x": result.x} if result.y is None else {"x": result.x, "y": result.y}
         if result.model is not None:
             network = result.model.network
@@ -245,20 +247,11 @@ class RunFolder:
     def summary(self) -> Metrics:
         return self._read_json(SUMMARY)
 
-    def record(self) -> Record:
-        """Its figures. Those of a run that is going on, or that was killed, are its last evaluation's."""
-        description, history = self.description(), self.history()
-        summary = self.summary() if (self.path / SUMMARY).exists() or not history else {"rounds": -1}
-        if history and history[-1]["round"] > summary["rounds"]:
-            about = {"status": "unfinished", "method": description["method"]["type"], "warnings": []}
-            summary = history[-1] | about | {"rounds": history[-1]["round"]}
-        return Record(description, summary, history, self.arrays().get("log") if "costs" in summary else None)
-
     def arrays(self, name: str = MODEL) -> State:
         if not (self.path / name).exists():
             raise self._unfinished()
         try:
             return unpack(self.path / name)
         except Damaged as damage:
-            mend = f" `frugalfed resume {self.path}` writes it again." * (name == MODEL)
+            mend = f" `frugalfed resume {self.path}` writes it again." if name == MODEL else ""
             raise InputError(f"{self.path / name} is damaged ({damage}).{mend}") from None

@@ -1,3 +1,5 @@
 """The files through which an operator reaches a server. An order is an empty file, deleted once obeyed."""
 
-STATUS, FINISH, REMOVE = "status.json", "order-finish", "order-remove-"
+STATUS = "status.json"
+FINISH = "order-finish"
+REMOVE = "order-remove-"

@@ -64,8 +64,8 @@ def size(message: Request | Reply, answering: Request | None = None) -> int:
 def total_size(replies: Sequence[Reply | None], answering: Request) -> int:
     if isinstance(replies, StackedReplies):
         # They differ in size only by how long their whole numbers are.
-        counts = [rows.tolist() for rows in replies.payload.values() if rows.dtype.kind != "f"]
-        longer = sum([len(_pack(own)) - len(_pack(own[:1] * len(own))) for own in counts])
+        entries = [rows.tolist() for rows in replies.payload.values() if rows.dtype.kind != "f"]
+        longer = sum([len(_pack(counts)) - len(_pack(counts[:1] * len(counts))) for counts in entries])
         return len(replies) * size(replies[0], answering) + longer
     return sum([size(reply, answering) for reply in replies if reply is not None])
 

@@ -1,1 +1,1 @@
-"""One device of a fleet: its data, its answers and its folder."""
+"""One device of a fleet. `device.py` talks to the server, a source holds the data, and `worker.py` does the work."""

@@ -2,16 +2,20 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from typing import Any
 
+import msgspec
+
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import warn
+from frugalfed.core.secrets import Secret
 from frugalfed.core.types import State
-from frugalfed.runtime.parts import Parts
+from frugalfed.privacy.ledger import Ledger
 from frugalfed.storage.arrays import Damaged, pack, unpack
 from frugalfed.storage.folder import KEY, LOCK, RUN, SENT, SPENT, RunFolder, to_json
 
@@ -19,10 +23,12 @@ _STATE = "device.safetensors"
 
 
 class DeviceFolder:
-    """`describe` gives the usual contents of a run's description, from its parts."""
+    """Keeps a device's model, its state, its key, its privacy ledger and a log of what it sent."""
 
-    def __init__(self, path: str | os.PathLike[str], name: str, describe: Callable[[Parts], dict[str, Any]]) -> None:
-        self.folder, self._name, self._describe = RunFolder(path), name, describe
+    def __init__(self, path: str | os.PathLike[str], name: str) -> None:
+        self.folder = RunFolder(path)
+        self._name = name
+        # The description of the run that the folder holds, if it holds one.
         self._before: dict[str, Any] | None = None
 
     @contextmanager
@@ -33,6 +39,17 @@ class DeviceFolder:
                     f"{self.folder.path} is not the folder of device {self._name!r}. Choose a new or empty one."
                 )
             yield
+
+    def ledger(self, max_epsilon: float | None) -> Ledger:
+        path = self.folder.path / SPENT
+        try:
+            return Ledger(max_epsilon, path.read_bytes() if path.exists() else None, partial(self.folder.write, SPENT))
+        except msgspec.DecodeError as error:
+            raise InputError(f"{path} is damaged, so this device cannot tell what it has spent: {error}.") from None
+
+    def secret(self) -> Secret:
+        """The device's key. Once it has spent any privacy, a lost key is not replaced."""
+        return self.folder.secret(None if (self.folder.path / SPENT).exists() else Secret())
 
     def check_run(self, run: str) -> None:
         """A folder with a privacy account takes a new run, since a new folder would forget what was spent."""
@@ -46,20 +63,21 @@ class DeviceFolder:
         """Move the last run's files into a folder of their own. The description goes last, in case of a crash."""
         path = self.folder.path
         number = next(number for number in count(1) if not (path / f"earlier-{number}" / RUN).exists())
-        (earlier := path / f"earlier-{number}").mkdir(exist_ok=True)
-        files = [own for own in path.iterdir() if own.is_file() and own.name not in (KEY, LOCK, SENT, SPENT, RUN)]
+        earlier = path / f"earlier-{number}"
+        earlier.mkdir(exist_ok=True)
+        files = [file for file in path.iterdir() if file.is_file() and file.name not in (KEY, LOCK, SENT, SPENT, RUN)]
         for file in files:
             file.rename(earlier / file.name)
         shutil.copy(path / RUN, earlier / RUN)
 
-    def begin_run(self, run: str, parts: Parts) -> State | None:
-        """Describe the run, and return the state that was saved for it, if any."""
+    def begin_run(self, run: str, description: dict[str, Any]) -> State | None:
+        """Write the run's description, and return the state that was saved for it, if any."""
         if self._before and self._before["device"]["run"] != run:
             self._set_aside()
             self._before = None
-        before, now = self._before, self._describe(parts)
-        self._before = now | {"device": {"name": self._name, "run": run}}
-        if before and before["fingerprint"] != now["fingerprint"]:
+        before = self._before
+        self._before = description | {"device": {"name": self._name, "run": run}}
+        if before and before["fingerprint"] != description["fingerprint"]:
             warn("This device's data or problem has changed since it last ran, so it starts with an empty state.")
             (self.folder.path / _STATE).unlink(missing_ok=True)
         self.folder.save_description(self._before)

@@ -8,7 +8,7 @@ import msgspec
 
 from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.live import warm_up
-from frugalfed.fleet.device.rules import SiteRules
+from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.messages import Summary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning

@@ -1,4 +1,4 @@
-"""What a device brings: a table, a live stream or a black box. Each tells its summary, and makes its problem."""
+"""What a device brings to a run. `live_source.py` has the third kind, a live stream."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,54 +9,112 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from frugalfed.aggregation.accounting import SCALING
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import log, warn
+from frugalfed.core.types import State
 from frugalfed.data.encoder import Encoder
 from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
-from frugalfed.fleet.device.rules import SiteRules
-from frugalfed.fleet.device.spending import Spending
+from frugalfed.fleet.device.scores import FixedScores, SiteScores
+from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.messages import RemoteSettings, Summary
-from frugalfed.fleet.private_summaries import private_summary
 from frugalfed.fleet.problem_spec import ProblemSpec
 from frugalfed.fleet.remote import RemoteLearning
 from frugalfed.io.sources import read_source
+from frugalfed.models.trained import TrainedModel
+from frugalfed.privacy.policy import Policy
 from frugalfed.problems.base import Problem
 from frugalfed.problems.black_box import BlackBox
+from frugalfed.problems.evaluation import Question
 from frugalfed.problems.tune_l2 import TuneL2
 from frugalfed.problems.worst_class import WorstClass
+from frugalfed.runtime.parts import Parts
+from frugalfed.selection.feed import feed_of
+from frugalfed.selection.stores import Stores
 
 
 class Source(ABC):
-    unknown_labels, min_count = 0, 1
-    spending: Spending
+    """A device's data or objective. For each run it is opened, tells a summary, and then makes the device's problem."""
+
+    # Whether its code may stop all the process's threads for long.
+    may_block = False
+    # Whether it has state of its own, which a round changes.
+    has_state = False
+    # Whether it answers rows, and so needs every model that is evaluated.
+    predicts = False
+    # Nothing that rests on fewer rows leaves the device.
+    min_count = 1
+    _unknown_labels = 0
 
     @abstractmethod
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
         """Begin with a run's settings."""
-
-    def mind(self) -> None:
-        """Called about once a second."""
-        return
 
     @abstractmethod
     def summary(self) -> Summary | None:
-        """None while it is not yet known."""
+        """What the device tells on joining. It is None while that is not yet known."""
 
     @abstractmethod
     def problem(self, settings: RemoteSettings) -> Problem:
-        """With this device as its only client, under the settings' run_spec."""
+        """The problem with this device as its only client, once the settings have a `run_spec`."""
+
+    def stores(self, parts: Parts) -> Stores:
+        return feed_of(parts.problem, parts.seed)
+
+    def scores(self, problem: Problem, stores: Stores, question: Question) -> SiteScores:
+        return FixedScores(problem, stores, question, self._unknown_labels)
+
+    def tick(self) -> None:
+        """Called about once a second."""
+        return
+
+    # The rest matters only where rows keep coming.
+
+    @property
+    def new_rows(self) -> bool:
+        """Whether it has rows that it has not trained on."""
+        return True
+
+    def send_events_to(self, deliver: Callable[[Any], None]) -> None:
+        """`deliver` takes an event from the source's own thread to the device's, which hands it to `take`."""
+        return
+
+    def take(self, event: Any) -> None:
+        return
+
+    def begin(self) -> None:
+        """The device has joined, and its saved state is restored."""
+        return
+
+    def use_model(self, model: TrainedModel | None, *, trained: bool) -> None:
+        """The server has sent a model."""
+        return
+
+    def flush(self, *, anyway: bool = False) -> None:
+        """Give the predictions that waited for a trained model, or `anyway` even without one."""
+        return
+
+    def warnings(self) -> list[str]:
+        return []
+
+    def snapshot(self) -> State | None:
+        return None
+
+    def restore(self, snapshot: State) -> None:
+        return
 
 
 class BoxSource(Source):
-    """`given` is a black box with this device among its clients or as its only one, or just an objective."""
+    """A black box with this device among its clients or as its only one, or just an objective."""
+
+    may_block = True
 
     def __init__(self, given: BlackBox | Callable[..., Any], name: str) -> None:
-        self._given, self._name = given.only(name) if isinstance(given, BlackBox) else given, name
+        self._given = given.only(name) if isinstance(given, BlackBox) else given
+        self._name = name
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
         if not settings.boxes:
             raise InputError("The server trains a model on rows, and this device has a black box.")
         if isinstance(self._given, BlackBox):
@@ -77,40 +135,42 @@ class BoxSource(Source):
 
 
 class RowSource(Source):
-    """`given` is a table or a stream."""
+    """What a table and a live stream share: the owner's rules, and the way from a summary to the run's encoding."""
 
     _summary: TableSummary | None = None
 
     def __init__(self, given: Any, rules: SiteRules) -> None:
-        self._given, self._rules = given, rules
+        self._given = given
+        self._rules = rules
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
         if learning is None:
             raise InputError("The server solves a black box, and this device has rows.")
-        self._learning, self.options = learning, learning.read_options(**self._rules.reading)
-        self._rules.check_label(self.options.label)
-        self._account = settings.privacy
-        self.min_count = self.options.min_count or 1
+        self._learning = learning
+        self._privacy = privacy
+        self._options = learning.read_options(**self._rules.reading)
+        self._rules.check_label(self._options.label)
+        self.min_count = self._options.min_count or 1
 
-    def _told(self, table: LabelledTable, exact: TableSummary) -> TableSummary:
-        if self._account is None:
-            return exact
-        told = private_summary(table, exact, self._account, self.spending.secret, bool(self._learning.labels))
-        self.spending.charge(SCALING, 1, msgspec.msgpack.encode(told))
-        return told
+    def _disclosed(self, table: LabelledTable, summary: TableSummary) -> TableSummary:
+        return self._privacy.disclosed_summary(table, summary, bool(self._learning.labels))
 
     def _schema(self, settings: RemoteSettings) -> Schema:
-        """The run's, but with how this device's own rows are written."""
+        """The run's schema, but with how this device's own rows are written."""
         assert settings.run_spec and settings.run_spec.schema and self._summary
         self._rules.check_schema(settings.run_spec.schema)
-        own = self._summary.notation._asdict() | {
-            "array_width": self._summary.array_width,
-            "missing": self.options.missing,
-        }
-        return msgspec.structs.replace(settings.run_spec.schema, **own)
+        return msgspec.structs.replace(
+            settings.run_spec.schema,
+            **self._summary.notation._asdict(),
+            array_width=self._summary.array_width,
+            missing=self._options.missing,
+        )
 
 
 class TableSource(RowSource):
+    """Rows that are all there from the start."""
+
+    # The file's size when it was read.
     _size: int | None = None
 
     def _present_size(self) -> int | None:
@@ -118,17 +178,17 @@ class TableSource(RowSource):
             return Path(self._given).stat().st_size
         return None
 
-    def mind(self) -> None:
+    def tick(self) -> None:
         if self._size is not None and (self._present_size() or 0) > self._size:
             self._size = None
             warn(f"{self._given} has grown since it was read, and its new rows are not used. `follow` would read them.")
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None) -> None:
-        super().open(settings, learning)
+    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
+        super().open(settings, learning, privacy)
         self._size = self._present_size()
-        table = read_source(self._given, self.options.wanted)
-        self._table: LabelledTable | None = LabelledTable(table, self.options, self._rules.site, settings.seed)
-        self._summary = self._told(self._table, next(self._table.summaries()))
+        table = read_source(self._given, self._options.wanted)
+        self._table: LabelledTable | None = LabelledTable(table, self._options, self._rules.site, settings.seed)
+        self._summary = self._disclosed(self._table, next(self._table.summaries()))
 
     def summary(self) -> Summary | None:
         return self._summary
@@ -138,9 +198,12 @@ class TableSource(RowSource):
         schema = self._schema(settings)
         data = self._table.dataset(schema, Encoder(schema).unseen_categories(self._table.cells))
         log.info("%s", data.describe())
-        problem, self.unknown_labels, self._table = self._learning.problem(data), self._table.unknown_labels, None
-        for doubt in problem.doubts():
-            warn(doubt)
+        self._unknown_labels = self._table.unknown_labels
+        # The raw cells are no longer needed.
+        self._table = None
+        problem = self._learning.problem(data)
+        for warning in problem.data_warnings():
+            warn(warning)
         if isinstance(problem, WorstClass):
             problem.rarity = np.array(settings.run_spec.rarity)
         elif isinstance(problem, TuneL2):

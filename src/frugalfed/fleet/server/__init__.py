@@ -1,1 +1,1 @@
-"""The server of a fleet: who is connected, who is a member, and the backend that asks them for work."""
+"""The server of a fleet. `server.py` ties the other files together."""

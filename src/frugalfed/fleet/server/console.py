@@ -12,20 +12,28 @@ from frugalfed.storage.arrays import write_atomically
 from frugalfed.storage.folder import to_json
 from frugalfed.storage.orders import FINISH, REMOVE, STATUS
 
-_LOOK_EVERY, _LOOKS_A_STATUS = 0.25, 4
+# Seconds between looks for orders, and the looks between writings of the status.
+_LOOK_EVERY = 0.25
+_LOOKS_A_STATUS = 4
 
 
 class Console:
-    """`progress` gives the status's `round`, `figures`, `doing`, `removable` and `members`."""
+    """Obeys the orders that appear in the server's folder, and keeps the status file there up to date.
+
+    `progress` gives the status's `round`, `figures`, `doing`, `removable` and `members`.
+    """
 
     def __init__(self, folder: Path, presence: Presence, progress: Callable[[], Metrics]) -> None:
-        self._folder, self._presence, self._progress = folder, presence, progress
+        self._folder = folder
+        self._presence = presence
+        self._progress = progress
 
     @contextmanager
     def attending(self) -> Iterator[None]:
         # It was meant for an earlier server.
         (self._folder / FINISH).unlink(missing_ok=True)
-        thread = threading.Thread(target=self._attend, args=(done := threading.Event(),), daemon=True)
+        done = threading.Event()
+        thread = threading.Thread(target=self._attend, args=(done,), daemon=True)
         thread.start()
         try:
             yield
@@ -36,7 +44,7 @@ class Console:
 
     def _attend(self, done: threading.Event) -> None:
         looks = 0
-        while not done.wait(_LOOK_EVERY * bool(looks)):
+        while not done.wait(_LOOK_EVERY if looks else 0):
             orders = [*self._folder.glob(f"{REMOVE}*"), *self._folder.glob(FINISH)]
             with self._presence.changed:
                 for order in orders:
@@ -53,10 +61,10 @@ class Console:
 
     def _device(self, name: str) -> Metrics:
         presence = self._presence
-        own = presence.devices.get(name) or DeviceStatus(name)
+        device = presence.devices.get(name) or DeviceStatus(name)
         return {
             "name": name,
-            "connected": own.instance is not None and (own.present or own.number is None or own.busy),
+            "connected": device.instance is not None and (device.present or device.number is None or device.busy),
             "last_answer": presence.answered.get(name),
             "left": presence.left.get(name),
             "warnings": list(presence.warnings.get(name, {}).values()),

@@ -1,6 +1,6 @@
-"""Receives devices' messages and tracks which are connected.
+"""Receive devices' messages, and track which of them are connected.
 
-Messages come in on paho's thread. Everything here is guarded by `changed`, on which the run's own thread waits.
+Messages come in on the transport's thread. Everything here is guarded by `changed`, on which the run's thread waits.
 """
 
 import secrets
@@ -16,8 +16,6 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.notices import log
 from frugalfed.core.release import RELEASE
 from frugalfed.fleet import messages
-from frugalfed.fleet.broker import SERVER, Broker, is_name
-from frugalfed.fleet.connection import Connection
 from frugalfed.fleet.messages import (
     LOST,
     REVOKED,
@@ -32,15 +30,19 @@ from frugalfed.fleet.messages import (
     Summary,
     Work,
 )
+from frugalfed.fleet.topics import SERVER, is_name
+from frugalfed.fleet.transport import Party, Transport
 
-# Seconds: for a device to show that it still has its name, and for an earlier server to show that it is there.
-_CHALLENGE, _LISTEN = 3.0, 0.3
+# Seconds for a device to show that it still has its name.
+_CHALLENGE = 3.0
 LARGEST_HELLO = 2**24
 REMOVED = "removed"
 
 
 @dataclass
 class DeviceStatus:
+    """What the server knows of the device that has one name."""
+
     name: str
     # The process that has this name now.
     instance: int | None = None
@@ -51,11 +53,19 @@ class DeviceStatus:
     new_rows: bool = True
     # Another process that claims the name, and since when.
     rival: tuple[int, float] | None = None
+    # The last work that it was sent and has not answered, and when it last greeted.
     work: Work | None = None
     greeted: float = 0.0
     busy: bool = False
     # Greetings in a row that show that it has not had the settings.
     unheard: int = 0
+
+
+def _include(members: set[int], number: int, included: bool) -> None:
+    if included:
+        members.add(number)
+    else:
+        members.discard(number)
 
 
 @dataclass
@@ -69,44 +79,66 @@ class Pending:
 
 
 class Presence:
-    """`settings` are those for any device. `complain` gets a device's name, what it did, and a topic."""
+    """The server's end of the conversation with each device, from its first greeting to its goodbye.
 
-    def __init__(self, broker: Broker, settings: RemoteSettings, complain: Callable[[str, str, str], None]) -> None:
+    Args:
+        transport: Carries the messages.
+        settings: What every device is told of the run.
+        complain: Gets a device's name, what it did wrong, and a topic.
+    """
+
+    def __init__(
+        self, transport: Transport, settings: RemoteSettings, complain: Callable[[str, str, str], None]
+    ) -> None:
+        self.changed = threading.Condition()
         self.session = secrets.randbelow(2**32 - 1) + 1
-        self.settings, self._complain = msgspec.structs.replace(settings, session=self.session), complain
+        self.announce(settings)
         self.devices: dict[str, DeviceStatus] = {}
         # Devices that have told their summary, and wait to be admitted.
         self.applying: dict[str, Summary] = {}
-        # Members by number, so that a round need not look at each: those that are ready for work, that have new rows,
-        # that predict, and that wait for their first model.
-        self.present, self.fresh, self.predicting, self.lacking = set[int](), set[int](), set[int](), set[int]()
+        # Members by number, so that a round need not look at each one.
+        self.present: set[int] = set()
+        self.with_new_rows: set[int] = set()
+        self.predicting: set[int] = set()
+        self.lacking_model: set[int] = set()
         # By name: why it is no longer a member, when it last answered, and its latest warnings by topic.
         self.left: dict[str, str] = {}
         self.answered: dict[str, float] = {}
         self.warnings: dict[str, dict[str, str]] = {}
-        self.pending, self.finishing, self.membership_changed = Pending(), False, False
-        self.changed = threading.Condition()
-        self._broker, self._call, self._answering = broker, RollCall(self.session, time.time()), False
-        topics = [broker.topic("from", "+"), broker.topic("all")]
-        self._connection = Connection(broker, SERVER, topics, self._heard, self.call_roll)
-        self.expect(self.pending)
+        self.membership_changed = False
+        # Set by an operator's order to finish.
+        self.finishing = False
+        self._complain = complain
+        self._transport = transport
+        self._call = RollCall(self.session, time.time())
+        self._answering = False
+        topics = [transport.topic("from", "+"), transport.topic("all")]
+        self._link = transport.link(Party(SERVER, topics, self._heard, self.call_roll))
+        self.expect(Pending())
+
+    def announce(self, settings: RemoteSettings) -> None:
+        """From now on, tell devices these settings."""
+        with self.changed:
+            self.settings = msgspec.structs.replace(settings, session=self.session)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        with self._connection.opened():
-            time.sleep(_LISTEN)
-            self._connection.check()
+        with self._link.opened():
+            # An earlier server of this fleet shows itself by answering our first roll call.
+            time.sleep(self._transport.round_trip)
+            self._link.check()
             self._answering = True
             self.call_roll()
             yield
 
     def wait(self, seconds: float) -> None:
         """Hold `changed`. Returns early on any change."""
-        self._connection.check()
+        self._link.check()
         self.changed.wait(min(max(seconds, 0), 0.1))
 
     def expect(self, pending: Pending) -> None:
-        self.pending, self._connection.inbox.largest = pending, max(pending.largest, LARGEST_HELLO)
+        self.pending = pending
+        self._link.limit_messages(max(pending.largest, LARGEST_HELLO))
 
     def complain(self, name: str, complaint: str, topic: str | None = None) -> None:
         topic = topic or complaint[:16]
@@ -116,13 +148,14 @@ class Presence:
     def mark(self, device: DeviceStatus, present: bool) -> None:
         device.present = present
         if device.number is not None:
-            for members, among in ((self.present, present), (self.fresh, present and device.new_rows)):
-                (members.add if among else members.discard)(device.number)
+            _include(self.present, device.number, present)
+            _include(self.with_new_rows, device.number, present and device.new_rows)
 
     def dismiss(self, name: str, why: str) -> None:
         """It no longer counts toward the quorum. Only a device that was removed is refused if it comes back."""
         if self.left.get(name) != REMOVED:
-            self.left[name], self.membership_changed = why, True
+            self.left[name] = why
+            self.membership_changed = True
         if device := self.devices.get(name):
             if why != STOPPED:
                 log.warning("Device %r was %s.", name, why)
@@ -130,8 +163,8 @@ class Presence:
             self._vacate(device)
 
     def send(self, name: str | None, message: Down) -> None:
-        topic = self._broker.topic("all") if name is None else self._broker.topic("to", name)
-        self._connection.publish(topic, messages.encode(message))
+        topic = self._transport.topic("all") if name is None else self._transport.topic("to", name)
+        self._link.publish(topic, messages.encode(message))
 
     def call_roll(self, name: str | None = None) -> None:
         self.send(name, self._call)
@@ -153,8 +186,8 @@ class Presence:
 
     def _send_settings(self, device: DeviceStatus) -> None:
         run_spec = None if device.number is None else self.settings.run_spec
-        own = {"instance": device.instance, "number": device.number, "run_spec": run_spec}
-        self.send(device.name, msgspec.structs.replace(self.settings, **own))
+        addressed = {"instance": device.instance, "number": device.number, "run_spec": run_spec}
+        self.send(device.name, msgspec.structs.replace(self.settings, **addressed))
 
     def _vacate(self, device: DeviceStatus) -> None:
         self.mark(device, False)
@@ -165,7 +198,7 @@ class Presence:
     def _heard(self, topic: str, data: bytes) -> None:
         # The broker vouches for the topic, so that is where a device's name is taken from.
         name = topic.rpartition("/")[2]
-        if topic == self._broker.topic("all"):
+        if topic == self._transport.topic("all"):
             self._heard_server(data)
         elif self._answering and is_name(name) and name != SERVER:
             with self.changed:
@@ -180,7 +213,7 @@ class Presence:
         if isinstance(call, RollCall) and call.session != self.session:
             if not self._answering and (call.since, call.session) < (self._call.since, self.session):
                 raise InputError(
-                    f"Another server is running the fleet {self._broker.fleet!r}. Stop it, or set `fleet`."
+                    f"Another server is running the fleet {self._transport.fleet!r}. Stop it, or set `fleet`."
                 )
             if call.since > self._call.since:
                 self.call_roll()
@@ -201,8 +234,12 @@ class Presence:
                 self._greeted(device, message)
             elif isinstance(message, Gone) and message.why == REVOKED:
                 self.dismiss(name, REVOKED)
-            elif message.instance == device.instance:
-                self._left(device, message) if isinstance(message, Gone) else self._answered(device, message)
+            elif message.instance != device.instance:
+                return
+            elif isinstance(message, Gone):
+                self._left(device, message)
+            else:
+                self._answered(device, message)
 
     def _left(self, device: DeviceStatus, gone: Gone) -> None:
         if gone.why == STOPPED:
@@ -219,12 +256,10 @@ class Presence:
         if answer.session != self.session or device.work is None or answer.sequence != device.work.sequence:
             return
         # Even a late answer shows that the device is free again.
-        device.new_rows, device.work, device.busy, self.answered[device.name] = (
-            answer.new_rows,
-            None,
-            False,
-            time.time(),
-        )
+        device.new_rows = answer.new_rows
+        device.work = None
+        device.busy = False
+        self.answered[device.name] = time.time()
         self.mark(device, True)
         if answer.sequence == pending.sequence and device.name in pending.waiting:
             pending.waiting.remove(device.name)
@@ -242,9 +277,12 @@ class Presence:
         elif device.instance is None or device.instance == hello.instance:
             if device.rival:
                 self.refuse(device.name, "another device with its name is already running", device.rival[0])
-            device.instance, device.rival = hello.instance, None
-            device.new_rows, device.busy, device.greeted = hello.new_rows, hello.busy, time.monotonic()
-            self._bring_on(device, hello)
+            device.instance = hello.instance
+            device.rival = None
+            device.new_rows = hello.new_rows
+            device.busy = hello.busy
+            device.greeted = time.monotonic()
+            self._send_next(device, hello)
         elif device.rival is None or device.rival[0] != hello.instance:
             if device.rival is None or time.monotonic() > device.rival[1] + 2 * _CHALLENGE:
                 device.rival = hello.instance, time.monotonic()
@@ -253,7 +291,7 @@ class Presence:
             self._vacate(device)
             self._greeted(self.devices[device.name], hello)
 
-    def _bring_on(self, device: DeviceStatus, hello: Hello) -> None:
+    def _send_next(self, device: DeviceStatus, hello: Hello) -> None:
         """Send whatever the device needs for its next step."""
         device.unheard = 0 if hello.session else device.unheard + 1
         if device.unheard == 10:
@@ -265,8 +303,8 @@ class Presence:
             if hello.summary is not None:
                 self.applying[device.name] = hello.summary
         else:
-            for members, among in ((self.predicting, hello.predicts), (self.lacking, hello.lacks_model)):
-                (members.add if among else members.discard)(device.number)
+            _include(self.predicting, device.number, hello.predicts)
+            _include(self.lacking_model, device.number, hello.lacks_model)
             awaited = device.work and device.name in self.pending.waiting
             if device.work and awaited and not hello.busy:
                 self.send(device.name, device.work)

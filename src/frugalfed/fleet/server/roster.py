@@ -5,97 +5,114 @@ from collections.abc import Callable
 
 from frugalfed.core.errors import BelowQuorum
 from frugalfed.core.notices import log
-from frugalfed.data.doubts import late_doubts
+from frugalfed.data.data_warnings import late_warnings
 from frugalfed.data.summaries import TableSummary
-from frugalfed.fleet.server.exchanges import Rules
-from frugalfed.fleet.server.membership import Admission, Membership, member
+from frugalfed.fleet.messages import STOPPED, Summary
+from frugalfed.fleet.server.admission import Admission
+from frugalfed.fleet.server.membership import Member, Membership
 from frugalfed.fleet.server.presence import Presence
+from frugalfed.fleet.server.round_rules import RoundRules
 
 
 class Roster:
-    """`names` is the problem's own list. `save` writes the membership down, before a device is told of a change."""
+    """The members of a run that has begun.
+
+    Args:
+        presence: Knows who is connected.
+        admission: Says who fits the run.
+        membership: The members so far.
+        rules: The quorum and the deadline.
+        names: The problem's own list of its clients, which grows as devices join.
+        save: Writes the membership down. It is called before a device is told of a change.
+    """
 
     def __init__(
         self,
         presence: Presence,
         admission: Admission,
         membership: Membership,
-        rules: Rules,
+        rules: RoundRules,
         names: list[str],
         save: Callable[[], None],
     ) -> None:
-        self._presence, self._admission, self.membership, self._rules, self._save = (
-            presence,
-            admission,
-            membership,
-            rules,
-            save,
-        )
-        self.names, self.numbers = names, {name: number for number, name in enumerate(names)}
+        self._presence = presence
+        self._admission = admission
+        self._rules = rules
+        self._names = names
+        self._save = save
+        self.membership = membership
+        self.numbers = {name: number for number, name in enumerate(names)}
+        # The device that only tests, if there is one.
         self.tester = (admission.learning and admission.learning.test_client) or ""
-        # The first round waits for every member that is not known to be away, for a deadline at most.
-        self.expected, self._expected_by = set(range(len(names))), time.monotonic() + rules.deadline
+        # The first round waits for every member that is not known to be away, for one deadline at most.
+        self.expected = set(range(len(names)))
+        self._expected_by = time.monotonic() + rules.deadline
 
     def _gone(self) -> set[int]:
         left = self._presence.left
         return {self.numbers[name] for name in left if name in self.numbers and self._rules.counts_as_gone(left[name])}
 
     def absent(self) -> list[str]:
-        with self._presence.changed:
-            away = set(range(len(self.names))) - self._presence.present
-            return [
-                self.names[index]
-                for index in sorted(away)
-                if self._presence.left.get(self.names[index]) in (None, "stopped")
-            ]
+        """The members that are not there, and were not sent away."""
+        presence = self._presence
+        with presence.changed:
+            away = [name for number, name in enumerate(self._names) if number not in presence.present]
+            return [name for name in away if presence.left.get(name) in (None, STOPPED)]
 
-    def gathering(self) -> bool:
-        if self.expected:
-            self.expected -= (
-                self._presence.present | self._gone() if time.monotonic() < self._expected_by else self.expected.copy()
-            )
+    def awaits_members(self) -> bool:
+        """Whether the first round should still wait for some."""
+        if self.expected and time.monotonic() < self._expected_by:
+            self.expected -= self._presence.present | self._gone()
+        else:
+            self.expected.clear()
         return bool(self.expected)
 
     def available(self, *, with_new_rows: bool) -> list[int]:
-        """A late member may take the place of a founder that has left, and otherwise holds nobody up."""
-        presence, founders = self._presence, self.membership.founders
+        """The members that can train now. Raises BelowQuorum if too few are there."""
+        presence = self._presence
         with presence.changed:
-            gone, present = self._gone(), presence.present
-            if self._rules.quorum == "all":
-                short = any(index not in present and index not in gone for index in range(founders))
-            else:
-                short = len(present) < self._rules.needed(min(founders, len(self.names) - len(gone)))
-            if short or not present:
+            if not (presence.present and self._has_quorum()):
                 raise BelowQuorum
-            chosen = sorted(presence.fresh if with_new_rows else present)
-        return [index for index in chosen if self.names[index] != self.tester] if self.tester else chosen
+            members = sorted(presence.with_new_rows if with_new_rows else presence.present)
+        return [index for index in members if self._names[index] != self.tester] if self.tester else members
 
-    def admit(self, round: int, *, closed: bool) -> None:
-        """Hold the presence's lock. A `closed` run takes no new members."""
-        presence, run_spec, admitted = self._presence, self.membership.run_spec, []
+    def _has_quorum(self) -> bool:
+        """A late member may take the place of an initial one that has left, and otherwise holds nobody up."""
+        present = self._presence.present
+        gone = self._gone()
+        initial = self.membership.initial_members
+        if self._rules.quorum == "all":
+            return all(index in present or index in gone for index in range(initial))
+        return len(present) >= self._rules.needed(min(initial, len(self._names) - len(gone)))
+
+    def admit(self, round: int) -> None:
+        """Take in or refuse the devices that apply. The caller holds the presence's lock."""
+        presence = self._presence
+        admitted = []
         for name, summary in list(presence.applying.items()):
-            reason = self._admission.misfit(summary, run_spec, known := name in self.numbers)
-            if not reason and not known and closed:
-                reason = "the run's method compares points on the devices that it began with, and takes no more"
-            if reason:
+            returning = name in self.numbers
+            if reason := self._admission.misfit(summary, self.membership.run_spec, returning):
                 presence.refuse(name, reason)
                 continue
-            if not known:
-                self.numbers[name] = len(self.names)
-                self.names.append(name)
-                self.membership.members.append(member(name, summary))
-                for doubt in (
-                    late_doubts(summary, run_spec.schema)
-                    if run_spec.schema and isinstance(summary, TableSummary)
-                    else ()
-                ):
-                    presence.complain(name, f"has joined, but its {doubt}")
+            if returning:
+                self.membership.members[self.numbers[name]] = Member.of(name, summary)
+            else:
+                self._add(name, summary)
             if not self.expected:
                 log.info("Device %r has joined, in round %s.", name, f"{round + 1:,}")
-            self.membership.members[self.numbers[name]] = member(name, summary)
             admitted.append(name)
         if admitted or presence.membership_changed:
-            self.membership.left, presence.membership_changed = dict(presence.left), False
+            self.membership.left = dict(presence.left)
+            presence.membership_changed = False
             self._save()
         for name in admitted:
             presence.admit(name, self.numbers[name])
+
+    def _add(self, name: str, summary: Summary) -> None:
+        self.numbers[name] = len(self._names)
+        self._names.append(name)
+        self.membership.members.append(Member.of(name, summary))
+        schema = self.membership.run_spec.schema
+        if schema and isinstance(summary, TableSummary):
+            for warning in late_warnings(summary, schema):
+                self._presence.complain(name, f"has joined, but its {warning}")

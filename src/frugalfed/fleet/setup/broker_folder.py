@@ -19,13 +19,17 @@ from frugalfed.core import checks
 from frugalfed.core.errors import Error, InputError, SettingError
 from frugalfed.core.notices import log
 from frugalfed.fleet import messages
-from frugalfed.fleet.broker import SERVER, Broker, check_name, is_loopback
-from frugalfed.fleet.connection import Connection
-from frugalfed.fleet.invitation import Invitation
+from frugalfed.fleet.mqtt.broker import Broker, is_loopback
+from frugalfed.fleet.mqtt.connection import Connection
+from frugalfed.fleet.mqtt.invitation import Invitation
 from frugalfed.fleet.setup.certificates import certificates
+from frugalfed.fleet.topics import SERVER, check_name
+from frugalfed.fleet.transport import Party
 from frugalfed.storage.arrays import write_atomically
 
-_PASSWORDS, _ADDRESS, _OWNER_ONLY = "passwords", "address", 0o600
+_PASSWORDS = "passwords"
+_ADDRESS = "address"
+_OWNER_ONLY = 0o600
 # Mosquitto's own number. A password of 192 random bits needs no more.
 _ITERATIONS = 101
 
@@ -47,6 +51,8 @@ def _check_new(names: Sequence[str], taken: Sequence[str], setting: str) -> None
 
 
 class BrokerFolder:
+    """The folder that `fleet init` makes, and that `fleet add` and `fleet revoke` change."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
 
@@ -61,13 +67,12 @@ class BrokerFolder:
             raise InputError(
                 f"{self.path} is already in use, and no secret is overwritten. Choose a new or empty folder."
             )
-        configuration, access = (
-            resources.files(__package__).joinpath(own).read_text() for own in ("mosquitto.conf", "access-list")
-        )
+        templates = resources.files(__package__)
+        configuration = (templates / "mosquitto.conf").read_text()
         listener = f"{port} {host}" if is_loopback(host) else port
         files = certificates(host) | {
             "mosquitto.conf": Template(configuration).substitute(listener=listener, user=getpass.getuser()).encode(),
-            "access-list": access.encode(),
+            "access-list": (templates / "access-list").read_bytes(),
             _ADDRESS: f"mqtts://{f'[{host}]' if ':' in host else host}:{port}\n".encode(),
         }
         self.path.mkdir(parents=True, exist_ok=True)
@@ -77,7 +82,8 @@ class BrokerFolder:
         self._save([self._invite(name) for name in (SERVER, *devices)])
 
     def _invite(self, name: str) -> str:
-        address, authority = ((self.path / own).read_text() for own in (_ADDRESS, "ca.crt"))
+        address = (self.path / _ADDRESS).read_text()
+        authority = (self.path / "ca.crt").read_text()
         invitation = Invitation(name, address.strip(), secrets.token_hex(24), authority)
         write_atomically(self.path / f"{name}.toml", invitation.text().encode(), _OWNER_ONLY)
         return _entry(name, invitation.password)
@@ -96,7 +102,7 @@ class BrokerFolder:
     def add(self, name: str) -> Path:
         with self._locked():
             entries = self._entries()
-            _check_new([name], [*entries, *(own.stem for own in self.path.glob("*.toml"))], "NAME")
+            _check_new([name], [*entries, *(file.stem for file in self.path.glob("*.toml"))], "NAME")
             self._save([*entries.values(), self._invite(name)])
         self._reload()
         return self.path / f"{name}.toml"
@@ -104,10 +110,10 @@ class BrokerFolder:
     def revoke(self, name: str) -> None:
         with self._locked():
             entries = self._entries()
-            checks.one_of("NAME", name, [own for own in entries if own != SERVER])
+            checks.one_of("NAME", name, [party for party in entries if party != SERVER])
             if self._broker_process():
                 self._announce_revoked(name)
-            self._save([entry for own, entry in entries.items() if own != name])
+            self._save([entry for party, entry in entries.items() if party != name])
             (self.path / f"{name}.toml").unlink(missing_ok=True)
         self._reload()
 
@@ -115,9 +121,8 @@ class BrokerFolder:
         """Mosquitto sends no will for a party that it throws out, so the server would wait for it."""
         try:
             broker = Broker.invited(self.path / f"{name}.toml")
-            with (
-                connection := Connection(broker, name, [broker.topic("to", name)], lambda *_: None, lambda: None)
-            ).opened():
+            connection = Connection(broker, Party(name, [broker.topic("to", name)]))
+            with connection.opened():
                 connection.publish(broker.topic("from", name), messages.encode(messages.Gone(0, messages.REVOKED)))
         except Error:
             log.warning(

@@ -25,7 +25,9 @@ def certificates(host: str) -> dict[str, bytes]:
         address = x509.DNSName(host.encode("idna").decode())
     keys = {role: ec.generate_private_key(ec.SECP256R1()) for role in ("ca", "broker")}
     names = {role: x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"frugalfed {role}")]) for role in keys}
-    files, now, pem = {}, datetime.now(UTC), serialization.Encoding.PEM
+    files = {}
+    now = datetime.now(UTC)
+    pem = serialization.Encoding.PEM
     for role, key in keys.items():
         uses = ("key_cert_sign",) if role == "ca" else ("digital_signature",)
         extensions: list[tuple[Any, bool]] = [
@@ -43,7 +45,9 @@ def certificates(host: str) -> dict[str, bytes]:
             now - timedelta(days=1),
             now + _VALID,
         )
-        for extension, critical in extensions + [(x509.SubjectAlternativeName([address]), False)] * (role == "broker"):
+        if role == "broker":
+            extensions.append((x509.SubjectAlternativeName([address]), False))
+        for extension, critical in extensions:
             builder = builder.add_extension(extension, critical)
         files[f"{role}.crt"] = builder.sign(keys["ca"], hashes.SHA256()).public_bytes(pem)
         files[f"{role}.key"] = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -1,1 +1,1 @@
-"""Where simulated clients run: on threads or on Ray. The MQTT backend is in `fleet.server`."""
+"""Where simulated clients run: on threads or on Ray. The backend of real devices is in `fleet.server`."""

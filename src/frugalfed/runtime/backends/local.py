@@ -3,6 +3,7 @@
 import itertools
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,13 +13,13 @@ from frugalfed.core.clock import working_time
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.crew import ALONE, Crew
-from frugalfed.runtime.backends.base import Simulation
+from frugalfed.runtime.backends.base import SimulatedBackend
 from frugalfed.runtime.cohorts import Cohorts
 
 
 @dataclass
 class _Pace:
-    """Seconds a client for one kind of request, on one thread and on several."""
+    """Times one kind of request on one thread and on several, in seconds a client, and says which to use."""
 
     seconds: list[float] = field(default_factory=lambda: [0.0, 0.0])
     exchanges: int = 0
@@ -38,7 +39,11 @@ class _Pace:
         self.seconds[threaded] = seconds if known == 0 or seconds < known else 0.8 * known + 0.2 * seconds
 
 
-class LocalBackend(Simulation):
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalBackend(SimulatedBackend):
     """Clients on this machine's cores.
 
     Handing tiny or pure-Python work to threads only slows it, so each kind of request is timed both
@@ -48,40 +53,43 @@ class LocalBackend(Simulation):
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None:
             checks.whole("threads", threads, most=1024)
-        self.threads = threads or (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        )
-        self._paces: dict[str, _Pace] = {}
+        self.threads = threads or _cores()
+        self._paces: defaultdict[str, _Pace] = defaultdict(_Pace)
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        self._cohorts = Cohorts.of(self.training.parts)
+        self._cohorts = Cohorts.of(self.parts)
         with DaemonPool(max(self.threads - 1, 1)) as self._pool:
-            self._all_threads = Crew(self._pool, self.threads - 1)
+            self._crew = Crew(self._pool, self.threads - 1)
             yield
 
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> Sequence[Reply | None]:
+        cohorts = self._cohorts if self._cohorts and self._cohorts.can_serve(requests) else None
         if self.threads == 1 or len(indices) == 1:
-            return self._serve_with(False, indices, requests)
-        pace = self._paces.get(requests[0].kind) or self._paces.setdefault(requests[0].kind, _Pace())
+            return self._serve_with(False, cohorts, indices, requests)
+        pace = self._paces[requests[0].kind]
         # A cohort's threads share its clients without the GIL, so they can only lose on the shortest rounds.
-        together = self._cohorts and self._cohorts.can_serve(requests)
-        threaded, started = pace.use_threads(2e-4 / len(indices) if together else 0.02), working_time()
-        replies = self._serve_with(threaded, indices, requests)
+        threaded = pace.use_threads(2e-4 / len(indices) if cohorts else 0.02)
+        started = working_time()
+        replies = self._serve_with(threaded, cohorts, indices, requests)
         pace.note(threaded, (working_time() - started) / len(indices))
         return replies
 
-    def _serve_with(self, threads: bool, indices: Sequence[int], requests: Sequence[Request]) -> Sequence[Reply | None]:
-        self.crew, cohorts = self._all_threads if threads else ALONE, self._cohorts
-        if cohorts and cohorts.can_serve(requests) and (stacked := cohorts.serve(indices, requests[0], self.crew)):
+    def _serve_with(
+        self, threaded: bool, cohorts: Cohorts | None, indices: Sequence[int], requests: Sequence[Request]
+    ) -> Sequence[Reply | None]:
+        crew = self._crew if threaded else ALONE
+        if cohorts and (stacked := cohorts.serve(indices, requests[0], crew)):
+            cohorts.add_means(stacked, crew)
             return stacked
-        return (
-            self._serve_on_threads(indices, requests) if threads else list(map(self.clients.serve, indices, requests))
-        )
+        if threaded:
+            return self._serve_on_threads(indices, requests)
+        return list(map(self.clients.serve, indices, requests))
 
     def _serve_on_threads(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
         replies: list[Reply | None] = [None] * len(indices)
-        places, abandoned = itertools.count(), threading.Event()
+        places = itertools.count()
+        abandoned = threading.Event()
 
         def work() -> None:
             while (place := next(places)) < len(indices) and not abandoned.is_set():

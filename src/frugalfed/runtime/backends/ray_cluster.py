@@ -5,69 +5,83 @@ lacks, a lost one is simply made again, and checkpoints are those of a local run
 """
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from frugalfed.core import checks
-from frugalfed.core.errors import Error, InputError, RunFailed, Stop
+from frugalfed.core.errors import InputError, RunFailed
 from frugalfed.core.extras import optional
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.notices import log
 from frugalfed.core.paths import USER_MODULES
 from frugalfed.kernels.crew import ALONE
-from frugalfed.problems.learning import Learning
-from frugalfed.runtime.backends.base import Simulation
+from frugalfed.runtime.backends.base import SimulatedBackend
 from frugalfed.runtime.backends.ray_session import restore_home, started_ray
 from frugalfed.runtime.clients import Clients, ClientState
 from frugalfed.runtime.cohorts import Cohorts
+from frugalfed.runtime.messenger import client_failure
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.parts import Parts
-from frugalfed.runtime.round import client_failure
 from frugalfed.selection.feed import feed_of
 
 _MOST_TRIES = 4
-Job = tuple[int, Request, ClientState]
+
+
+class Job(NamedTuple):
+    """One client's request, with the working state that it starts from."""
+
+    client: int
+    request: Request
+    state: ClientState
 
 
 class Shard:
-    """An actor's side. Its parts are fetched once it can import from the `folders` of the user's files."""
+    """An actor, which answers for some of the clients.
+
+    It fetches its parts from the object store only once it can import from the `folders` of the user's files.
+    """
 
     def __init__(self, stored: list[Any], folders: list[str]) -> None:
         restore_home()
         sys.path += folders
-        parts: Parts = optional("ray", "ray", "The ray backend").get(stored[0])
-        self._clients, self._cohorts = Clients(parts, feed_of(parts.problem, parts.seed)), Cohorts.of(parts)
-        self._attempt, self._held = -1, ExitStack()
-        self._held.enter_context(repeatable(parts.problem))
+        self._parts: Parts = optional("ray", "ray", "The ray backend").get(stored[0])
+        self._clients = Clients(self._parts, feed_of(self._parts.problem, self._parts.seed))
+        self._cohorts = Cohorts.of(self._parts)
+        self._attempt = -1
+        self._numerics = ExitStack()
+        self._numerics.enter_context(repeatable(self._parts.problem))
 
     def serve(self, attempt: int, jobs: list[Job]) -> list[tuple[Reply, ClientState]]:
         if attempt != self._attempt:
             self._attempt = attempt
             self._clients.settle(False)
-        done, indices, requests = [], [job[0] for job in jobs], [job[1] for job in jobs]
-        for request in {id(own): own for own in requests}.values():
-            # Arrays from the object store are read-only, and kernels would be compiled again for them.
-            request.payload, request.extras = _writable(request.payload), _writable(request.extras)
-        if (
-            jobs
-            and self._cohorts
-            and self._cohorts.can_serve(requests)
-            and (stacked := self._cohorts.serve(indices, requests[0], ALONE))
-        ):
-            return [(reply, ClientState({}, {})) for reply in stacked]
-        for index, request, state in jobs:
-            self._clients.adopt(index, ClientState(*map(_writable, state)))
-            with np.errstate(all="ignore"):
-                reply = self._clients.serve(index, request)
-            if reply.error is not None and not isinstance(reply.error, Stop | Error):
-                # A user's own exception may not survive pickling.
-                reply.error = client_failure(self._clients.problem.names[index], request.round, reply.error)
-            done.append((reply, self._clients.working(index)))
-        return done
+        requests = [job.request for job in jobs]
+        for request in {id(request): request for request in requests}.values():
+            _make_writable(request)
+        if jobs and self._cohorts and self._cohorts.can_serve(requests):
+            stacked = self._cohorts.serve([job.client for job in jobs], requests[0], ALONE)
+            if stacked:
+                return [(reply, ClientState({}, {})) for reply in stacked]
+        return [self._serve_one(job) for job in jobs]
+
+    def _serve_one(self, job: Job) -> tuple[Reply, ClientState]:
+        self._clients.adopt(job.client, ClientState(*map(_writable, job.state)))
+        with np.errstate(all="ignore"):
+            reply = self._clients.serve(job.client, job.request)
+        if reply.error is not None:
+            # A user's own exception may not survive pickling.
+            reply.error = client_failure(self._parts.problem.names[job.client], job.request.round, reply.error)
+        return reply, self._clients.working(job.client)
+
+
+def _make_writable(message: Request | Reply) -> None:
+    """Arrays from the object store are read-only, and kernels would be compiled again for them."""
+    message.payload = _writable(message.payload)
+    message.extras = _writable(message.extras)
 
 
 def _writable(state: dict[str, Any]) -> dict[str, Any]:
@@ -77,22 +91,23 @@ def _writable(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-class RayBackend(Simulation):
-    """Client i lives on actor i mod `actors`, which is one for each free processor if left out."""
+class RayBackend(SimulatedBackend):
+    """Runs client i on actor i mod `actors`. Left out, there is an actor for each free processor."""
 
     def __init__(self, actors: int | None = None) -> None:
         if actors is not None:
             checks.whole("threads", actors, most=100_000)
-        self._wanted, self._attempt = actors, 0
+        self._wanted = actors
         self.actors: list[Any] = []
-        self._parts: list[Any] = []
+        # For each actor, a reference to its parts in the object store.
+        self._shipped: list[Any] = []
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        self._ray = ray = started_ray(self._wanted)
-        count = min(
-            self._wanted or max(int(ray.available_resources().get("CPU", 1)), 1), len(self.clients.problem.names)
-        )
+        ray = started_ray(self._wanted)
+        self._ray = ray
+        processors = max(int(ray.available_resources().get("CPU", 1)), 1)
+        count = min(self._wanted or processors, len(self.parts.problem.names))
         self._ship(count)
         # An actor that reserved a processor would wait for ever on a cluster that has none left.
         self._kind = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Shard)
@@ -104,24 +119,26 @@ class RayBackend(Simulation):
             for actor in self.actors:
                 with suppress(Exception):
                     ray.kill(actor)
-            self.actors, self._parts = [], []
+            self.actors = []
+            self._shipped = []
 
     def _started(self, shard: int) -> Any:
         # Ray would fetch a reference that is not in a list before the actor begins.
-        return self._kind.remote([self._parts[shard]], self._folders)
+        return self._kind.remote([self._shipped[shard]], self._folders)
 
     def _ship(self, count: int) -> None:
         """Each actor gets its own clients' rows. A problem that cannot be divided is sent once for each machine."""
         modules = [module for name, module in list(sys.modules.items()) if name.startswith(USER_MODULES)]
         for module in modules:
             self._ray.cloudpickle.register_pickle_by_value(module)
-        self._folders, parts = [str(Path(module.__file__ or "").parent) for module in modules], self.training.parts
+        self._folders = [str(Path(module.__file__ or "").parent) for module in modules]
+        problem = self.parts.problem
         try:
-            if type(problem := parts.problem) is Learning and not problem.stream:
+            if problem.divisible:
                 shares = (problem.of_clients(range(shard, len(problem.names), count)) for shard in range(count))
-                self._parts = [self._ray.put(parts._replace(problem=own)) for own in shares]
+                self._shipped = [self._ray.put(self.parts._replace(problem=share)) for share in shares]
             else:
-                self._parts = [self._ray.put(parts)] * count
+                self._shipped = [self._ray.put(self.parts)] * count
         except (TypeError, AttributeError, self._ray.cloudpickle.pickle.PicklingError) as error:
             raise InputError(
                 f"The problem cannot be sent to Ray: {error.__cause__ or error}. Open files, locks and "
@@ -131,18 +148,19 @@ class RayBackend(Simulation):
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> list[Reply | None]:
         jobs: dict[int, list[Job]] = {}
         for index, request in zip(indices, requests, strict=True):
-            jobs.setdefault(index % len(self.actors), []).append((index, request, self.clients.working(index)))
+            jobs.setdefault(index % len(self.actors), []).append(Job(index, request, self.clients.working(index)))
         replies = {}
         for shard, done in self._gathered(jobs).items():
-            for (index, *_), (reply, state) in zip(jobs[shard], done, strict=True):
-                self.clients.adopt(index, ClientState(*map(_writable, state)))
-                reply.payload, reply.extras = _writable(reply.payload), _writable(reply.extras)
-                replies[index] = reply
+            for job, (reply, state) in zip(jobs[shard], done, strict=True):
+                self.clients.adopt(job.client, ClientState(*map(_writable, state)))
+                _make_writable(reply)
+                replies[job.client] = reply
         return [replies[index] for index in indices]
 
     def _gathered(self, jobs: dict[int, list[Job]]) -> dict[int, list[tuple[Reply, ClientState]]]:
         errors = self._ray.exceptions
-        pending = {shard: self.actors[shard].serve.remote(self._attempt, own) for shard, own in jobs.items()}
+        attempt = self.clients.attempts
+        pending = {shard: self.actors[shard].serve.remote(attempt, jobs[shard]) for shard in jobs}
         done = {}
         for shard, promise in pending.items():
             for tries in range(1, _MOST_TRIES + 1):
@@ -155,11 +173,7 @@ class RayBackend(Simulation):
                     log.warning("A Ray actor was lost, and another takes its clients.")
                     self._ray.kill(self.actors[shard])
                     self.actors[shard] = self._started(shard)
-                    promise = self.actors[shard].serve.remote(self._attempt, jobs[shard])
+                    promise = self.actors[shard].serve.remote(attempt, jobs[shard])
                 except errors.RayError as error:
                     raise RunFailed(f"Ray failed: {error}") from error
         return done
-
-    def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
-        super().settle(accepted, refused, unheard)
-        self._attempt += 1

@@ -1,0 +1,1 @@
+"""The commands' options, and the way from them to the arguments of the public functions."""

@@ -1,0 +1,77 @@
+"""The method, the selector and the limit of a run that names none."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from frugalfed.core.method import Method
+from frugalfed.core.needs import Offers
+from frugalfed.core.notices import counted, log
+from frugalfed.methods.bilevel import FedRZOBilevel
+from frugalfed.methods.fedavg import FedAvg
+from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.scalar import FedRZOScalar
+from frugalfed.methods.search.method import FedSearch
+from frugalfed.models.pytorch import TorchModel
+from frugalfed.problems.base import Problem
+from frugalfed.runtime.plan import Plan
+from frugalfed.selection.default import Streamed, with_default
+from frugalfed.selection.fresh import Fresh
+from frugalfed.selection.rehearsal import Rehearsal
+
+ROUNDS = 200
+_POINTS_A_PARAMETER = 200
+# docs/black-boxes.md has the measurements behind these.
+_MOST_SEARCHED = 100
+_FEWEST_POINTS_A_PARAMETER = 2
+
+
+def default_method(offers: Offers) -> Method:
+    return FedRZOBilevel() if offers.lower_level else FedRZO()
+
+
+def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
+    if problem.offers.lower_level:
+        return FedRZOBilevel(), "the problem has a lower level"
+    if problem.stores_scalar_log:
+        return FedRZOScalar(local_steps=1), "only scalars can tune all of a pretrained model"
+    if problem.offers.gradients:
+        return FedAvg(), "the model has gradients"
+    size = problem.space.scale.size
+    if problem.space.integer.any() or problem.space.log.any():
+        return FedSearch(), "some parameters are integers or on a log scale"
+    if size > _MOST_SEARCHED:
+        return FedRZO(), f"{size:,} parameters are too many to learn their curvature"
+    if max_calls and size > 10 and max_calls < _FEWEST_POINTS_A_PARAMETER * size * len(problem.names):
+        return FedRZO(local_steps=1), f"the budget is too small for the slopes of {size} parameters"
+    return FedSearch(), f"it can learn the curvature of {counted(size, 'parameter')}"
+
+
+def chosen_method(method: Method | str | None, problem: Problem, max_calls: int | None = None) -> Method:
+    if method == "auto" or (method is None and problem.stores_scalar_log):
+        method, reason = _best(problem, max_calls)
+        log.info("Chose %s, since %s.", type(method).__name__, reason)
+    return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
+
+
+def with_selector(problem: Streamed, method: Method | str | None) -> Streamed:
+    """`Rehearsal` where it can learn from arrivals. A user's own module may not take a gradient on one row."""
+    will_be_fedavg = method == "auto" and getattr(problem, "objective", "") == "plain"
+    learns = will_be_fedavg or getattr(method, "takes_head_start", False)
+    own_module = isinstance(getattr(problem, "model", None), TorchModel)
+    return with_default(problem, Rehearsal() if learns and not own_module else Fresh())
+
+
+def with_earlier_selector(problem: Streamed, description: Mapping[str, Any]) -> Streamed:
+    """A run goes on with the default that it began with. Release 0.1 had only `Fresh`, and did not name it here."""
+    return with_default(problem, Rehearsal() if description.get("selector") == Rehearsal.name else Fresh())
+
+
+def with_a_limit(plan: Plan, problem: Problem, method: Method) -> Plan:
+    if not plan.endless:
+        return plan
+    if method.needs.black_box:
+        return replace(plan, max_calls=_POINTS_A_PARAMETER * problem.facts()["parameters"] * len(problem.names))
+    # A pretrained model's head has hundreds of inputs, which random directions need many cheap rounds to cover.
+    head = getattr(getattr(problem, "model", None), "tune", None) == "head"
+    return replace(plan, rounds=10 * ROUNDS if head and not method.needs.gradients else ROUNDS)

@@ -1,0 +1,312 @@
+"""One device's life: greet the server, accept its run, tell a summary, and answer requests until the run ends."""
+
+import queue
+import secrets
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Protocol
+
+import msgspec
+
+from frugalfed.aggregation.base import Aggregator
+from frugalfed.core.errors import InputError, RunFailed, SettingError
+from frugalfed.core.notices import log
+from frugalfed.core.release import RELEASE
+from frugalfed.core.secrets import Secret
+from frugalfed.fleet import messages
+from frugalfed.fleet.device.folder import DeviceFolder
+from frugalfed.fleet.device.site_rules import SiteRules
+from frugalfed.fleet.device.sources import Source
+from frugalfed.fleet.device.worker import Worker
+from frugalfed.fleet.messages import (
+    LOST,
+    STOPPED,
+    Answer,
+    End,
+    Gone,
+    Hello,
+    Refusal,
+    RemoteSettings,
+    RollCall,
+    Summary,
+    Up,
+    Work,
+)
+from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.transport import Party, Transport
+from frugalfed.privacy.ledger import Ledger
+from frugalfed.privacy.planning import policy_of
+from frugalfed.privacy.policy import Policy
+from frugalfed.problems.base import Problem
+from frugalfed.runtime.numerics import repeatable
+from frugalfed.runtime.parts import Parts
+from frugalfed.storage.outcome import Solution
+
+# Seconds between greetings that get no answer, at first and at most.
+_FIRST_GREETING = 1.0
+_LAST_GREETING = 30.0
+# Seconds between checkpoints of a state that changes between rounds.
+_SAVE_EVERY = 5.0
+
+
+class Builder(Protocol):
+    """Makes a run's parts from the server's settings, of classes that the device has. See `config/device.py`."""
+
+    def learning(self, settings: RemoteSettings) -> RemoteLearning | None: ...
+
+    def aggregator(self, settings: RemoteSettings) -> Aggregator: ...
+
+    def parts(self, settings: RemoteSettings, problem: Problem, privacy: Policy) -> Parts: ...
+
+    def description(self, parts: Parts) -> dict[str, Any]:
+        """For the device's folder."""
+
+
+class Device:
+    """A device's end of the conversation with its server.
+
+    Args:
+        source: Its rows or its black box.
+        rules: What its owner allows.
+        transport: Carries the messages.
+        builder: Makes the run's parts.
+        folder: Keeps its model and its state, if they are to outlast the process.
+    """
+
+    def __init__(
+        self, source: Source, rules: SiteRules, transport: Transport, builder: Builder, folder: DeviceFolder | None
+    ) -> None:
+        self._source = source
+        self._rules = rules
+        self._name = rules.name
+        self._builder = builder
+        self._folder = folder
+        self._secret = folder.secret() if folder else Secret()
+        self._ledger = folder.ledger(rules.max_epsilon) if folder else Ledger(rules.max_epsilon, None, lambda _: None)
+        self._instance = secrets.randbelow(2**32 - 1) + 1
+        # Messages from the server and events from the source, for the device's own thread.
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        # How far it has come in joining the run.
+        self._settings: RemoteSettings | None = None
+        self._summary: Summary | None = None
+        self._admitted = False
+        self._worker: Worker | None = None
+        self._numerics = ExitStack()
+        self._last_answer: Answer | None = None
+        self._busy = False
+        # When it last did each of these.
+        self._greeted = 0.0
+        self._saved = 0.0
+        self._ticked = 0.0
+        self._greet_after = _FIRST_GREETING
+        self._topic = transport.topic("from", self._name)
+        topics = [transport.topic("to", self._name), transport.topic("all")]
+        will = (self._topic, messages.encode(Gone(self._instance, LOST)))
+        self._link = transport.link(Party(self._name, topics, self._heard, self._greet, will, source.may_block))
+
+    def run(self) -> Solution | None:
+        """Work until the run ends or the user interrupts. Returns the last model that came."""
+        self._source.send_events_to(self._inbox.put)
+        with self._link.opened(), self._numerics:
+            log.info("Device %r is waiting for its server.", self._name)
+            try:
+                end = self._serve()
+            except KeyboardInterrupt:
+                self._send(Gone(self._instance, STOPPED))
+                end = End(0, "interrupted", "")
+            except Exception as error:
+                about = f" in {error.setting}" if isinstance(error, SettingError) else ""
+                self._send(Gone(self._instance, (type(error.__cause__ or error).__name__ + about)[:64]))
+                raise
+            return self._ended(end)
+
+    def _send(self, message: Up) -> None:
+        data = messages.encode(message)
+        self._link.publish(self._topic, data)
+        if self._folder:
+            self._folder.log_sent(self._kind_of(message), len(data))
+
+    def _kind_of(self, message: Up) -> str:
+        if isinstance(message, Answer):
+            return f"reply to {self._worker.asked if self._worker else 'a request'}"
+        if isinstance(message, Gone):
+            return "goodbye"
+        return "summary" if message.summary else "status"
+
+    def _greet(self) -> None:
+        self._greeted = time.monotonic()
+        # This may run on the transport's thread, while the device's own changes these.
+        admitted = self._admitted
+        worker = self._worker
+        hello = Hello(
+            instance=self._instance,
+            release=RELEASE,
+            session=self._settings.session if self._settings else 0,
+            summary=None if admitted else self._summary,
+            ready=admitted,
+            busy=self._busy or self._link.receiving,
+            new_rows=self._source.new_rows,
+            predicts=self._source.predicts,
+            lacks_model=self._source.predicts and worker is not None and not worker.has_trained_model,
+        )
+        self._send(hello)
+
+    def _heard(self, topic: str, data: bytes) -> None:
+        """Runs on the transport's thread, which answers a roll call even while the device's own is at work."""
+        try:
+            message = messages.decode_down(data)
+        except messages.OtherVersion as error:
+            raise InputError(f"The server runs another version of frugalfed: {error}.") from None
+        except ValueError as error:
+            log.warning("A message from the server was dropped: %s.", str(error)[:200])
+            return
+        if isinstance(message, RollCall):
+            self._greet()
+        elif isinstance(message, End) or message.instance == self._instance:
+            self._inbox.put(message)
+
+    def _serve(self) -> End:
+        while True:
+            self._link.check()
+            if time.monotonic() > self._ticked + 0.5:
+                self._tick()
+            try:
+                event = self._inbox.get(timeout=1)
+            except queue.Empty:
+                continue
+            match event:
+                case Work():
+                    self._work(event)
+                case RemoteSettings():
+                    self._accept(event)
+                case Refusal():
+                    raise InputError(f"The server refused device {self._name!r}: {event.reason.rstrip('.')}.")
+                case End():
+                    if self._settings and event.session == self._settings.session:
+                        return event
+                case Exception():
+                    raise event
+                case _:
+                    self._take(event)
+
+    def _tick(self) -> None:
+        """Do what is due now and then."""
+        now = time.monotonic()
+        self._ticked = now
+        self._source.tick()
+        unanswered = self._settings is None or (self._summary is not None and not self._admitted)
+        if unanswered and now > self._greeted + self._greet_after and self._link.idle:
+            if self._settings is None and self._greet_after < 10 <= 1.5 * self._greet_after:
+                log.warning("No server has answered. If one is running, check its fleet, and the broker's access list.")
+            self._greet_after = min(1.5 * self._greet_after, _LAST_GREETING)
+            self._greet()
+        if now > self._saved + _SAVE_EVERY:
+            self._save()
+
+    def _accept(self, settings: RemoteSettings) -> None:
+        known = self._settings
+        was_admitted = self._admitted
+        if known is None or known.run != settings.run:
+            self._apply(settings)
+        elif (settings.privacy, settings.aggregator) != (known.privacy, known.aggregator):
+            raise InputError("The server has changed the run's privacy or aggregator since this device accepted them.")
+        if settings.run_spec and self._worker is None:
+            self._worker = self._make_worker(settings)
+        self._settings = settings
+        self._admitted = settings.run_spec is not None
+        # Answering settings that say nothing new would set the two sides talking without end.
+        if known is None or known.session != settings.session or was_admitted != self._admitted:
+            self._greet()
+
+    def _apply(self, settings: RemoteSettings) -> None:
+        """Hold a new run to the owner's rules, and prepare the summary that applies to join it."""
+        if self._settings:
+            log.info("The server has begun a new run.")
+        if self._folder:
+            self._folder.check_run(settings.run)
+        self._worker = None
+        self._summary = None
+        self._admitted = False
+        self._numerics.close()
+        learning = self._builder.learning(settings)
+        self._rules.check_aggregator(self._builder.aggregator(settings))
+        self._ledger.accept(settings.run, settings.privacy)
+        self._source.open(settings, learning, policy_of(settings.privacy, self._secret, self._ledger.charge))
+        self._summary = self._source.summary()
+        self._greet_after = 5 * _FIRST_GREETING
+
+    def _make_worker(self, settings: RemoteSettings) -> Worker:
+        problem = self._source.problem(settings)
+        if settings.run_spec and settings.run_spec.digest not in (None, problem.model_digest()):
+            raise InputError(
+                "This device's model has other frozen weights or another size than the server's. Use the same one."
+            )
+        # Bound to the rows, so that other rows never meet the same noise.
+        secret = self._secret.child(settings.run, problem.fingerprint())
+        parts = self._builder.parts(settings, problem, policy_of(settings.privacy, secret, self._ledger.charge))
+        worker = Worker(parts, self._source)
+        self._numerics.enter_context(repeatable(problem))
+        if self._folder and (snapshot := self._folder.begin_run(settings.run, self._builder.description(parts))):
+            worker.restore(snapshot)
+            log.info("Going on with the state in %s.", self._folder.folder.path)
+        worker.warm_up()
+        self._source.begin()
+        log.info("Device %r has joined the run.", self._name)
+        return worker
+
+    def _take(self, event: Any) -> None:
+        """Hand the source one of its own events, and tell the server if that changes anything for it."""
+        had_new_rows = self._source.new_rows
+        self._source.take(event)
+        if self._worker:
+            self._worker.unsaved = True
+        if self._source.new_rows and not had_new_rows:
+            self._greet()
+        if self._settings and self._summary is None:
+            self._summary = self._source.summary()
+            if self._summary:
+                self._greet()
+
+    def _work(self, work: Work) -> None:
+        worker = self._worker
+        if worker is None or self._settings is None or work.session != self._settings.session:
+            return
+        last = self._last_answer
+        if last and last.session == work.session and work.sequence <= last.sequence:
+            if work.sequence == last.sequence:
+                self._send(msgspec.structs.replace(last, new_rows=self._source.new_rows))
+            return
+        self._busy = True
+        earlier_solution = worker.latest
+        reply = worker.answer(work)
+        # Saved before the reply leaves, since the server may accept it at once.
+        if work.attempt:
+            self._save()
+        if self._folder and worker.latest and worker.latest is not earlier_solution:
+            self._folder.folder.save_solution(worker.latest)
+        self._last_answer = Answer(self._instance, work.session, work.sequence, self._source.new_rows, reply)
+        self._busy = False
+        self._send(self._last_answer)
+        self._source.flush()
+
+    def _save(self) -> None:
+        if self._folder and self._worker and self._worker.unsaved:
+            self._saved = time.monotonic()
+            self._worker.unsaved = False
+            self._folder.save(self._worker.snapshot())
+
+    def _ended(self, end: End) -> Solution | None:
+        self._save()
+        self._source.flush(anyway=True)
+        if end.status == "failed":
+            raise RunFailed(f"The server ended the run: {end.message}")
+        latest = self._worker.latest if self._worker else None
+        if latest is None:
+            if end.status == "interrupted":
+                raise KeyboardInterrupt
+            return None
+        solution = replace(latest, summary=latest.summary | {"status": end.status})
+        if self._folder:
+            self._folder.folder.save_solution(solution)
+        return solution

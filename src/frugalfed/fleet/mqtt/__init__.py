@@ -1,0 +1,1 @@
+"""The transport of real fleets: an MQTT 5 broker."""

@@ -1,0 +1,83 @@
+"""When a fleet's next round can begin."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from frugalfed.core.errors import BelowQuorum
+from frugalfed.core.notices import log, some_of
+from frugalfed.core.types import State
+from frugalfed.fleet.server.presence import Presence
+from frugalfed.fleet.server.roster import Roster
+from frugalfed.fleet.server.scorer import FleetScorer
+from frugalfed.problems.evaluation import Question
+from frugalfed.runtime.population import Attendance
+
+_WAITING_FOR_QUORUM = "waiting for a quorum"
+
+
+class FleetAttendance(Attendance):
+    """Waits for a quorum, for new rows and for the round's time. Meanwhile it admits devices and sends them models.
+
+    `check` raises `Stop` once the run should end.
+    """
+
+    def __init__(
+        self,
+        presence: Presence,
+        roster: Roster,
+        scorer: FleetScorer,
+        round_interval: float | None,
+        check: Callable[[], None],
+    ) -> None:
+        self._presence = presence
+        self._roster = roster
+        self._scorer = scorer
+        self._round_interval = round_interval or 0
+        self._check = check
+        self._next_round = 0.0
+        # For `fleet status`.
+        self.doing = "waiting for its devices"
+
+    def available(self, *, training: bool) -> Sequence[int]:
+        return self._roster.available(with_new_rows=training and self._round_interval > 0)
+
+    def begin_round(self, round: int, state: State) -> None:
+        self._next_round = time.monotonic() + self._round_interval
+
+    def wait(self, latest: Callable[[], Question]) -> None:
+        presence = self._presence
+        question = latest()
+        with presence.changed:
+            while True:
+                self._roster.admit(question.round)
+                if question.round and (lacking := sorted(presence.lacking_model & presence.present)):
+                    presence.lacking_model.difference_update(lacking)
+                    self._scorer.ask(question, lacking)
+                if not presence.finishing and self._can_begin():
+                    return
+                self._check()
+                too_early = self._next_round - time.monotonic()
+                presence.wait(too_early if too_early > 0 else 1)
+
+    def _can_begin(self) -> bool:
+        if self._roster.awaits_members():
+            return False
+        try:
+            ready = bool(self.available(training=True))
+        except BelowQuorum:
+            if self.doing != _WAITING_FOR_QUORUM:
+                log.warning("Waiting for a quorum. Absent: %s.", some_of(self._roster.absent()))
+            self.doing = _WAITING_FOR_QUORUM
+            return False
+        self.doing = "training" if ready else "waiting for new rows"
+        return ready and time.monotonic() >= self._next_round
+
+    def snapshot(self) -> State:
+        # Members that the first round is still waiting for are not known to be away.
+        absent = {self._roster.numbers[name] for name in self._roster.absent()}
+        return {"away": np.array(sorted(absent - self._roster.expected), np.int64)}
+
+    def restore(self, snapshot: State) -> None:
+        self._roster.expected.difference_update(snapshot.get("away", np.empty(0)).tolist())

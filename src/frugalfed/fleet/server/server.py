@@ -1,0 +1,167 @@
+"""A server's life: listen, gather the first devices, make a population of them, and tell them when the run is over."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from frugalfed.core.errors import Error, Stop
+from frugalfed.core.notices import log, warn
+from frugalfed.core.types import Metrics
+from frugalfed.fleet.messages import End, RemoteSettings
+from frugalfed.fleet.server.admission import Admission, wait_for_initial_members
+from frugalfed.fleet.server.attendance import FleetAttendance
+from frugalfed.fleet.server.backend import FleetBackend
+from frugalfed.fleet.server.console import Console
+from frugalfed.fleet.server.exchanges import Exchanges
+from frugalfed.fleet.server.membership import Membership
+from frugalfed.fleet.server.presence import Presence
+from frugalfed.fleet.server.roster import Roster
+from frugalfed.fleet.server.round_rules import RoundRules
+from frugalfed.fleet.server.scorer import FleetScorer
+from frugalfed.fleet.transport import Transport
+from frugalfed.fleet.versions import AcceptedVersions
+from frugalfed.privacy.policy import Policy
+from frugalfed.problems.evaluation import COUNTED
+from frugalfed.runtime.budget import Budget
+from frugalfed.runtime.loop import Loop
+from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.population import Population
+from frugalfed.runtime.run_warnings import RunWarnings
+from frugalfed.storage.folder import RunFolder
+from frugalfed.storage.outcome import Solution
+
+# A reply may have this many bytes, plus so many times the model's.
+_SPARE_BYTES = 2**16
+_MODELS = 4
+
+
+class FleetServer:
+    """The server of one run. Within `listening`, call `members`, build the loop on `population`, and then `run` it.
+
+    Args:
+        transport: Carries the messages.
+        settings: What devices are told before the run has its members.
+        admission: Says who fits the run.
+        rules: When a round begins and ends.
+        folder: Keeps the membership and the status, and brings an operator's orders.
+        membership: That of a run that goes on. A new run has none yet.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        settings: RemoteSettings,
+        admission: Admission,
+        rules: RoundRules,
+        folder: RunFolder | None,
+        membership: Membership | None,
+    ) -> None:
+        self._admission = admission
+        self._rules = rules
+        self._folder = folder
+        self._membership = membership
+        self._warnings: RunWarnings | None = None
+        self._loop: Loop | None = None
+        if membership:
+            settings = _with_agreement(settings, membership)
+        self._presence = Presence(transport, settings, self._complain)
+        self._presence.left = dict(membership.left) if membership else {}
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        presence = self._presence
+        console = Console(self._folder.path, presence, self._progress).attending() if self._folder else nullcontext()
+        with presence.listening(), console:
+            try:
+                yield
+            except Error as error:
+                # Devices go on waiting for a server that can be resumed.
+                if not (self._folder and self._loop):
+                    presence.send(None, End(presence.session, "failed", str(error)))
+                raise
+
+    def members(self, privacy: Policy) -> Membership:
+        """The run's membership. A new run waits here for its first devices."""
+        if self._membership is None:
+            summaries = wait_for_initial_members(self._presence, self._admission, self._rules.clients)
+            self._membership = self._admission.agreement(self._presence.settings.run, summaries, privacy)
+            if self._membership.understood:
+                log.info("%s", "\n".join(self._membership.understood))
+        return self._membership
+
+    def population(self, parts: Parts, budget: Budget, warnings: RunWarnings) -> Population:
+        """The members in the four roles that the loop needs."""
+        presence = self._presence
+        membership = self._membership
+        assert membership is not None
+        names = parts.problem.names
+        rules = replace(self._rules, quorum=self._quorum(parts))
+        admission = replace(self._admission, closed_because=_closed_because(parts))
+
+        def check(kind: str = "") -> None:
+            budget.check_for(kind)
+            if presence.finishing and not budget.concluding:
+                raise Stop("operator")
+
+        first_state = parts.problem.start(parts.seed) | parts.problem.first_buffers()
+        largest_reply = _SPARE_BYTES + _MODELS * sum(array.nbytes for array in first_state.values())
+        versions = AcceptedVersions(names)
+        exchanges = Exchanges(presence, rules, names, versions, largest_reply)
+        roster = Roster(presence, admission, membership, rules, names, partial(membership.write, self._folder))
+        scorer = FleetScorer(parts, exchanges, presence, roster, budget, warnings)
+        self._attendance = FleetAttendance(presence, roster, scorer, rules.round_interval, check)
+        self._warnings = warnings
+        return Population(
+            FleetBackend(parts, exchanges, presence, membership, check), self._attendance, versions, scorer
+        )
+
+    def _quorum(self, parts: Parts) -> int | float | str:
+        if parts.method.needs.every_reply:
+            return "all"
+        # Without one site a black box is another problem, where a model is only a little worse.
+        return self._rules.quorum or ("all" if parts.problem.offers.black_box else 0.5)
+
+    def run(self, loop: Loop, settings: RemoteSettings, description: Metrics, progress: bool) -> Solution:
+        """Tell the devices the run's final `settings`, and drive it to its end."""
+        presence = self._presence
+        assert self._membership is not None
+        self._loop = loop
+        presence.announce(_with_agreement(settings, self._membership))
+        solution = loop.run(description, progress)
+        status = solution.summary["status"]
+        if status != "interrupted":
+            presence.send(None, End(presence.session, status, solution.summary.get("message", "")))
+        return solution
+
+    def _complain(self, name: str, complaint: str, topic: str) -> None:
+        message = f"Device {name!r} {complaint}."
+        if self._warnings is None:
+            warn(message)
+        else:
+            self._warnings.warn(message, f"client {name} {topic}", update=topic in COUNTED)
+
+    def _progress(self) -> Metrics:
+        loop = self._loop
+        if loop is None:
+            return {"round": 0, "figures": {}, "doing": "waiting for its devices", "removable": True, "members": []}
+        return {
+            "round": loop.round,
+            "figures": loop.latest,
+            "doing": self._attendance.doing,
+            "removable": not loop.parts.method.needs.every_reply,
+            "members": loop.parts.problem.names,
+        }
+
+
+def _with_agreement(settings: RemoteSettings, membership: Membership) -> RemoteSettings:
+    run_spec = membership.run_spec
+    return msgspec.structs.replace(settings, black_box=run_spec.black_box, frozen=True, run_spec=run_spec)
+
+
+def _closed_because(parts: Parts) -> str | None:
+    if parts.method.needs.every_reply:
+        return "the run's method compares points on the devices that it began with, and takes no more"
+    return parts.problem.closed_because or parts.privacy.closed_because

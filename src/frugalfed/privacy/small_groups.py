@@ -1,0 +1,22 @@
+"""Keep an evaluation's sums over few rows from leaving a device."""
+
+import numpy as np
+
+from frugalfed.core.types import Payload
+from frugalfed.tasks.classification import withheld
+
+
+def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) -> Payload:
+    """Leave out what rests on fewer than `min_count` rows. `rows` has how many are behind each averaged figure."""
+    disclosed = {name: value for name, value in sums.items() if rows.get(name, min_count) >= min_count}
+    if "stored" in sums:
+        disclosed["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
+    if "by_class" in sums:
+        counts = sums["by_class"][0]
+        disclosed["by_class"] = sums["by_class"] * ~withheld(counts, min_count)
+        if counts.sum() < min_count:
+            disclosed = {
+                name: value for name, value in disclosed.items() if name not in ("brier", "errors", "importance")
+            }
+            disclosed["overall"] = np.zeros(2)
+    return disclosed

@@ -1,0 +1,47 @@
+"""What to tell the user about how a run went."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from frugalfed.core.errors import Diverged
+from frugalfed.core.needs import Offers
+from frugalfed.core.types import Array, Metrics
+from frugalfed.runtime.state import ServerState
+
+# A client is named as set aside only once it has been judged in so many rounds.
+_FEWEST_JUDGED = 5
+
+
+def divergence_message(diverged: Diverged, round: int, step: float | None, *, automatic: bool) -> str:
+    mend = diverged.mend or ""
+    if step and not mend:
+        or_auto = "" if automatic else ", or 'auto'"
+        mend = f"Try a smaller step size, such as {step / 10:.3g}{or_auto}."
+    return f"Diverged in round {round + 1}: {diverged}. The last sound model is kept. {mend}".strip()
+
+
+def lack_of_progress(
+    reason: str, state: ServerState, records: Sequence[Metrics], figures: Metrics, offers: Offers
+) -> Iterator[str]:
+    """A warning, if a run that stopped for this `reason` got nowhere."""
+    first = records[0].get("loss") if records else None
+    if state.round == 0 and reason in ("max_calls", "max_seconds"):
+        yield f"{reason} ran out before one round was done. Raise it, or take fewer local steps."
+    elif state.round and state.skipped == state.round:
+        yield "Every round was skipped, because no client had anything usable to send."
+    elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
+        yield f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size."
+    elif first is not None and "loss" not in figures and not offers.constraints and state.round >= 20:
+        last = [float(record.get("loss") or first) for record in records[-10:]]
+        if min(last) - first > min(3 * np.std(last), 3 * abs(first)):
+            yield (
+                f"The loss rose from {first:.3g} to {min(last):.3g}. Try a smaller step size or radius. Both are "
+                "in units of the scale, which is the bounds' widths unless you give one."
+            )
+
+
+def mostly_set_aside(set_aside: dict[str, Array]) -> dict[str, float]:
+    """The clients that the aggregator distrusted in most of their rounds, with that share."""
+    shares = {name: float(times / rounds) for name, (times, rounds) in set_aside.items() if rounds >= _FEWEST_JUDGED}
+    return {name: share for name, share in shares.items() if share > 0.5}

@@ -1,0 +1,63 @@
+"""Under a `Replicating` method each client keeps its own copy of the model, and requests carry only the changes."""
+
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from frugalfed.core.method import Method, Replicating
+from frugalfed.core.types import Payload, State
+from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.stages.base import Stage, Turn, prefixed, unprefixed
+
+_PREFIX = "n."
+# In a reply's extras: the update did not lead on from the client's copy, so it needs the whole model.
+STALE = "stale"
+
+
+def model_update(method: Method, state: State | None, client: int | None) -> Payload:
+    """The server's side: the extras that bring a client's copy up to `state`, or with None any copy at all."""
+    if not (state and isinstance(method, Replicating)):
+        return {}
+    return prefixed(_PREFIX, method.model_update(state, client))
+
+
+def update_in(extras: Payload) -> Payload:
+    return unprefixed(_PREFIX, extras)
+
+
+class ModelCopyStage(Stage):
+    """Brings a client's copy up to date before it works."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.needed = isinstance(parts.method, Replicating)
+        # The last copy that was brought up to date, the bytes of its update, and the outcome.
+        self._last: tuple[State, dict[str, bytes], State | None] = ({}, {}, None)
+
+    @cached_property
+    def _first_copy(self) -> State:
+        return self._parts.problem.start(self._parts.seed)
+
+    def before(self, turn: Turn) -> None:
+        update = update_in(turn.request.extras)
+        if not update:
+            return
+        copy = self.caught_up(turn.state, update)
+        if copy is None:
+            turn.extras[STALE] = 1
+            turn.answer({}, 0.0)
+        else:
+            turn.state = copy
+            turn.model = copy["x"]
+
+    def caught_up(self, state: State, update: Payload) -> State | None:
+        """The copy after the update. Clients with the same copy and the same update share the work and its result."""
+        copy = state or self._first_copy
+        update_bytes = {name: np.asarray(value).tobytes() for name, value in update.items()}
+        last_copy, last_bytes, outcome = self._last
+        same_copy = copy.keys() == last_copy.keys() and all(copy[name] is last_copy[name] for name in copy)
+        if not (same_copy and update_bytes == last_bytes):
+            outcome = cast(Replicating, self._parts.method).catch_up(copy, update, self._parts.problem)
+            self._last = (copy, update_bytes, outcome)
+        return outcome

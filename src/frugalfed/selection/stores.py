@@ -1,0 +1,53 @@
+"""Where clients on a stream keep their samples."""
+
+from collections.abc import Collection
+from typing import Any
+
+from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.problems.evaluation import Question
+
+
+class Stores:
+    """The stores of all the clients in one process. The base class is for a run with no stream, and holds nothing.
+
+    The simulator's is `Feed`, and a live device's is `LiveStore`.
+    """
+
+    def __init__(self) -> None:
+        # Each client's store as of the last round that was accepted.
+        self.states: dict[int, State] = {}
+
+    def begin_round(self, round: int, state: State) -> None:
+        return
+
+    def serve(self, learner: Any, model: Array | None, download: Payload | None) -> Payload:
+        """Give a `Learner` its stored rows. With a `download` it takes part in a round, and this returns its upload."""
+        return {}
+
+    def head_start(self, client: int, round: int, step: float) -> Array | None:
+        """What the client's selector adds to the new model before the local steps."""
+        return None
+
+    def working(self, client: int) -> State:
+        """The client's store as it now stands. It is empty if the client has none yet."""
+        return {}
+
+    def adopt(self, client: int, state: State) -> None:
+        """Go on from a store that was worked on elsewhere."""
+        return
+
+    def settle(self, keep: bool, but: Collection[int] = ()) -> None:
+        """End a round or a probe, and `keep` what it did to all stores `but` some."""
+        return
+
+    def sums(self, question: Question) -> Payload:
+        """What the stores add to an evaluation."""
+        return {}
+
+    def next_arrival_sums(self, question: Question) -> Payload:
+        """The model's score on the rows that will arrive next, which only a simulation knows."""
+        return {}
+
+    def divergence(self, state: State, rounds: int) -> Metrics:
+        """How far the stored samples' gradient is from the true one."""
+        return {}

@@ -1,0 +1,1 @@
+"""What a label is, its loss, and how a model is scored."""
