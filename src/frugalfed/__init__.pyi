@@ -33,7 +33,7 @@ from .data.named import load_dataset as load_dataset
 from .data.streams import Stream as Stream
 from .data.tables import read_table as read_table
 from .fleet.mqtt.broker import Broker as Broker
-from .fleet.remote import RemoteLearning as RemoteLearning
+from .fleet.remote_learning import RemoteLearning as RemoteLearning
 from .integrations.estimators import (
     FederatedClassifier as FederatedClassifier,
     FederatedRegressor as FederatedRegressor,

@@ -9,7 +9,7 @@ from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.means import weighted_mean
 from frugalfed.runtime.clients import Clients
-from frugalfed.runtime.cohorts import Cohorts
+from frugalfed.runtime.short_cut import Cohorts
 
 SAME = (
     "model_sha256",

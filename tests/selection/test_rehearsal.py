@@ -8,7 +8,7 @@ from fleets import served
 from support import blobs, sha, softmax_gradient
 
 import frugalfed as ff
-from frugalfed.runtime.averaging import averaged
+from frugalfed.runtime.served_average import averaged
 
 METHOD = ff.FedAvg(step_size=0.1, local_steps=2)
 

@@ -16,7 +16,7 @@ from frugalfed.core.notices import some_of, warn
 from frugalfed.core.secrets import Secret
 from frugalfed.fleet.mqtt.broker import Broker
 from frugalfed.fleet.mqtt.transport import MqttTransport
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.membership import Membership
 from frugalfed.runtime.loop import Callback, Loop
 from frugalfed.storage.folder import RunFolder
@@ -69,6 +69,8 @@ def resume(
             problem = None
         config = RunConfig.stored(description, {"problem": problem, "method": method, "aggregator": aggregator})
         if (rounds, max_calls, max_seconds) != (None, None, None):
+            if rounds is None and config.account:
+                rounds = config.account.rounds
             plan = replace(config.plan, rounds=rounds, max_calls=max_calls, max_seconds=max_seconds)
             config = replace(config, plan=plan)
         if served:
@@ -116,5 +118,7 @@ def _serve_again(
         config = replace(config, fleet=replace(config.fleet, quorum=quorum))
     if black_box := Membership.read(folder).run_spec.black_box:
         config = replace(config, problem=black_box.problem(["anyone"]))
+    if description["fleet"]["broker"] is None:
+        raise InputError(f"The run in {folder.path} had a transport of its own. To go on, call `serve` as before.")
     transport = MqttTransport(Broker(**description["fleet"]["broker"]))
     return serve_run(before_devices(config), transport, folder, description, callback=callback, progress=progress)

@@ -14,7 +14,7 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method
 from frugalfed.fleet.mqtt.broker import Broker
 from frugalfed.fleet.mqtt.transport import transport_of
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.topics import SERVER
 from frugalfed.fleet.transport import Transport

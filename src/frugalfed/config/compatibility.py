@@ -190,5 +190,6 @@ class _Combination:
             )
         if self.network and not self.network.rows_independent:
             yield InputError(
-                "Privacy by row cannot clip a row's part under dropout or batch statistics. Take them out."
+                "Privacy by row cannot clip a row's part where a module has dropout, or mixes a batch's rows as batch "
+                "statistics do. Take those layers out."
             )

@@ -11,7 +11,7 @@ from frugalfed.config.serialiser import rebuild_on_device
 from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method
 from frugalfed.fleet.messages import RemoteSettings
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.privacy.policy import Policy
 from frugalfed.problems.base import Problem
 from frugalfed.runtime.parts import Parts

@@ -11,7 +11,7 @@ from frugalfed.core import checks
 from frugalfed.core.method import Method
 from frugalfed.core.selector import Selector
 from frugalfed.data.streams import Stream
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO

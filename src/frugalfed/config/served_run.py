@@ -16,9 +16,9 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.needs import Offers
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import State
+from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.fleet.messages import RemoteSettings
-from frugalfed.fleet.problem_spec import ProblemSpec
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.admission import Admission
 from frugalfed.fleet.server.membership import Membership
 from frugalfed.fleet.server.server import FleetServer
@@ -47,7 +47,7 @@ def before_devices(config: RunConfig) -> RunConfig:
     if likely_method in (None, "auto"):
         likely_method = default_method(config.problem.offers if config.problem else Offers())
     likely = replace(config, problem=with_selector(config.problem, config.method), method=likely_method)
-    check_compatible(likely, simulated=False, clients=None)
+    check_compatible(likely, simulated=False, clients=config.fleet.clients if config.fleet else None)
     if isinstance(config.privacy, Privacy):
         account = plan_account(config.privacy, config.method, config.plan.rounds or 0, FLEET_RELEASES)
         config = replace(config, privacy=account)

@@ -6,7 +6,7 @@ import msgspec
 
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
-from frugalfed.fleet.problem_spec import ProblemSpec
+from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.privacy.account import Account
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules
 from frugalfed.storage import wire

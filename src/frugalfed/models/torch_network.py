@@ -68,6 +68,7 @@ class TorchNetwork(Network):
         self._has_forward_mode = True
         self._has_vmap = True
         self._try_out(rows)
+        self.rows_independent &= not self._mixes_rows(rows, jitter=schema.encoded)
 
     def _layout(self, rows: torch.Tensor) -> tuple[int, slice]:
         """The number of trainable parameters, and the places of the layer that is used last."""
@@ -119,6 +120,22 @@ class TorchNetwork(Network):
         self._shared += [buffer for name, buffer in first.items() if name not in self.buffers]
         normed = any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in self._module.modules())
         self.rows_independent = not (normed or any(self._draws_noise.values()))
+
+    def _mixes_rows(self, rows: torch.Tensor, *, jitter: bool) -> bool:
+        """Whether a row's output changes with the other rows of its batch, or with its place there."""
+        trial = Replica(self._module, self._shared)
+        rng = np.random.default_rng(0)
+        # A layer that starts at zero would hide what comes before it.
+        trial.load(trial.w + rng.normal(0, 0.1, trial.w.shape).astype(np.float32), {}, False)
+        rows = rows[[0, 1, 1]]
+        if jitter:
+            rows = rows + torch.from_numpy(rng.normal(size=rows.shape)).to(rows.dtype)
+        with drawing_from(0), torch.no_grad():
+            first = self.calling(trial.module, rows[[0, 1]])[0]
+            elsewhere = self.calling(trial.module, rows[[2, 1, 0]])[2]
+        # Batches of two sizes are rounded differently, the more so in half precision.
+        rounding = max(1e-4, *(4 * torch.finfo(part.dtype).eps for part in _floating(trial.module)))
+        return bool((first - elsewhere).abs().max() > rounding * first.abs().max())
 
     def __copy__(self) -> "TorchNetwork":
         twin = object.__new__(TorchNetwork)
@@ -273,3 +290,7 @@ class TorchNetwork(Network):
 
     def running(self) -> AbstractContextManager[Any]:
         return one_thread()
+
+
+def _floating(module: nn.Module) -> list[torch.Tensor]:
+    return [part for part in module.parameters() if part.is_floating_point()]

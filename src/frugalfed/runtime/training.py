@@ -11,7 +11,6 @@ import numpy as np
 from frugalfed.core.errors import BelowQuorum, Diverged, NoReplies, SettingError, Stop
 from frugalfed.core.types import Metrics, State
 from frugalfed.runtime.auto_step import AutoStep
-from frugalfed.runtime.averaging import averaged
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.client_faults import ClientFaults
 from frugalfed.runtime.evaluator import Evaluator
@@ -19,8 +18,9 @@ from frugalfed.runtime.messenger import Messenger
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.population import Population
 from frugalfed.runtime.replies import fault
-from frugalfed.runtime.round import RoundServer, RunContext
+from frugalfed.runtime.round_server import RoundServer, RunContext
 from frugalfed.runtime.run_warnings import RunWarnings
+from frugalfed.runtime.served_average import averaged
 from frugalfed.runtime.stages.base import Attachment
 from frugalfed.runtime.stages.buffers import BuffersAttachment
 from frugalfed.runtime.stages.store import SelectorAttachment

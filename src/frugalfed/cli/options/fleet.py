@@ -20,7 +20,7 @@ from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
 from frugalfed.core.selector import Selector
 from frugalfed.fleet.mqtt.broker import Broker
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.topics import is_name
 from frugalfed.io.lines import standard_input
 from frugalfed.problems.objectives import OBJECTIVES

@@ -33,7 +33,7 @@ from frugalfed.fleet.messages import (
     Up,
     Work,
 )
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.transport import Party, Transport
 from frugalfed.privacy.ledger import Ledger
 from frugalfed.privacy.planning import policy_of

@@ -17,7 +17,7 @@ from frugalfed.fleet.device.scores import SiteScores, WindowScores
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.device.sources import RowSource
 from frugalfed.fleet.messages import RemoteSettings, Summary
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.io.lines import LineReader
 from frugalfed.io.table import Table
 from frugalfed.models.trained import TrainedModel

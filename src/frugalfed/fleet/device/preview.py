@@ -8,10 +8,10 @@ import msgspec
 
 from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.live import warm_up
+from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.messages import Summary
-from frugalfed.fleet.problem_spec import ProblemSpec
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.io.lines import LineReader
 from frugalfed.io.sources import read_source
 from frugalfed.problems.black_box import BlackBox

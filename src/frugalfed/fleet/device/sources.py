@@ -16,11 +16,11 @@ from frugalfed.data.encoder import Encoder
 from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
+from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.fleet.device.scores import FixedScores, SiteScores
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.messages import RemoteSettings, Summary
-from frugalfed.fleet.problem_spec import ProblemSpec
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.io.sources import read_source
 from frugalfed.models.trained import TrainedModel
 from frugalfed.privacy.policy import Policy

@@ -7,7 +7,7 @@ from frugalfed.core.messages import Reply, Request, Usage
 from frugalfed.core.types import Payload, State
 from frugalfed.fleet.device.sources import Source
 from frugalfed.fleet.messages import EVALUATE, Work
-from frugalfed.fleet.versions import Versions
+from frugalfed.fleet.state_versions import Versions
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
 from frugalfed.problems.evaluation import Question

@@ -14,9 +14,9 @@ from frugalfed.data import compatibility
 from frugalfed.data.data_warnings import odd_columns
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.summaries import TableSummary
+from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.fleet.messages import RunSpec, Summary
-from frugalfed.fleet.problem_spec import ProblemSpec
-from frugalfed.fleet.remote import RemoteLearning
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.membership import Member, Membership
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.io.names import in_order

@@ -10,7 +10,7 @@ from frugalfed.core.notices import log, some_of
 from frugalfed.fleet.messages import Work
 from frugalfed.fleet.server.presence import Pending, Presence
 from frugalfed.fleet.server.round_rules import RoundRules
-from frugalfed.fleet.versions import AcceptedVersions
+from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.storage import wire
 
 

@@ -23,6 +23,7 @@ class Roster:
         membership: The members so far.
         rules: The quorum and the deadline.
         names: The problem's own list of its clients, which grows as devices join.
+        least_cohort: The fewest replies that the run's aggregator can use.
         save: Writes the membership down. It is called before a device is told of a change.
     """
 
@@ -33,12 +34,14 @@ class Roster:
         membership: Membership,
         rules: RoundRules,
         names: list[str],
+        least_cohort: int,
         save: Callable[[], None],
     ) -> None:
         self._presence = presence
         self._admission = admission
         self._rules = rules
         self._names = names
+        self._least_cohort = least_cohort
         self._save = save
         self.membership = membership
         self.numbers = {name: number for number, name in enumerate(names)}
@@ -72,6 +75,8 @@ class Roster:
         presence = self._presence
         with presence.changed:
             if not (presence.present and self._has_quorum()):
+                raise BelowQuorum
+            if len(presence.present - {self.numbers.get(self.tester)}) < self._least_cohort:
                 raise BelowQuorum
             members = sorted(presence.with_new_rows if with_new_rows else presence.present)
         return [index for index in members if self._names[index] != self.tester] if self.tester else members

@@ -14,15 +14,15 @@ from frugalfed.fleet.messages import End, RemoteSettings
 from frugalfed.fleet.server.admission import Admission, wait_for_initial_members
 from frugalfed.fleet.server.attendance import FleetAttendance
 from frugalfed.fleet.server.backend import FleetBackend
-from frugalfed.fleet.server.console import Console
 from frugalfed.fleet.server.exchanges import Exchanges
 from frugalfed.fleet.server.membership import Membership
+from frugalfed.fleet.server.order_desk import OrderDesk
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.roster import Roster
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.server.scorer import FleetScorer
+from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.fleet.transport import Transport
-from frugalfed.fleet.versions import AcceptedVersions
 from frugalfed.privacy.policy import Policy
 from frugalfed.problems.evaluation import COUNTED
 from frugalfed.runtime.budget import Budget
@@ -73,8 +73,10 @@ class FleetServer:
     @contextmanager
     def listening(self) -> Iterator[None]:
         presence = self._presence
-        console = Console(self._folder.path, presence, self._progress).attending() if self._folder else nullcontext()
-        with presence.listening(), console:
+        order_desk = (
+            OrderDesk(self._folder.path, presence, self._progress).attending() if self._folder else nullcontext()
+        )
+        with presence.listening(), order_desk:
             try:
                 yield
             except Error as error:
@@ -110,7 +112,8 @@ class FleetServer:
         largest_reply = _SPARE_BYTES + _MODELS * sum(array.nbytes for array in first_state.values())
         versions = AcceptedVersions(names)
         exchanges = Exchanges(presence, rules, names, versions, largest_reply)
-        roster = Roster(presence, admission, membership, rules, names, partial(membership.write, self._folder))
+        save = partial(membership.write, self._folder)
+        roster = Roster(presence, admission, membership, rules, names, parts.aggregator.needs.least_cohort, save)
         scorer = FleetScorer(parts, exchanges, presence, roster, budget, warnings)
         self._attendance = FleetAttendance(presence, roster, scorer, rules.round_interval, check)
         self._warnings = warnings

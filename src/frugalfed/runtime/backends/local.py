@@ -14,7 +14,7 @@ from frugalfed.core.messages import Reply, Request
 from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.crew import ALONE, Crew
 from frugalfed.runtime.backends.base import SimulatedBackend
-from frugalfed.runtime.cohorts import Cohorts
+from frugalfed.runtime.short_cut import Cohorts
 
 
 @dataclass

@@ -22,10 +22,10 @@ from frugalfed.kernels.crew import ALONE
 from frugalfed.runtime.backends.base import SimulatedBackend
 from frugalfed.runtime.backends.ray_session import restore_home, started_ray
 from frugalfed.runtime.clients import Clients, ClientState
-from frugalfed.runtime.cohorts import Cohorts
 from frugalfed.runtime.messenger import client_failure
 from frugalfed.runtime.numerics import repeatable
 from frugalfed.runtime.parts import Parts
+from frugalfed.runtime.short_cut import Cohorts
 from frugalfed.selection.feed import feed_of
 
 _MOST_TRIES = 4

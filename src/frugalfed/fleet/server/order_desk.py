@@ -17,7 +17,7 @@ _LOOK_EVERY = 0.25
 _LOOKS_A_STATUS = 4
 
 
-class Console:
+class OrderDesk:
     """Obeys the orders that appear in the server's folder, and keeps the status file there up to date.
 
     `progress` gives the status's `round`, `figures`, `doing`, `removable` and `members`.
