@@ -64,6 +64,7 @@ bench-black-boxes: .venv-demo/.installed
 bench-privacy: .venv-demo/.installed
 	.venv-demo/bin/pip install -q -e ".[privacy]"
 	.venv-demo/bin/python benchmarks/privacy.py $(DATA)
+	.venv-demo/bin/python benchmarks/audit.py
 
 # DATA is the folder that holds text/. Needs mosquitto.
 bench-text: .venv-demo/.installed

@@ -136,9 +136,10 @@ def started(function, *arguments, **options):
 
 
 def served(broker, sources, *arguments, joining=None, **options):
-    """The result of a server, with a thread for each device."""
+    """The result of a server, with a thread for each device. `joining` has their options, or gives them by name."""
+    options_of = joining if callable(joining) else lambda name: joining or {}
     devices = [
-        started(ff.join, own, name=name, broker=broker.address, **joining or {}) for name, own in sources.items()
+        started(ff.join, own, name=name, broker=broker.address, **options_of(name)) for name, own in sources.items()
     ]
     options = {"broker": broker.address, "clients": len(sources)} | options
     server = started(ff.serve, *arguments, **options)

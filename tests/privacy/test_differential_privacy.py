@@ -7,15 +7,13 @@ import types
 
 import numpy as np
 import pytest
-from scipy.stats import beta, norm
+from scipy.stats import norm
 from support import blobs, cli, cli_json, client_of, sha, softmax_gradient
 
 import frugalfed as ff
 from frugalfed.core import secrets
 from frugalfed.core.secrets import Secret
-from frugalfed.privacy.account import Release, epsilon_of, open_account
-from frugalfed.privacy.planning import policy_of
-from frugalfed.privacy.private import score_pair
+from frugalfed.privacy.account import Release, epsilon_of, renyi_epsilon
 from frugalfed.privacy.private_rows import PrivateRows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Not scaled")
@@ -37,7 +35,18 @@ def seeded_keys(monkeypatch):
     ],
 )
 def test_published_epsilons(noise, rate, count, delta, published):
-    assert epsilon_of([Release("updates", noise, rate, count)], delta) == pytest.approx(published, rel=1e-4)
+    releases = [Release("updates", noise, rate, count)]
+    assert renyi_epsilon(releases, delta) == pytest.approx(published, rel=1e-4)
+    assert epsilon_of(releases, delta) < published
+
+
+def test_the_account_is_as_tight_as_the_closed_form_and_the_published_bound():
+    # Opacus's upper bound for these settings is 6.7774, and allows itself an error of 0.01.
+    assert 6.755 < epsilon_of([Release("updates", 1.5, 0.04, 2249)], 1e-5) < 6.79
+    # Balle and Wang (2018) give the Gaussian mechanism's exact δ.
+    epsilon = epsilon_of([Release("updates", 2.0, 1, 3), Release("scaling", 2.0)], 1e-5)
+    delta = norm.cdf(0.5 - epsilon) - math.exp(epsilon) * norm.cdf(-0.5 - epsilon)
+    assert 0.98e-5 < delta <= 1e-5
 
 
 @pytest.mark.parametrize("unit", ["client", "row"])
@@ -47,50 +56,11 @@ def test_a_private_run_learns_and_its_releases_add_up_to_its_epsilon(method, uni
     result = ff.run(
         ff.Learning(data), method(participation=0.3 if unit == "client" else 1), 20, privacy=ff.Privacy(4, 1e-5, unit)
     )
-    summary, singles = result.summary, ["scaling", "evaluation"] + ["row counts"] * (unit == "row")
+    summary, singles = result.summary, ["scaling", "evaluation", "class names"] + ["row counts"] * (unit == "row")
     assert [own["what"] for own in summary["releases"]] == ["updates", *singles]
     assert 3.98 < summary["epsilon"] == epsilon_of([Release(**own) for own in summary["releases"]], 1e-5) <= 4
     assert summary["accuracy"] > 0.75 and summary["train_rows"] is summary["test_rows"] is None
     assert not {"loss", "accuracy"} & {key for record in result.history[:-1] for key in record}
-
-
-def audited_epsilon(without, planted, delta=1e-5):
-    """A lower bound at 99% confidence, from a test whose threshold is chosen on the other half of the runs."""
-
-    def bound(without, planted, threshold):
-        false, true, runs = np.sum(without > threshold), np.sum(planted > threshold), len(without)
-        most_false, least_true = (
-            beta.ppf(0.995, false + 1, max(runs - false, 1e-9)),
-            beta.ppf(0.005, max(true, 1e-9), runs - true + 1),
-        )
-        return math.log(max(least_true - delta, 1e-12) / most_false)
-
-    threshold = max(without[::2], key=lambda own: bound(without[::2], planted[::2], own))
-    return bound(without[1::2], planted[1::2], threshold)
-
-
-@pytest.mark.parametrize("noise", [True, False])
-@pytest.mark.parametrize(("unit", "method"), [("client", ff.FedAvg), ("row", ff.FedAvg), ("row", ff.FedRZOScalar)])
-@pytest.mark.slow
-def test_an_audit_finds_a_planted_unit_only_when_the_noise_is_taken_out(unit, method, noise, monkeypatch):
-    """Only the planted row has the second input, so only it, or noise, can move that input's weight."""
-    monkeypatch.setattr("frugalfed.config.assembly.single_releases", lambda data: [])
-    if not noise:
-        monkeypatch.setattr(Secret, "normals", lambda self, shape: np.zeros(shape))
-    data = blobs(12, classes=2, features=2, test=0)
-
-    def weights(planted):
-        data.features[:] = 0
-        data.features[0, 1] = 1e4 * planted
-        runs = (
-            ff.run(ff.Learning(data), method(local_steps=1), 1, privacy=ff.Privacy(1, 1e-5, unit), threads=1)
-            for _ in range(120)
-        )
-        return np.array([own.x[1] for own in runs])
-
-    without, planted = weights(False), weights(True)
-    sign = np.sign(planted[::2].mean() - without[::2].mean())
-    assert (audited_epsilon(sign * without, sign * planted) <= 1) == noise
 
 
 def test_the_servers_noise_and_one_clients_reach_are_in_the_stated_ratio(monkeypatch):
@@ -126,9 +96,9 @@ def test_a_rows_gradient_is_clipped_by_itself(monkeypatch):
     rows = zip(problem.data.features, problem.data.labels, strict=True)
     each = np.array([softmax_gradient(x, features[None], label[None], 3) for features, label in rows])
     lengths = np.linalg.norm(each, axis=1, keepdims=True)
-    found = PrivateRows(client_of(problem), Release("updates", 1e-9), 50, Secret(), steps=1, gradients=True).gradient(
-        x, 0
-    )[1]
+    release = Release("updates", 1e-9)
+    oracles = PrivateRows(client_of(problem), release, np.arange(30), 50, Secret(), steps=1, gradients=True)
+    found = oracles.gradient(x, 0)[1]
     assert lengths.min() < 1 < lengths.max()
     assert found == pytest.approx((each / np.maximum(lengths, 1)).sum(axis=0) / 50, abs=1e-5)
 
@@ -171,14 +141,6 @@ def test_a_folder_holds_no_exact_mean_and_no_category(tmp_path):
     column = json.loads((tmp_path / "run" / "run.json").read_text())["schema"]["columns"][0]
     assert 1e-3 < abs(column["mean"] - heat.mean()) < 10
     assert cli("predict", tmp_path / "run", table).stdout.count("\n") == 2001
-
-
-def test_one_clients_scores_and_histogram_have_a_bounded_length():
-    policy = policy_of(open_account(ff.Privacy(1), 1, 1.0, 1, ()), Secret())
-    model = ff.run(ff.Learning(blobs()), ff.FedAvg(), 0).model
-    assert np.linalg.norm(policy.site_scores(score_pair(model, np.ones(1000)), model, Secret())) == pytest.approx(1)
-    counts = policy.site_histogram([np.arange(1000.0), np.full(1000, -3.0)], Secret(), 1)
-    assert np.linalg.norm(counts, axis=1) == pytest.approx(1)
 
 
 def module_with(layer):

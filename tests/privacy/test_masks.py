@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 from support import blobs, sha
 
 import frugalfed as ff
-from frugalfed.aggregation import masked
+from frugalfed.aggregation import masks
 from frugalfed.runtime.backends.local import LocalBackend
 
 METHOD = ff.FedAvg(step_size=0.1)
@@ -61,32 +60,18 @@ def test_a_late_upload_stays_masked_after_its_peers_have_opened_theirs(problem):
     ff.run(problem, METHOD, 1, backend=backend, aggregator=ff.Masked())
     uploads = {index: payload for kind, index, _, payload in backend.seen if kind == "train"}
     seeds = {index: payload["seeds"] for kind, index, _, payload in backend.seen if kind == "open"}
-    late = masked._joined({name: words for name, words in uploads[1].items() if name != "a.s"})
+    late = masks.joined({name: words for name, words in uploads[1].items() if name != "a.s"})
     for peer, (_, shared) in seeds.items():
-        late -= masked._signed(masked._mask(shared, late.size), 1, peer)
+        late -= masks.signed(masks.mask(shared, late.size), 1, peer)
     assert abs(late.view(np.int64) / 2**30).min() > 1e3
     # All that still hides it is its own mask, whose seed nobody has told.
-    own = masked._seed(backend.parts.privacy.client_secret(problem.names[1]), "own mask", nonces(backend)[0])
-    late -= masked._mask(own, late.size)
+    own = masks.seed_of(backend.parts.privacy.client_secret(problem.names[1]), "own mask", nonces(backend)[0])
+    late -= masks.mask(own, late.size)
     assert abs(late.view(np.int64) / 2**30).max() < 1e3
 
 
 def nonces(backend):
     return [request.extras["a.nonce"] for kind, index, request, _ in backend.seen if (kind, index) == ("train", 0)]
-
-
-def test_a_client_believes_only_the_first_list_of_who_uploaded(problem):
-    class AskingAgain(Tapped):
-        def exchange(self, indices, requests):
-            replies = super().exchange(indices, requests)
-            if requests[0].kind == "a.open":
-                work = requests[0].payload | {"uploaded": np.arange(6) != 5}
-                self.again = self.clients.serve(0, replace(requests[0], exchange=99, payload=work))
-            return replies
-
-    backend = AskingAgain()
-    ff.run(problem, METHOD, 1, backend=backend, aggregator=ff.Masked())
-    assert len(backend.again.payload["seeds"]) == 1
 
 
 def test_no_mask_is_used_twice_even_when_a_resume_repeats_a_round(problem, tmp_path):

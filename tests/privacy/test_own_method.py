@@ -80,8 +80,8 @@ class TakesMoreSteps(SignVote):
         (AsksTwice, "row", "twice in a round"),
         (AsksAtTheEnd, "client", "outside a round"),
         (AsksAtTheEnd, "row", "outside a round"),
-        (AsksForAnother, "client", "'more' work that the privacy account does not cover"),
-        (AsksForAnother, "row", "'more' work that the privacy account does not cover"),
+        (AsksForAnother, "client", "'more' work outside the run's privacy plan"),
+        (AsksForAnother, "row", "'more' work outside the run's privacy plan"),
         (TakesMoreSteps, "row", "more steps than it declared"),
     ],
 )

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 from fleets import PATIENCE, assert_no_planted_value, listening, served, site, started
-from support import blobs, sha
+from support import blobs, cli, sha
 
 import frugalfed as ff
 from frugalfed.fleet.device.folder import DeviceFolder
@@ -73,8 +73,10 @@ def test_privacy_by_client_keeps_each_round_before_devices_see_it(broker, tmp_pa
     ("rules", "offered", "words"),
     [
         ({"max_epsilon": 2}, {}, "no differential privacy"),
-        ({"max_epsilon": 2}, {"privacy": ff.Privacy(3)}, "ε = 3 "),
-        ({"max_epsilon": 2}, {"privacy": ff.Privacy(2, delta=0.01)}, "at δ = 1e-05"),
+        ({"max_epsilon": 2}, {"privacy": ff.Privacy(1)}, "this device adds no noise"),
+        ({"max_epsilon": 2, "trust_server": True}, {"privacy": ff.Privacy(3)}, "ε = 3 "),
+        ({"max_epsilon": 2}, {"privacy": ff.Privacy(2, 0.01, "row")}, "at δ = 1e-05"),
+        ({"group": "ward"}, {"privacy": ff.Privacy(2, unit="row")}, "needs privacy by group"),
         ({"require_masking": True}, {}, "does not mask"),
     ],
 )
@@ -109,7 +111,7 @@ def test_a_devices_account_outlasts_a_restart(tmp_path):
 
 
 def test_a_devices_folder_adds_its_runs_up_and_keeps_their_models(broker, tmp_path):
-    own = {"out": tmp_path / "a", "max_epsilon": 4.5}
+    own = {"out": tmp_path / "a", "max_epsilon": 4.5, "trust_server": True}
     first, _ = (served(broker, {"a": site(0)}, REMOTE, METHOD, 2, privacy=ff.Privacy(2.8), joining=own) for _ in "12")
     assert sha(ff.load(tmp_path / "a" / "earlier-1")) == sha(first) != sha(ff.load(tmp_path / "a"))
     server = started(ff.serve, REMOTE, METHOD, 2, broker=broker.address, clients=1, privacy=ff.Privacy(2.8))
@@ -142,3 +144,77 @@ def test_what_masks_cannot_cover_is_refused_before_a_device_is_waited_for():
         )
     with pytest.raises(ff.InputError, match="cannot go with masks"):
         ff.run(ff.Learning(blobs()), aggregator=ff.Masked(), diagnostics=True)
+
+
+BY_ROW = ff.Privacy(3, unit="row")
+LABELLED = ff.RemoteLearning(label="ill", labels=["no", "yes"], drop=["note"])
+
+
+def ending(broker, table, problem, **rules):
+    """How a device ends. If it refuses, a second device lets the server go on."""
+    server = started(ff.serve, problem, METHOD, 1, broker=broker.address, clients=1, privacy=BY_ROW)
+    try:
+        return ff.join(table, name="a", broker=broker.address, **rules).summary["status"]
+    except ff.InputError as refusal:
+        ff.join(site(0) | {"il": site(0)["ill"], "mrn": range(100)}, name="b", broker=broker.address)
+        return str(refusal)
+    finally:
+        server.result(PATIENCE)
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+@pytest.mark.parametrize(
+    ("asked", "columns"),
+    [
+        ({"time": "mrn", "missing": ["mrn=7"]}, ["heat", "ill"]),
+        ({"time": "mrn", "missing": ["mrn=7"]}, None),
+        ({"positive": ["secret illness"], "labels": ()}, None),
+        ({"categorical": ["mrn"], "keep": ["mrn"]}, None),
+    ],
+)
+def test_how_a_site_ends_does_not_show_whether_a_row_is_there(broker, asked, columns):
+    problem = ff.RemoteLearning(**{"label": "ill", "labels": ["no", "yes"], "drop": ["note"]} | asked)
+    there = site(0, 400, planted=True) | {"mrn": np.arange(400)}
+    gone = {name: np.delete(cells, [1, 2, 3, 4, 7]) for name, cells in there.items()}
+    assert ending(broker, there, problem, columns=columns) == ending(broker, gone, problem, columns=columns)
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+def test_a_run_that_released_nothing_costs_nothing(broker, tmp_path):
+    rules = {"max_epsilon": 3, "out": tmp_path / "a"}
+    assert "'il'" in ending(broker, site(0), ff.RemoteLearning(label="il", labels=["no", "yes"]), **rules)
+    assert ending(broker, site(0), LABELLED, **rules) == "finished"
+    assert "with its earlier runs" in ending(broker, site(0), LABELLED, **rules)
+
+
+@pytest.mark.parametrize("limit", [float("nan"), float("inf"), 0, -1])
+def test_a_limit_that_is_no_limit_is_refused(limit):
+    with pytest.raises(ff.InputError, match="max_epsilon"):
+        ff.join(site(0), name="a", broker="localhost:1", max_epsilon=limit)
+
+
+@pytest.mark.parametrize("noise", [float("nan"), 0, -1, float("inf")])
+def test_an_account_whose_noise_is_no_number_is_refused(noise):
+    releases = [{"what": UPDATES, "noise_multiplier": noise}]
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.convert({"epsilon": 1, "delta": 1e-5, "unit": "row", "rounds": 1, "releases": releases}, Account)
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+def test_a_sites_folder_shares_no_exact_figure_and_keeps_the_rest_to_its_owner(broker, tmp_path):
+    folder = tmp_path / "a"
+    served(broker, {"a": site(0, 437)}, LABELLED, METHOD, 2, privacy=BY_ROW, joining={"out": folder})
+    own = json.loads((folder / "own-figures.json").read_text())
+    assert cli("report", folder).exit_code == 0 and own["train_rows"] + own["test_rows"] == 437
+    for name in ("summary.json", "history.jsonl", "report.html"):
+        text = (folder / name).read_text()
+        assert 'accuracy"' not in text and f"{own['accuracy']:.1%}" not in text and "by_class" not in text
+    for name in ("own-figures.json", "secret.key", "spent.json"):
+        assert (folder / name).stat().st_mode & 0o077 == 0
+
+
+def test_stored_rows_are_for_their_owner_alone(broker, tmp_path):
+    problem = ff.RemoteLearning(label="ill", drop=["note"], stream=ff.Stream(slots=3))
+    served(broker, {"a": site(0)}, problem, METHOD, 2, joining={"out": tmp_path / "a"}, out=tmp_path / "run")
+    for path in (tmp_path / "a" / "device.safetensors", *(tmp_path / "run").glob("checkpoint-*")):
+        assert path.stat().st_mode & 0o077 == 0

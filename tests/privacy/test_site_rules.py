@@ -114,3 +114,15 @@ def test_set_does_not_undo_a_sites_own_options(tmp_path):
     told = cli(*preview, "--drop", "u", "--set", "data.drop=v").stdout
     assert '"w"' in told and '"u"' not in told and '"v"' not in told
     assert "given twice" in cli(*preview, "--min-count", 9, "--set", "data.min_count=1").stderr
+
+
+@pytest.mark.parametrize("task", [[], ["--task", "classify"]])
+@pytest.mark.parametrize("rare", [[4], [4, 4, 7]])
+def test_a_summary_does_not_give_a_rare_class_back(rare, task, tmp_path):
+    stages = [0] * 120 + [1] * 80 + rare
+    (path := tmp_path / "a.csv").write_text("age,stage\n" + "".join(f"{n % 31},{s}\n" for n, s in enumerate(stages)))
+    label = json.loads(cli("join", path, "--label", "stage", "--test", 0, "--preview", *task).stdout)["summary"][
+        "label"
+    ]
+    size, mean, _ = label["moments"] or (0, 0, 0)
+    assert label["classes"].keys() == {"0", "1"} and size * mean - 80 != pytest.approx(sum(rare))

@@ -139,6 +139,6 @@ def test_a_stored_private_fleet_goes_on_and_is_not_charged_twice(broker, later):
     assert [device.result(PATIENCE).summary["status"] for device in devices] == ["finished"] * 3
     assert [record["round"] for record in result.history] == [0, 3, 6, 9] and not np.array_equal(result.x, before.x)
     ((run, account),) = json.loads((fleet / "n" / "spent.json").read_text()).items()
-    assert account["releases"] == spent[run]["releases"]
+    assert account["releases"] == [release | {"failure_chance": 0} for release in spent[run]["releases"]]
     assert spent[run]["answered"]["updates"].items() < account["answered"]["updates"].items()
     assert sum(account["answered"]["updates"].values()) == 9 * ff.FedAvg().local_steps

@@ -13,6 +13,8 @@ from frugalfed.core.types import Array, Payload, State
 
 # The kinds of request and the extras that are an aggregator's own begin with this.
 OWN = "a."
+# In a client's memory, on a device only: a dictionary that outlasts the round and the process.
+OPENED = "opened"
 
 
 class Update(NamedTuple):
@@ -25,6 +27,7 @@ class Update(NamedTuple):
         client: The client's name.
         secret: The client's own key.
         memory: A dictionary that lasts for the round.
+        subject: What the reply is about, where two different replies could be about the same.
     """
 
     payload: Payload
@@ -33,6 +36,7 @@ class Update(NamedTuple):
     client: str
     secret: Secret
     memory: State
+    subject: Array | None = None
 
     def change(self, key: str) -> Any:
         """One entry, less what the server sent under its name: for "x", the client's change to the model."""
@@ -77,6 +81,9 @@ class Gathering(Protocol):
     def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> Mapping[int, Reply]:
         """One more exchange, which `Aggregator.answer` replies to."""
 
+    def ask_each(self, kind: str, payloads: Mapping[int, Payload]) -> Mapping[int, Reply]:
+        """The same, with entries for each client, which come as its request's extras."""
+
 
 class Aggregator(ABC):
     """A frozen dataclass of settings with a client half and a server half. Subclass it and write `combine`.
@@ -106,6 +113,10 @@ class Aggregator(ABC):
     def total(self, stack: Stack) -> Any:
         """The server half, for an evaluation's counts: the sum of `stack`."""
         return sum(stack.values)
+
+    def liars(self, clients: int) -> int:
+        """How many of so many clients it withstands. Their summaries and scores are then not taken on trust either."""
+        return 0
 
     @property
     def changes_replies(self) -> bool:

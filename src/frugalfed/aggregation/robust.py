@@ -31,10 +31,13 @@ class Robust(Aggregator):
         if not checks.is_number(self.share) or not 0 < self.share < 0.5:
             raise SettingError("share", f"must be above 0 and below 0.5, not {self.share!r}.")
 
+    def liars(self, clients: int) -> int:
+        return max(min(math.ceil(self.share * clients - 1e-9), (clients - 1) // 2), 0)
+
     def combine(self, stack: Stack) -> Any:
         values = stack.stacked
         count = len(values)
-        liars = min(math.ceil(self.share * count - 1e-9), (count - 1) // 2)
+        liars = self.liars(count)
         changes = (values.astype(np.float64) - stack.origin).reshape(count, -1)
         if changes.shape[1] > 1 and liars:
             kept = _clipping(changes, liars)

@@ -55,6 +55,7 @@ def join(
     follow: bool = False,
     predict: Callable[[Prediction], None] | None = None,
     id: str | None = None,
+    trust_server: bool = False,
     **reading: Any,
 ) -> Result | None:
     """Work for the server at `broker` until its run ends, and return the last model, if one came.
@@ -70,12 +71,13 @@ def join(
         model: This device's copy of the server's model, if that is a PyTorch module or a pretrained model.
         aggregator: This device's copy of the server's aggregator, if that is not built in.
         columns: The only columns that the run may use, the label among them.
-        max_epsilon: Refuse a run without differential privacy, or one that would take this device's total past this.
+        max_epsilon: Refuse a run in which this device adds no privacy noise, or that would take its total past this.
         require_masking: Refuse a run whose server would see this device's updates.
         preview: Print what this device would tell on joining, and send nothing.
         follow: Read the file as a live stream, as it grows and through rotation.
         predict: On a live stream, it gets a dictionary for each row: its `prediction` and each `probability_CLASS`.
         id: On a live stream, the column by which a label that comes later finds its row.
+        trust_server: With `max_epsilon`, accept privacy by client too, where the server adds the noise.
         reading: Settings of `read_table`, where this device's differ from the server's. Its `min_count` is 5.
             Its `task` may be this device's copy of the server's task, if that is not built in.
     """
@@ -102,7 +104,12 @@ def join(
     if id:
         reading["drop"] = [*ReadOptions(**reading).drop, id]
     rules = SiteRules(
-        name=name, reading=reading, columns=columns, max_epsilon=max_epsilon, require_masking=require_masking
+        name=name,
+        reading=reading,
+        columns=columns,
+        max_epsilon=max_epsilon,
+        require_masking=require_masking,
+        trust_server=trust_server,
     )
     opened = LiveSource(source, rules, id, predict) if isinstance(source, Iterator) else _source(source, rules)
     if preview:

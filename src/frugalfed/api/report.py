@@ -9,6 +9,7 @@ from frugalfed.api.comparison import Comparison, read_comparison
 from frugalfed.api.result import Record
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.io.names import natural_order
+from frugalfed.privacy.account import NOT_COVERED
 from frugalfed.reports.page import grouped, render
 from frugalfed.storage.folder import COMPARISON, RUN, SUMMARY, RunFolder
 from frugalfed.storage.outcome import Outcome
@@ -19,10 +20,13 @@ def _record_in(path: Path) -> Record:
     folder = RunFolder(path)
     description = folder.description()
     history = folder.history()
-    summary = folder.summary() if (path / SUMMARY).exists() or not history else {"rounds": -1}
+    summary: dict[str, Any] = folder.summary() if (path / SUMMARY).exists() or not history else {"rounds": -1}
     if history and history[-1]["round"] > summary["rounds"]:
         about = {"status": "unfinished", "method": description["method"]["type"], "warnings": []}
         summary = history[-1] | about | {"rounds": history[-1]["round"]}
+    if "device" in description and description["privacy"] and "epsilon" not in summary:
+        # Release 0.2 kept a site's exact figures in its summary.
+        summary["warnings"] = [*summary["warnings"], NOT_COVERED]
     return Record(description, summary, history, folder.arrays().get("log") if "costs" in summary else None)
 
 

@@ -64,10 +64,12 @@ def loop_of(
     if config.calls.parallel > 1 and not config.method.needs.black_box:
         name = type(config.method).__name__
         warn(f"{name} makes a client's calls one after another. FedSearch makes several at once.")
+    # Two sums of one round, over different devices, would show their difference.
+    rounds_are_final = parts.privacy.rounds_are_final or config.aggregator.needs.only_sums
     output = Output(
         folder=folder,
         callback=callback,
-        saves_every_round=config.fleet is not None and parts.privacy.rounds_are_final,
+        saves_every_round=config.fleet is not None and rounds_are_final,
         bounded_history=bool(config.fleet and config.fleet.round_interval),
     )
     budget = Budget(config.plan, gradients=config.method.needs.gradients)
@@ -88,7 +90,8 @@ def simulation_of(
         checks.one_of("backend", backend, _BACKENDS)
         backend = _BACKENDS[backend](threads)
     privacy = policy_of(config.account, secret)
-    parts = parts_of(config, privacy)._replace(problem=privacy.simulated_problem(config.problem))
+    liars = config.aggregator.liars(len(config.problem.names)) if config.tempers_summaries else 0
+    parts = parts_of(config, privacy)._replace(problem=privacy.simulated_problem(config.problem, liars))
     return loop_of(
         config, parts, lambda parts, budget, _: simulated_population(parts, backend, budget), folder, callback
     )

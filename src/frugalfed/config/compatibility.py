@@ -10,6 +10,7 @@ from frugalfed.core.method import must_be_method
 from frugalfed.core.needs import Needs, Offers
 from frugalfed.core.network import Network
 from frugalfed.core.selector import Selector
+from frugalfed.data.dataset import Dataset
 from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.privacy.account import Account
 from frugalfed.privacy.planning import declared_steps
@@ -165,12 +166,22 @@ class _Combination:
             yield from self._of_privacy_by_client()
         else:
             yield from self._of_privacy_by_row(steps)
+        if privacy.unit == "group" and not self._has_groups():
+            yield SettingError("group", "is needed for privacy by group: name the column that says whose a row is.")
         if plan.diagnostics:
             yield SettingError("diagnostics", "cannot go with privacy, since its figures are not paid for.")
         if not self.simulated and getattr(self.config.problem, "test_client", None) is not None:
             yield SettingError(
                 "test_client", "cannot go with privacy in a fleet, whose account counts on every device."
             )
+
+    def _has_groups(self) -> bool:
+        problem = self.config.problem
+        data = getattr(problem, "spec", None)
+        if not isinstance(data, Dataset):
+            # A server's devices may each name their own column.
+            return True
+        return data.groups is not None or bool(data.reading and data.reading["options"].group)
 
     def _of_privacy_by_client(self) -> Refusals:
         if not self.config.aggregator.is_plain_mean:

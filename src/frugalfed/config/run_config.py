@@ -33,6 +33,7 @@ class RunConfig:
         method: A `Method`. Until the config is complete, it may be `auto` or None.
         privacy: The budget that was asked for. Once the config is complete, the account that was planned from it.
         fleet: How a server waits for its devices. A simulation has None.
+        tempers_summaries: Whether a robust rule covers the scaling too, as it did not before release 0.3.
     """
 
     problem: Any
@@ -44,6 +45,7 @@ class RunConfig:
     privacy: Privacy | Account | None = None
     name: str | None = None
     fleet: RoundRules | None = None
+    tempers_summaries: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.aggregator, Aggregator):
@@ -82,6 +84,7 @@ class RunConfig:
             privacy=msgspec.convert(description["privacy"], Account | None),
             name=description["name"],
             fleet=RoundRules(**description["fleet"]["rules"]) if "fleet" in description else None,
+            tempers_summaries=description.get("tempers_summaries", False),
         )
 
     def settings(self, parts: Parts) -> dict[str, Any]:
@@ -102,7 +105,12 @@ class RunConfig:
         """What a folder keeps: the settings, and what tells whether the run can go on."""
         settings = self.settings(parts)
         fingerprint = parts.privacy.fingerprint(parts.problem)
-        return settings | {"versions": library_versions(), "fingerprint": fingerprint, "files": digests(settings)}
+        return settings | {
+            "tempers_summaries": self.tempers_summaries,
+            "versions": library_versions(),
+            "fingerprint": fingerprint,
+            "files": digests(settings),
+        }
 
 
 def library_versions() -> dict[str, str]:

@@ -169,6 +169,9 @@ def check_same(role: str, given: Any, saved: Any) -> None:
 
 
 def _difference(now: Any, then: Any, path: str) -> str | None:
+    # A pretrained model that names no revision means the one that the run kept.
+    if now is None and path.endswith(".revision"):
+        return None
     if not (isinstance(now, dict) and isinstance(then, dict)):
         return None if now == then else f"{path} is {now!r} and was {then!r}"
     # The fingerprint speaks for data, wherever it now comes from.

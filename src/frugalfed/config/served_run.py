@@ -1,5 +1,6 @@
 """Build and drive the run of a fleet's server, whose problem is known only once its first devices have come."""
 
+import math
 import secrets
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -25,7 +26,7 @@ from frugalfed.fleet.server.server import FleetServer
 from frugalfed.fleet.transport import Transport
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.privacy.account import Account, Privacy
-from frugalfed.privacy.planning import FLEET_RELEASES, plan_account, policy_of
+from frugalfed.privacy.planning import fleet_releases, plan_account, policy_of
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.runtime.loop import Callback
 from frugalfed.runtime.parts import Parts
@@ -49,7 +50,8 @@ def before_devices(config: RunConfig) -> RunConfig:
     likely = replace(config, problem=with_selector(config.problem, config.method), method=likely_method)
     check_compatible(likely, simulated=False, clients=config.fleet.clients if config.fleet else None)
     if isinstance(config.privacy, Privacy):
-        account = plan_account(config.privacy, config.method, config.plan.rounds or 0, FLEET_RELEASES)
+        singles = fleet_releases(knows_classes=config.problem.knows_classes)
+        account = plan_account(config.privacy, config.method, config.plan.rounds or 0, singles)
         config = replace(config, privacy=account)
     return config
 
@@ -72,10 +74,19 @@ def _going_on(config: RunConfig, folder: RunFolder, description: dict[str, Any],
     method = None if config.method == "auto" else config.method
     check_same("method", method, description["method"])
     check_same("aggregator", config.aggregator, description["aggregator"])
-    if msgspec.convert(description["privacy"], Account | None) != config.account:
+    account = msgspec.convert(description["privacy"], Account | None)
+    if not _same_budget(account, config.account):
         raise InputError(f"The run in {folder.path} goes on only with the privacy and rounds that it began with.")
     check_same("seed", config.seed, description["seed"])
-    return replace(config, method=given_or_rebuilt("method", method, description))
+    return replace(config, method=given_or_rebuilt("method", method, description), privacy=account)
+
+
+def _same_budget(stored: Account | None, planned: Account | None) -> bool:
+    """A stored account stands, even where this release would divide its budget in another way."""
+    if stored is None or planned is None:
+        return stored is planned
+    alike = (stored.unit, stored.delta, stored.rounds) == (planned.unit, planned.delta, planned.rounds)
+    return alike and math.isclose(stored.epsilon, planned.epsilon, rel_tol=0.01)
 
 
 def _remote_settings(config: RunConfig, admission: Admission, run: str) -> RemoteSettings:
@@ -134,7 +145,7 @@ def serve_run(
 
     server = FleetServer(transport, _remote_settings(config, admission, run), admission, rules, folder, earlier_members)
     with server.listening():
-        membership = server.members(privacy)
+        membership = server.members(privacy, config.aggregator)
         config = completed(replace(config, problem=admission.problem(membership)))
         parts = parts_of(config, privacy)
         loop = loop_of(config, parts, server.population, folder, callback)

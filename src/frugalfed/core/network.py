@@ -35,6 +35,8 @@ class TextReader(Protocol):
 
     width: int
     key: str
+    # The model that it was made from, with the commit that was loaded.
+    settings: Any
     # A hash of the reader's vocabulary and weights.
     digest: str
 

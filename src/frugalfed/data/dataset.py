@@ -69,6 +69,9 @@ class Dataset(DataSpec):
         notes: What was understood, left out or assumed.
         texts: The training rows' free text, until a model has read it.
         test_texts: The test rows' free text, until a model has read it.
+        groups: Under privacy, each training row's group as a number, if the table has groups.
+        test_groups: The same for the test rows.
+        reading: How `read_table` read it, for a run that must encode the raw rows in another way.
     """
 
     features: Array
@@ -83,6 +86,9 @@ class Dataset(DataSpec):
     notes: list[str] = field(default_factory=list)
     texts: Array = field(default_factory=lambda: np.empty(0))
     test_texts: Array = field(default_factory=lambda: np.empty(0))
+    groups: Array | None = None
+    test_groups: Array | None = None
+    reading: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         return f"<Dataset: {self.describe().splitlines()[0]}>"
@@ -134,8 +140,11 @@ class Dataset(DataSpec):
             SparseRows(self.features.matrix[kept]) if isinstance(self.features, SparseRows) else self.features[kept]
         )
         tests = {name: getattr(self, name)[:0] for name in ("test_features", "test_labels", "test_clients")}
+        groups = None if self.groups is None else self.groups[kept]
         rows = np.split(np.arange(len(kept)), np.cumsum(counts)[:-1])
-        return replace(self, features=features, labels=self.labels[kept], rows=rows, **tests)
+        return replace(
+            self, features=features, labels=self.labels[kept], rows=rows, groups=groups, reading=None, **tests
+        )
 
     def pooled(self, name: str) -> "Dataset":
         """A copy with all the training rows at one client. Each test row keeps its original client."""
@@ -178,6 +187,9 @@ class Dataset(DataSpec):
         for array in (self.features, self.labels, self.test_features, self.test_labels, *self.rows):
             for start in range(0, len(array), 1024):
                 digest.update(np.ascontiguousarray(array[start : start + 1024]).data)
+        for groups in (self.groups, self.test_groups):
+            if groups is not None:
+                digest.update(groups.tobytes())
         if self.schema.text:
             for text in (*self.texts, *self.test_texts):
                 digest.update(f"{len(text)} {text}".encode())
@@ -207,6 +219,16 @@ def set_aside(
         kept.append(client_rows[~aside])
         held.append(client_rows[aside])
     return kept, held
+
+
+def set_groups_aside(rows: Sequence[Array], groups: Array, share: float, seed: int) -> tuple[list[Array], list[Array]]:
+    """Split each client's rows so that all of a group's are on one side. At least one group is trained on."""
+    aside = generator(seed, "set groups aside").random(len(groups)) < share
+    for client_rows in rows:
+        if aside[groups[client_rows]].all():
+            aside[groups[client_rows[0]]] = False
+    kept = [client_rows[~aside[groups[client_rows]]] for client_rows in rows]
+    return kept, [client_rows[aside[groups[client_rows]]] for client_rows in rows]
 
 
 def owners(rows: Sequence[Array]) -> Array:

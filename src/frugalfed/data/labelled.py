@@ -10,9 +10,9 @@ from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
-from frugalfed.data.dataset import Dataset, owners, set_aside, without_empty
+from frugalfed.data.dataset import Dataset, owners, set_aside, set_groups_aside, without_empty
 from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labels import Labels, labelled_rows, named_groups, places_among
+from frugalfed.data.labels import Labels, group_numbers, labelled_rows, named_groups, places_among
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
@@ -38,11 +38,15 @@ class Site(NamedTuple):
         name: The client's name.
         columns: The only columns that may be used, if the owner named any.
         keep: Columns that may be disclosed even if they look like identifiers. The server cannot add to these.
+        own: The settings for reading that the owner gave.
+        strict: Whether the owner has set a limit on ε, so that nothing may leave outside the account.
     """
 
     name: str
     columns: Sequence[str] | None = None
     keep: Sequence[str] = ()
+    own: ReadOptions = ReadOptions()
+    strict: bool = False
 
 
 class _TestRows(NamedTuple):
@@ -63,11 +67,14 @@ class LabelledTable:
         options: The settings for reading it.
         whose: A `Pooled` in a simulation, and a `Site` on a device.
         seed: Fixes the split.
+        declared: The classes, if the user has named them.
     """
 
-    def __init__(self, table: Table, options: ReadOptions, whose: Pooled | Site, seed: int) -> None:
-        table, label = _role(table, "label", options.label)
-        table, self.client = _role(table, "client", options.client)
+    def __init__(
+        self, table: Table, options: ReadOptions, whose: Pooled | Site, seed: int, declared: Sequence[str] = ()
+    ) -> None:
+        table, label = with_role(table, "label", options.label)
+        table, self.client = with_role(table, "client", options.client)
         if label is None:
             raise SettingError(
                 "label", f"is needed: name the column to predict. {table.source} has {some_of(table.names, 30)}."
@@ -91,6 +98,7 @@ class LabelledTable:
         elif site and options.test_client == site.name:
             self._tested = table
         self.options = options
+        self.declared = declared
         self.table = table
         self.text = [table.column("text", name) for name in options.text]
         if barred := [
@@ -101,9 +109,11 @@ class LabelledTable:
         keep = {table.column("keep", name) for name in options.keep}
         categorical = {table.column("categorical", name) for name in options.categorical}
         categorical |= set(table.format.categorical)
+        self.categorical = categorical
         cells = Cells(table, options.notation)
         self.cells = cells
         self.labels = Labels(cells, label, options.task or ("classify" if label in categorical else None))
+        self.divided_at_random = isinstance(whose, Pooled) and self.client is None and whose.partition in (None, "iid")
         if isinstance(whose, Site):
             self.names = [whose.name]
             rows: list[Array] = [np.arange(len(table))]
@@ -111,8 +121,12 @@ class LabelledTable:
             self.names, rows = self._clients(whose, seed)
         if time:
             rows = self._in_time_order(rows, time)
-        self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
-        unused = {label, self.client, time, table.format.client, table.format.label, *dropped, *self.text}
+        group = options.group and table.column("group", options.group)
+        if group:
+            self.rows, self.held = set_groups_aside(rows, group_numbers(table, group), options.test_share or 0.0, seed)
+        else:
+            self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
+        unused = {label, self.client, time, group, table.format.client, table.format.label, *dropped, *self.text}
         names = [name for name in table.names if name in allowed and name not in unused]
         cells.read_ahead([name for name in names if name not in categorical])
         self.typed = {name: _typed(cells, name, name in categorical) for name in names}
@@ -182,10 +196,10 @@ class LabelledTable:
             self.table.notes.append(f"Left out {self.unknown_labels:,} rows whose label is not one of the run's.")
         features, held_features = encoder.inputs(self.cells, used, aside)
         texts = encoder.texts(self.table)
-        if self._tested is None and self.options.test_share is not None:
-            test = _TestRows(held_features, targets[aside], owners(self.held), texts[aside], [])
+        if other := self.test_table(encoder.names):
+            test = self._encoded_tests(*other, encoder)
         else:
-            test = self._test_table(encoder)
+            test = _TestRows(held_features, targets[aside], owners(self.held), texts[aside], [])
         return Dataset(
             features=features,
             labels=targets[used],
@@ -203,13 +217,17 @@ class LabelledTable:
             notes=notes + self.table.notes,
         )
 
-    def _test_table(self, encoder: Encoder) -> _TestRows:
-        """Encode test rows that are a table of their own: a held-out client's, or a second source."""
-        wanted = self.options.wanted._replace(names=[self.labels.name, *encoder.names])
+    def test_table(self, inputs: Sequence[str]) -> tuple[Table, str] | None:
+        """The test rows and their label's column, if they are a held-out client's or a second source."""
+        if self._tested is None and self.options.test_share is not None:
+            return None
+        wanted = self.options.wanted._replace(names=[self.labels.name, *inputs])
         table = self._tested or without_codes(read_source(self.options.test, wanted), self.options.missing)
         table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
-        table = labelled_rows(table, label)
+        return labelled_rows(table, label), label
+
+    def _encoded_tests(self, table: Table, label: str, encoder: Encoder) -> _TestRows:
         cells = Cells(table, self.options.notation, notation_of(encoder.schema))
         clients = np.full(len(table), -1)
         (features,) = encoder.inputs(cells, np.arange(len(table)))
@@ -231,7 +249,7 @@ def _typed(cells: Cells, name: str, categorical: bool) -> Numbers | Categories:
     return cells.numbers_or_text(name) or cells.categories(name)
 
 
-def _role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
+def with_role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
     """Find the label or client column from its position or name. If it was given as an array, add it to the table."""
     if isinstance(given, int) and -len(table.columns) <= given < len(table.columns):
         return table, table.names[given]

@@ -35,6 +35,13 @@ def named_groups(table: Table, column: str) -> tuple[list[str], Array]:
     return names, places_among(names, words)[places]
 
 
+def group_numbers(table: Table, column: str) -> Array:
+    """Each row's group as a number from 0. Rows that name no group make one together."""
+    words, places = table.distinct(column)
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name_key(word), len(numbers)) for word in words], np.int64)[places]
+
+
 def places_among(names: list[str], words: list[str]) -> Array:
     """Each word's place among the names, or -1."""
     place_of = {name_key(name): place for place, name in enumerate(names)}
@@ -46,6 +53,15 @@ def as_labels(values: Any) -> list[str]:
     if values is None:
         return []
     return [str(value).lower() if isinstance(value, bool | np.bool_) else str(value) for value in values]
+
+
+def checked_labels(labels: Any, task: str | None) -> list[str]:
+    """The classes that a user has declared, if any."""
+    if isinstance(labels, str) or (len(labels) and task == "regress"):
+        raise SettingError("labels", "must be a list of the classes, and cannot go with regression.")
+    if len(labels) == 1:
+        raise SettingError("labels", f"must name at least two classes, not only {labels[0]!r}.")
+    return as_labels(labels)
 
 
 def typed_labels(names: list[str]) -> Array:
@@ -141,6 +157,11 @@ class Labels:
         summary = LabelSummary(Column.of(self.name, self.numbers), whole_class_rows=whole_class_rows)
         counts = np.bincount(self.places[rows])
         common = np.flatnonzero(counts >= min_count)
+        rare = ~np.isin(self.places[rows], common)
+        # The total less the common classes would give a few rare rows away, so they count as the commonest class.
+        if len(common) and 0 < rare.sum() < min_count:
+            rows = np.where(rare, rows[self.places[rows] == counts.argmax()][0], rows)
+            counts = np.bincount(self.places[rows])
         if self.classes:
             summary.classes = {self.classes[place]: int(counts[place]) for place in common}
         if self.numbers:

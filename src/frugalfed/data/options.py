@@ -46,6 +46,7 @@ class ReadOptions:
     positive: Any = ()
     missing: Any = ()
     test_client: str | None = None
+    group: str | None = None
 
     def __post_init__(self) -> None:
         choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
@@ -88,5 +89,5 @@ class ReadOptions:
 
     @property
     def wanted(self) -> Wanted:
-        names = [name for name in (self.label, self.client, self.time) if isinstance(name, str)]
+        names = [name for name in (self.label, self.client, self.time, self.group) if isinstance(name, str)]
         return Wanted(names, self.sheet, self.encoding)

@@ -14,8 +14,9 @@ from frugalfed.data.schema import Category, Number, Schema
 
 # Bins lie around zero, and around each power of two in this range with either sign.
 _POWERS = np.arange(-24, 48)
-_CENTRES = np.concatenate([-(2.0 ** _POWERS[::-1]), [0], 2.0**_POWERS])
-BINS = len(_CENTRES)
+CENTRES = np.concatenate([-(2.0 ** _POWERS[::-1]), [0], 2.0**_POWERS])
+_EDGES = np.sign(CENTRES[1:] + CENTRES[:-1]) * np.maximum(abs(CENTRES[1:]), abs(CENTRES[:-1])) / 2**0.5
+BINS = len(CENTRES)
 BUCKETS = 16
 
 
@@ -23,17 +24,20 @@ def bucket(key: str, buckets: int) -> int:
     return zlib.crc32(key.encode()) % buckets
 
 
-def histogram(columns: Sequence[Array], unit: str, min_count: int = 1) -> Array:
+def bins_of(values: Array) -> Array:
+    """The bin of each value's nearest power of two."""
+    return np.searchsorted(_EDGES, values)
+
+
+def histogram(columns: Sequence[Array], unit: str) -> Array:
     """A row of bin counts for each column.
 
     One privacy unit, a row or a client, changes the result by a length of at most sqrt(number of columns).
     """
-    edges = np.sign(_CENTRES[1:] + _CENTRES[:-1]) * np.maximum(abs(_CENTRES[1:]), abs(_CENTRES[:-1])) / 2**0.5
-    by_column = [np.bincount(np.searchsorted(edges, values[~np.isnan(values)]), minlength=BINS) for values in columns]
+    by_column = [np.bincount(bins_of(values[~np.isnan(values)]), minlength=BINS) for values in columns]
     counts = np.array(by_column, float).reshape(-1, BINS)
     if unit == "row":
         return counts
-    counts[counts < min_count] = 0
     return counts / np.maximum(np.linalg.norm(counts, axis=1, keepdims=True), 1)
 
 
@@ -42,11 +46,11 @@ def _scaled(column: Number, counts: Array, noise: float) -> Number | None:
     clear = counts > 3.7 * noise
     if not clear.any():
         return None
-    near = (np.convolve(clear, np.ones(3), "same") > 0) | (_CENTRES == 0)
+    near = (np.convolve(clear, np.ones(3), "same") > 0) | (CENTRES == 0)
     weights = counts * (clear | (near & (counts > 1.5 * noise)))
-    mean = np.average(_CENTRES, weights=weights)
+    mean = np.average(CENTRES, weights=weights)
     # Values spread over about a fifth of their size within a bin.
-    spread = np.sqrt(np.average((_CENTRES - mean) ** 2 + (0.2 * _CENTRES) ** 2, weights=weights))
+    spread = np.sqrt(np.average((CENTRES - mean) ** 2 + (0.2 * CENTRES) ** 2, weights=weights))
     return Number(column.name, float(mean), float(spread) or 1.0, False, column.date, column.unit)
 
 

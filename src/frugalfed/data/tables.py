@@ -1,20 +1,22 @@
 """From a user's table to an encoded data set."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from frugalfed.core import checks
-from frugalfed.core.errors import SettingError
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import log, some_of
 from frugalfed.data.data_warnings import odd_columns
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
 from frugalfed.data.labelled import LabelledTable, Pooled
-from frugalfed.data.labels import places_among
+from frugalfed.data.labels import checked_labels, places_among
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions
+from frugalfed.data.tempering import tempered
 from frugalfed.io.sources import read_source
 
 # Among more clients than this, some have a constant column by chance.
@@ -45,6 +47,8 @@ def read_table(
     positive: Any = (),
     missing: Any = (),
     test_client: str | None = None,
+    group: str | None = None,
+    labels: Sequence[Any] = (),
 ) -> Dataset:
     """Read a table as an encoded data set, divided among clients. docs/data.md has the rules.
 
@@ -71,17 +75,30 @@ def read_table(
         positive: The label to detect, or several that count as one. Every other label becomes the other class.
         missing: Codes that stand for a missing value, by column, as in `{"chol": 0}`.
         test_client: A client that takes no part in training. Its rows are the test rows.
+        group: The column that says which rows belong together, such as one patient's. They are never split between
+            training and testing, and privacy by group hides them together.
+        labels: The classes, which are otherwise those in the table. Under privacy, declared ones cost nothing.
 
     Example:
         data = ff.read_table("patients.csv", label="ill", client="hospital")
     """
     given = dict(locals())
+    declared = checked_labels(labels, task)
+    given |= {"labels": declared, "task": "classify" if declared else task}
     options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions)})
     checks.whole("seed", seed, 0)
-    labelled = LabelledTable(read_source(source, options.wanted), options, Pooled(clients, partition), seed)
+    origin = _origin(given | vars(options))
+    reading = {
+        "source": origin["source"] if origin else source,
+        "options": options,
+        "whose": Pooled(clients, partition),
+        "seed": seed,
+        "labels": declared,
+    }
+    labelled = _labelled(reading | {"source": source})
     compare_clients = labelled.client and len(labelled.names) <= _MOST_COMPARED
     summaries = list(labelled.summaries()) if compare_clients else []
-    schema, notes = merge(summaries or labelled.summaries(), options, labelled.table.source)
+    schema, notes = merge(summaries or labelled.summaries(), options, labelled.table.source, declared or None)
     classes = labelled.labels.classes
     for name in options.positive:
         if places_among(classes, [name])[0] < 0:
@@ -94,9 +111,41 @@ def read_table(
     notes.insert(1 if schema.classes else 0, clients_note)
     if schema.classes and (lone := labelled.labels.lone_classes()):
         notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
-    data = labelled.dataset(schema, notes, _origin(given | vars(options)))
+    data = labelled.dataset(schema, notes, origin)
     log.info("%s", data.describe())
-    return replace(data, doubts=odd_columns(dict(zip(labelled.names, summaries, strict=False))))
+    return replace(data, doubts=odd_columns(dict(zip(labelled.names, summaries, strict=False))), reading=reading)
+
+
+def _labelled(reading: dict[str, Any]) -> LabelledTable:
+    options = reading["options"]
+    table = read_source(reading["source"], options.wanted)
+    return LabelledTable(table, options, reading["whose"], reading["seed"], reading["labels"])
+
+
+def read_again(data: Dataset) -> LabelledTable | None:
+    """The raw table behind a data set, or None if it has none, or if either has changed since."""
+    if data.reading is None:
+        return None
+    try:
+        # What there was to say of the table was said when it was first read.
+        with warnings.catch_warnings(action="ignore"):
+            labelled = _labelled(data.reading)
+            return labelled if labelled.dataset(data.schema, []).fingerprint() == data.fingerprint() else None
+    except InputError:
+        return None
+
+
+def with_tempered_schema(data: Dataset, liars: int) -> Dataset:
+    """The data under a schema that so many lying clients cannot spoil. Where none stands out, it is `data` itself."""
+    labelled = read_again(data)
+    if labelled is None:
+        return data
+    summaries = tempered(list(labelled.summaries()), liars)
+    schema, notes = merge(summaries, labelled.options, labelled.table.source, labelled.declared or None)
+    if schema == data.schema:
+        return data
+    notes.append("A few clients' figures were far from the others', and did not count toward the scaling.")
+    return replace(labelled.dataset(schema, notes, data.origin), doubts=data.doubts)
 
 
 def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:

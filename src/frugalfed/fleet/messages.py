@@ -11,7 +11,7 @@ from frugalfed.privacy.account import Account
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules
 from frugalfed.storage import wire
 
-VERSION = 2
+VERSION = 3
 EVALUATE = "evaluate"
 # Why a device has gone, if not for an error.
 LOST = "lost"

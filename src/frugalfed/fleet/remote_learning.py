@@ -9,7 +9,7 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
 from frugalfed.data.dataset import DataSpec
-from frugalfed.data.labels import as_labels
+from frugalfed.data.labels import checked_labels
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
@@ -44,6 +44,7 @@ class RemoteLearning(ReadOptions):
         positive: The label to detect, or several that count as one.
         missing: Codes that stand for a missing value, each as `COLUMN=VALUE`.
         test_client: The device that only tests, on all its rows. The others train on all of theirs.
+        group: The column that says which rows belong together, such as one patient's.
         model: Such as `MLP()`. Left out, it is `Linear()`.
         stream: With one, a device trains only on what its selector keeps.
         labels: The classes, which are otherwise those that the first devices have seen.
@@ -71,16 +72,12 @@ class RemoteLearning(ReadOptions):
         for name in ("label", "client"):
             if not isinstance(getattr(self, name), str | None):
                 raise SettingError(name, "must be a column's name on the server.")
-        if isinstance(self.labels, str) or (len(self.labels) and checked.task == "regress"):
-            raise SettingError("labels", "must be a list of the classes, and cannot go with regression.")
-        if len(self.labels) == 1:
-            raise SettingError("labels", f"must name at least two classes, not only {self.labels[0]!r}.")
         checks.whole("warm_up", self.warm_up, 2, 10**6)
         checks.one_of("objective", self.objective, OBJECTIVES)
         known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - {"data", "model", "stream", "task"}
         for name in dict(self.settings):
             checks.one_of("settings", name, sorted(known))
-        object.__setattr__(self, "labels", as_labels(self.labels))
+        object.__setattr__(self, "labels", checked_labels(self.labels, checked.task))
         object.__setattr__(self, "settings", sorted(dict(self.settings).items()))
 
     @property
@@ -90,6 +87,11 @@ class RemoteLearning(ReadOptions):
     @property
     def own_task(self) -> Task | None:
         return self.task if isinstance(self.task, Task) else None
+
+    @property
+    def knows_classes(self) -> bool:
+        """Whether no device need tell the names of its classes."""
+        return bool(self.labels) or self._reading()["task"] == "regress"
 
     def _reading(self) -> dict[str, Any]:
         reading = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}

@@ -16,7 +16,7 @@ from frugalfed.io.names import MISSING_AMONG_NUMBERS, category_key, is_missing
 from frugalfed.io.table import TEXT, Table
 
 _SAMPLE_CELLS = 500
-_LARGEST_NUMBER = 1e150
+LARGEST_NUMBER = 1e150
 _CELLS_AT_ONCE = 200_000
 
 
@@ -54,7 +54,7 @@ class BadCells(InputError):
         self.rows = rows
 
 
-def _word(cell: str) -> str:
+def ordinary_word(cell: str) -> str:
     """The cell with ordinary digits and spaces, or "" for a missing value."""
     text = " ".join(unicodedata.normalize("NFKC", cell).split())
     return "" if text.lower() in MISSING_AMONG_NUMBERS else text
@@ -73,7 +73,7 @@ def _sample(words: list[str], places: Array) -> Counter[str]:
     has_value = np.array([word.strip().lower() not in MISSING_AMONG_NUMBERS for word in words], bool)
     present = places[has_value[places]]
     step = len(present) // _SAMPLE_CELLS + 1
-    return Counter(_word(words[place]) for place in present[::step])
+    return Counter(ordinary_word(words[place]) for place in present[::step])
 
 
 def _bare(words: Mapping[str, int]) -> Counter[str]:
@@ -140,7 +140,7 @@ class Cells:
                 return None
         else:
             return None
-        for place in np.flatnonzero((np.abs(values) > _LARGEST_NUMBER).any(axis=1)).tolist():
+        for place in np.flatnonzero((np.abs(values) > LARGEST_NUMBER).any(axis=1)).tolist():
             self._check_size(names[place], values[place])
         return values
 
@@ -163,7 +163,7 @@ class Cells:
         self.notation = self.notation._replace(**unknown)  # type: ignore[arg-type]
 
     def _check_size(self, name: str, values: Array) -> None:
-        if (huge := np.abs(values) > _LARGEST_NUMBER).any():
+        if (huge := np.abs(values) > LARGEST_NUMBER).any():
             row = int(huge.argmax())
             raise BadCells(
                 f"{self.table.place(row)}: column {name!r} is {self.table.columns[name].item(row)!r}, which no model "
@@ -214,7 +214,7 @@ class Cells:
         numeric = sum(count for word, count in _bare(sample).items() if numerals.is_number(word)) >= half > 0
         if not (date or numeric or required or all(map(is_missing, words))):
             return None
-        words = [_word(word) for word in words]
+        words = [ordinary_word(word) for word in words]
         numbers = self._dates(name, words, places) if date else self._spelt_numbers(name, words, places)
         filled = np.array([bool(word) for word in words], bool)[places]
         return numbers, np.isnan(numbers.values) & filled

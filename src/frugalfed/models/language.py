@@ -2,10 +2,14 @@
 
 import copy
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -32,7 +36,9 @@ def _loading(name: str) -> Iterator[None]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield
+        # The library would otherwise have a service convert other weights, and load the unreviewed result.
+        with mock.patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
+            yield
     except InputError:
         raise
     except Exception as error:
@@ -46,14 +52,24 @@ def _loading(name: str) -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+def _at_its_commit(settings: Pretrained) -> Pretrained:
+    """The hub's cache keeps a file in a folder that is named after its commit."""
+    if Path(settings.name).is_dir():
+        return settings
+    config = transformers.utils.cached_file(settings.name, "config.json", revision=settings.revision)
+    return replace(settings, revision=Path(str(config)).parent.name)
+
+
 class Tokens:
     """A text reader that puts each text into the prompt, and gives a row of `width` token ids for it."""
 
     def __init__(self, settings: Pretrained) -> None:
         with _loading(settings.name):
-            tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, trust_remote_code=False)
+            self.settings = _at_its_commit(settings)
+            options = {"trust_remote_code": False, "revision": self.settings.revision}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(settings.name, **options)
             self.tokenizer = tokenizer
-            self.config = transformers.AutoConfig.from_pretrained(settings.name, trust_remote_code=False)
+            self.config = transformers.AutoConfig.from_pretrained(settings.name, **options)
         prompt = settings.prompt or "{text}"
         self.prompted = settings.prompt is not None
         self.mask = tokenizer.mask_token_id if "{mask}" in prompt else None
@@ -175,7 +191,9 @@ def load(
         kind = transformers.AutoModelForCausalLM if tokens.mask is None else transformers.AutoModelForMaskedLM
     options = {"use_safetensors": True, "trust_remote_code": False, "dtype": torch.float32, "output_loading_info": True}
     with _loading(settings.name):
-        model, report = seeded(lambda: kind.from_pretrained(settings.name, **options), 0)
+        model, report = seeded(
+            lambda: kind.from_pretrained(settings.name, revision=tokens.settings.revision, **options), 0
+        )
     if missing := [name for name in sorted(report["missing_keys"]) if "pooler" not in name]:
         needed = "label words need" if words else "its class needs"
         raise InputError(f"The model {settings.name!r} lacks weights that {needed}, such as {missing[0]}.")

@@ -27,6 +27,7 @@ class Pretrained:
         max_tokens: A longer text is cut, with a notice.
         device: `cpu`, or a GPU such as `cuda`.
         l2: Adds l2/2 ‖w‖² to the loss of a head or an adapter.
+        revision: A branch, tag or commit on the hub. A run keeps the commit that it used, and loads that one again.
 
     Example:
         problem = ff.Learning(ff.read_table("reviews.csv", "stars", text="review"), ff.Pretrained("my/model"))
@@ -40,6 +41,7 @@ class Pretrained:
     max_tokens: int = 128
     device: str = "cpu"
     l2: float = 0.0
+    revision: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str | PathLike) or not str(self.name):

@@ -41,6 +41,7 @@ class States:
         self._body, self.words = load(settings, tokens, words, 2048)
         self.width = self._body.width
         self.digest = tokens.digest + digest_of(self._body, self.words)
+        self.settings = tokens.settings
         self.key = f"{tokens.key} {self.digest}"
         texts = [f"{opening} {claim}." for opening, claim in itertools.product(_OPENINGS, _CLAIMS)]
         states = self._raw(np.array(texts))

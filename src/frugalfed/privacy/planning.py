@@ -5,24 +5,30 @@ from collections.abc import Sequence
 from frugalfed.core.method import Method
 from frugalfed.core.secrets import Secret
 from frugalfed.data.dataset import Dataset
-from frugalfed.privacy.account import EVALUATION, ROW_COUNTS, SCALING, Account, Privacy, open_account
+from frugalfed.privacy.account import CLASS_NAMES, EVALUATION, ROW_COUNTS, SCALING, Account, Privacy, open_account
 from frugalfed.privacy.by_client import ByClient
 from frugalfed.privacy.by_row import ByRow
 from frugalfed.privacy.ledger import Charge, no_charge
 from frugalfed.privacy.policy import Policy
 
-# What a fleet releases once. Its account is planned before any device has come, so it must pay for both.
-FLEET_RELEASES = (SCALING, EVALUATION)
-_POLICIES = {"client": ByClient, "row": ByRow}
+_POLICIES: dict[str, type[ByClient | ByRow]] = {"client": ByClient, "row": ByRow, "group": ByRow}
+
+
+def fleet_releases(*, knows_classes: bool) -> list[str]:
+    """What a fleet releases once. Its account is planned before any device has come, so it must pay for all."""
+    return [SCALING, EVALUATION] if knows_classes else [SCALING, EVALUATION, CLASS_NAMES]
 
 
 def single_releases(data: Dataset) -> list[str]:
     """What a simulation releases once. A named set's scaling is public, as are test rows that belong to no client."""
     releases = []
+    reading = data.reading
     if (data.origin or {}).get("type") != "load_dataset":
         releases.append(SCALING)
-    if (data.test_clients >= 0).any():
+    if (data.test_clients >= 0).any() or (reading and reading["options"].test_share):
         releases.append(EVALUATION)
+    if reading and not (reading["labels"] or reading["options"].task == "regress"):
+        releases.append(CLASS_NAMES)
     return releases
 
 

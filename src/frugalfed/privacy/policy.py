@@ -9,17 +9,21 @@ from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.method import Method
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Metrics, Payload
-from frugalfed.data.labelled import LabelledTable
+from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
+from frugalfed.data.site_table import ExactSiteTable, SiteTable
 from frugalfed.data.summaries import TableSummary
+from frugalfed.data.tables import with_tempered_schema
+from frugalfed.data.tempering import tempered
 from frugalfed.models.trained import TrainedModel
 from frugalfed.privacy.account import Account
 from frugalfed.privacy.gate import Gate
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem
 from frugalfed.problems.evaluation import Question
+from frugalfed.problems.learning import Learning
 
 
 class Policy:
@@ -44,19 +48,27 @@ class Policy:
 
     # Before the first round.
 
-    def disclosed_summary(self, table: LabelledTable, summary: TableSummary, declared_classes: bool) -> TableSummary:
-        """A device's side: what it tells of its rows on joining."""
+    def site_table(self, source: Any, options: ReadOptions, site: Site, seed: int) -> SiteTable:
+        """A device's side: its table, which tells a summary and then gives its rows under the run's schema."""
+        return ExactSiteTable(source, options, site, seed)
+
+    def live_summary(self, table: LabelledTable, summary: TableSummary, site: Site) -> TableSummary:
+        """What a live device tells in place of the exact summary of its first rows."""
         return summary
 
     def merged_schema(
-        self, summaries: Sequence[TableSummary], options: ReadOptions, classes: Sequence[str]
+        self, summaries: Sequence[TableSummary], options: ReadOptions, classes: Sequence[str], liars: int
     ) -> tuple[Schema, list[str]]:
-        """The server's side: the encoding that follows from the devices' summaries, and notes on it."""
-        return merge(summaries, options, "The devices' data", classes)
+        """The server's side: the encoding that follows from summaries of which so many may lie, and notes on it."""
+        return merge(tempered(summaries, liars), options, "The devices' data", classes)
 
-    def simulated_problem(self, problem: Problem) -> Problem:
+    def simulated_problem(self, problem: Problem, liars: int) -> Problem:
         """The problem, encoded as a fleet under this policy would encode it."""
-        return problem
+        if not (liars and isinstance(problem, Learning)):
+            return problem
+        data = problem.settings()["data"]
+        refitted = with_tempered_schema(data, liars)
+        return problem if refitted is data else problem.but(data=refitted)
 
     def note_earlier_model(self) -> None:
         """The run starts from a model that another run made."""
@@ -108,7 +120,13 @@ class Policy:
         """Whether those figures must be kept, since they may not be asked for again."""
         return False
 
-    def simulated_sums(self, problem: Problem, question: Question, exact: Callable[[Question], Payload]) -> Payload:
+    def sum_shapes(self, model: TrainedModel | None, question: Question) -> dict[str, tuple[int, ...]]:
+        """The entries that a device may tell an evaluation."""
+        return evaluation.sum_shapes(model)
+
+    def simulated_sums(
+        self, method: Method, problem: Problem, question: Question, exact: Callable[[Question], Payload]
+    ) -> Payload:
         """What simulated clients tell an evaluation. `exact` gives all that their rows could."""
         return exact(question)
 
@@ -123,6 +141,10 @@ class Policy:
     def disclosed_facts(self, facts: Metrics) -> Metrics:
         """The sizes in the summary."""
         return facts
+
+    def shareable_summary(self, summary: Metrics) -> Metrics | None:
+        """What a device's folder holds in place of its own exact figures, or None if it may hold those."""
+        return None
 
     def disclosed_description(self, description: dict[str, Any]) -> dict[str, Any]:
         """What run.json says of the data."""

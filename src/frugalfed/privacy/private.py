@@ -1,42 +1,69 @@
-"""What the two differentially private policies share."""
+"""What the differentially private policies share."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, cast
 
 import msgspec
 import numpy as np
 
-from frugalfed.core.declaration import Declaration
-from frugalfed.core.errors import InputError
-from frugalfed.core.messages import Request
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import warn
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array, Metrics, Payload
-from frugalfed.data import private_scaling
-from frugalfed.data.labelled import LabelledTable
+from frugalfed.data.dataset import Dataset
+from frugalfed.data.labelled import LabelledTable, Site
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import group_rows
 from frugalfed.data.schema import Schema
+from frugalfed.data.site_table import SiteTable
 from frugalfed.data.summaries import TableSummary
+from frugalfed.data.tables import read_again
 from frugalfed.models.trained import TrainedModel
-from frugalfed.privacy import summaries as private_summaries
-from frugalfed.privacy.account import EVALUATION, SCALING, Account
-from frugalfed.privacy.gate import Gate, ScoredRows
+from frugalfed.privacy import earlier_runs
+from frugalfed.privacy.account import CLASS_NAMES, EVALUATION, RULES, SCALING, Account
 from frugalfed.privacy.ledger import Charge
+from frugalfed.privacy.planned_gate import PlannedGate, SitePlan
 from frugalfed.privacy.policy import Policy
+from frugalfed.privacy.reading import agreement
+from frugalfed.privacy.reading.encoded import rescaled
+from frugalfed.privacy.reading.simulated import SimulatedSites
+from frugalfed.privacy.reading.site import PrivateSiteTable
+from frugalfed.privacy.reading.table import PrivateTable
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem
 from frugalfed.problems.evaluation import PRIVATE_SCORES, Question
 from frugalfed.problems.learning import Learning
+
+# What a device's folder says of its own run.
+_PUBLIC_FACTS = ("status", "method", "rounds", "clients", "features", "parameters", "model_sha256")
+
+
+class _Marks:
+    """A simulated client's test rows, as its gate sees them."""
+
+    def __init__(self, marks: Array, groups: Array | None) -> None:
+        self._marks = marks
+        self._groups = groups
+
+    def marks(self) -> Array:
+        return self._marks
+
+    def groups(self) -> Array | None:
+        return self._groups
+
+    def sums(self, min_count: int) -> Payload:
+        return {}
 
 
 class PrivatePolicy(Policy, ABC):
     """Differential privacy under an account. `charge` is told of each release before it leaves this party."""
 
     account: Account
+    gate_class: ClassVar[type[PlannedGate]]
     weighs_by_rows: ClassVar[bool] = False
     rounds_are_final: ClassVar[bool] = True
     closed_because = "the run's privacy was planned for the devices that it began with, and it takes no more"
@@ -47,68 +74,99 @@ class PrivatePolicy(Policy, ABC):
         self.charge = charge
 
     @abstractmethod
-    def site_histogram(self, columns: Sequence[Array], secret: Secret, min_count: int) -> Array:
-        """What one site tells of its numbers' sizes."""
+    def site_sketches(self, table: PrivateTable, rows: Array, names: Sequence[str], secret: Secret) -> Array:
+        """What one site tells of these columns' cells, with a row for each column."""
 
     @abstractmethod
-    def total_histogram(self, histograms: Iterable[Array], columns: int) -> tuple[Array, int]:
-        """The sum of the sites' histograms, and how many draws of noise are in it."""
+    def total_sketches(self, by_site: Iterable[Array], liars: int) -> tuple[Array, float]:
+        """Their sum, and the deviation of the noise in it."""
 
     @abstractmethod
-    def site_scores(self, pair: Array, model: TrainedModel, secret: Secret) -> Array:
-        """What one site tells of its `score_pair`."""
+    def site_class_names(self, table: PrivateTable, rows: Array, secret: Secret) -> dict[str, int] | None:
+        """The names that one site tells, or None if it finds that its labels are a quantity."""
+
+    @abstractmethod
+    def total_class_names(self, summaries: Sequence[TableSummary]) -> Mapping[str, int] | None:
+        """The names that the run may use."""
+
+    @abstractmethod
+    def simulated_summaries(self, sites: SimulatedSites) -> list[TableSummary]:
+        """What simulated clients tell on joining."""
 
     @abstractmethod
     def total_scores(self, pairs: Array, model: TrainedModel) -> Array:
         """The sum of the sites' pairs."""
 
-    def noise(self, what: str, secret: Secret, like: Array, length: float = 1.0) -> Array:
-        """Noise for a release that is made once, to which one unit adds at most `length`."""
-        return self.noise_multiplier(what) * length * secret.child(what).normals(np.shape(like))
+    # Before the first round.
 
-    def noise_multiplier(self, what: str) -> float:
-        release = self.account.release(what)
-        if release is None:
-            raise InputError(f"The run's privacy account does not pay for its {what}.")
-        return release.noise_multiplier
+    def site_table(self, source: Any, options: ReadOptions, site: Site, seed: int) -> SiteTable:
+        if self.account.rules < RULES:
+            warn(earlier_runs.WARNING)
+            return earlier_runs.EarlierSiteTable(source, options, site, seed)
+        return PrivateSiteTable(source, options, site, self.secret, self._summary)
 
-    def disclosed_summary(self, table: LabelledTable, summary: TableSummary, declared_classes: bool) -> TableSummary:
-        numbers = private_summaries.numeric_columns(table, summary)
-        secret = self.secret.child(*numbers, *numbers.values())
-        counts = self.site_histogram(list(numbers.values()), secret, table.options.min_count or 1)
-        disclosed = private_summaries.without_figures(
-            summary, dict(zip(numbers, counts, strict=True)), declared_classes
+    def live_summary(self, table: LabelledTable, summary: TableSummary, site: Site) -> TableSummary:
+        private = PrivateTable(table.table, table.labels.name, table.options, site)
+        # A clock or a counter is known by its rows, which only the trusted server sees here.
+        clocks = [column.name for column in summary.inputs.columns if column.withheld]
+        private.options = replace(table.options, drop=[*table.options.drop, *clocks])
+        return msgspec.structs.replace(self._summary(private, table.rows[0]), live=True)
+
+    def _summary(self, table: PrivateTable, rows: Array) -> TableSummary:
+        summary = self.summary_of(table, rows, self.secret, names=True)
+        self.charge(SCALING, 1, msgspec.msgpack.encode(summary.histogram))
+        if self.account.release(CLASS_NAMES):
+            self.charge(CLASS_NAMES, 1, msgspec.msgpack.encode((summary.histogram, summary.label.classes)))
+        return summary
+
+    def summary_of(self, table: PrivateTable, rows: Array, secret: Secret, *, names: bool) -> TableSummary:
+        """One site's summary of its training rows. It has class `names` only if the account pays for them."""
+        header = agreement.header_of(table)
+        columns = agreement.sketched_columns(header, table.options)
+        sketches = dict(zip(columns, self.site_sketches(table, rows, columns, secret), strict=True))
+        tells_names = names and self.account.release(CLASS_NAMES)
+        return agreement.with_figures(
+            header, sketches, self.site_class_names(table, rows, secret) if tells_names else {}
         )
-        self.charge(SCALING, 1, msgspec.msgpack.encode(disclosed))
-        return disclosed
 
     def merged_schema(
-        self, summaries: Sequence[TableSummary], options: ReadOptions, classes: Sequence[str]
+        self, summaries: Sequence[TableSummary], options: ReadOptions, classes: Sequence[str], liars: int
     ) -> tuple[Schema, list[str]]:
-        schema = private_summaries.unscaled_schema(summaries, options, classes)
-        histograms = (private_summaries.histogram_in(summary, schema) for summary in summaries)
-        return self._scaled(schema, histograms), []
+        header = summaries[0]
+        columns = agreement.sketched_columns(header, options)
+        total, noise = self.total_sketches((agreement.sketches_in(summary, columns) for summary in summaries), liars)
+        names: Mapping[str, int] | None = Counter(classes)
+        if not classes and self.account.release(CLASS_NAMES):
+            names = self.total_class_names(summaries)
+        return agreement.agreed_schema(header, options, dict(zip(columns, total, strict=True)), noise, names), []
 
-    def _scaled(self, schema: Schema, histograms: Iterable[Array]) -> Schema:
-        columns = len(private_scaling.numbers_of(schema))
-        total, draws = self.total_histogram(histograms, columns)
-        deviation = self.noise_multiplier(SCALING) * math.sqrt(columns * draws)
-        return private_scaling.private_schema(schema, total, deviation)
-
-    def simulated_problem(self, problem: Problem) -> Problem:
+    def simulated_problem(self, problem: Problem, liars: int) -> Problem:
         if not self.account.release(SCALING):
             return problem
         learning = cast(Learning, problem)
-        data = learning.settings()["data"]
-        numbers, _ = private_scaling.raw_columns(data.schema, data.features, data.labels)
-        histograms = (
-            self.site_histogram([values[rows] for values in numbers], self.client_secret(name), 1)
-            for name, rows in zip(data.names, data.rows, strict=True)
-        )
-        return learning.but(data=private_scaling.encoded_anew(data, self._scaled(data.schema, histograms)))
+        return learning.but(data=self._simulated_data(learning.settings()["data"], liars))
+
+    def _simulated_data(self, data: Dataset, liars: int) -> Dataset:
+        account = self.account
+        if account.rules < RULES:
+            warn(earlier_runs.WARNING)
+        elif labelled := read_again(data):
+            sites = SimulatedSites(data, labelled)
+            summaries = self.simulated_summaries(sites)
+            return sites.dataset(self.merged_schema(summaries, sites.table.options, labelled.declared, liars)[0])
+        elif account.unit == "group":
+            raise SettingError("unit", "can be group only for data as `read_table` gave it, with a `group`.")
+        else:
+            warn(
+                "This data is not as `read_table` gave it, so privacy does not cover its columns, its classes, its "
+                "split, or what one row does to the others' encoding."
+            )
+        return rescaled(data, account.unit, account.noise_multiplier(SCALING), self.secret)
 
     def note_earlier_model(self) -> None:
         warn("This run's privacy account does not cover the model that it starts from.")
+
+    # A round.
 
     def check_ask(self, asked_before: int, *, in_round: bool) -> None:
         if not in_round:
@@ -116,9 +174,15 @@ class PrivatePolicy(Policy, ABC):
         if asked_before:
             raise InputError("The method asks its clients twice in a round, and privacy pays for once.")
 
+    def gate(self, method: Method, problem: Problem, name: str) -> PlannedGate:
+        plan = SitePlan(self.account, method, cast(Learning, problem), self.client_secret(name), self.charge)
+        return self.gate_class(plan)
+
     @property
     def passes_replies(self) -> bool:
         return False
+
+    # Evaluation.
 
     def may_judge(self, round: int) -> bool:
         return round == self.account.rounds
@@ -127,7 +191,12 @@ class PrivatePolicy(Policy, ABC):
     def judges_once(self) -> bool:
         return self.account.release(EVALUATION) is not None
 
-    def simulated_sums(self, problem: Problem, question: Question, exact: Callable[[Question], Payload]) -> Payload:
+    def sum_shapes(self, model: TrainedModel | None, question: Question) -> dict[str, tuple[int, ...]]:
+        return {PRIVATE_SCORES: (2,)} if question.judging and self.judges_once else {}
+
+    def simulated_sums(
+        self, method: Method, problem: Problem, question: Question, exact: Callable[[Question], Payload]
+    ) -> Payload:
         learning = cast(Learning, problem)
         model = learning.trained(question.state, {})
         data = learning.data
@@ -139,10 +208,10 @@ class PrivatePolicy(Policy, ABC):
             return {}
         _, marks = evaluation.marks_of(model, data.test_features, data.test_labels)
         rows_by_client = group_rows(data.test_clients + 1, len(learning.tested_names) + 1)[1:]
-        pairs = [
-            self.site_scores(score_pair(model, marks[rows]), model, self.client_secret(name))
-            for name, rows in zip(learning.tested_names, rows_by_client, strict=True)
-        ]
+        pairs = []
+        for name, rows in zip(learning.tested_names, rows_by_client, strict=True):
+            scored = _Marks(marks[rows], None if data.test_groups is None else data.test_groups[rows])
+            pairs.append(self.gate(method, problem, name).scores(scored, model, 1, final=True)[PRIVATE_SCORES])
         return {PRIVATE_SCORES: np.array(pairs)}
 
     def figures(self, sums: Payload, model: TrainedModel | None, names: list[str], *, final: bool) -> Metrics:
@@ -152,6 +221,8 @@ class PrivatePolicy(Policy, ABC):
             return {}
         total = np.maximum(self.total_scores(sums[PRIVATE_SCORES], model), 1e-9)
         return {model.task.metric: model.task.figure_of_share(float(total[0] / total.sum()))}
+
+    # What the run says of itself.
 
     def data_warnings(self, problem: Problem) -> list[str]:
         """They rest on exact rows, so there are none."""
@@ -167,54 +238,12 @@ class PrivatePolicy(Policy, ABC):
             "releases": msgspec.to_builtins(list(self.account.releases)),
         }
 
+    def shareable_summary(self, summary: Metrics) -> Metrics | None:
+        return self.disclosed_facts({name: summary[name] for name in _PUBLIC_FACTS} | {"warnings": []})
+
     def disclosed_description(self, description: dict[str, Any]) -> dict[str, Any]:
         return description | {"understood": []}
 
     def fingerprint(self, problem: Problem) -> str:
         """It is keyed, since a plain hash would let anyone test a guess at the rows."""
         return self.secret.child("fingerprint", problem.fingerprint()).key.hex()
-
-
-def score_pair(model: TrainedModel, marks: Array) -> Array:
-    """The sum of some rows' marks as shares, and the sum of what they fall short of 1 by."""
-    total = np.nan_to_num(model.task.marks_as_shares(marks), nan=1.0).sum()
-    return np.array([total, len(marks) - total], np.float64)
-
-
-class PrivateGate(Gate):
-    """Lets in only the request that the method declared, and lets out only the entry that it declared."""
-
-    def __init__(self, policy: PrivatePolicy, method: Method, problem: Problem, secret: Secret) -> None:
-        self._policy = policy
-        self._method = method
-        self._problem = cast(Learning, problem)
-        self._secret = secret
-
-    def _declared(self, request: Request) -> Declaration:
-        """The declaration that the request keeps to."""
-        if not request.probe and 0 <= request.round < self._policy.account.rounds:
-            declaration = self._method.declare(request.round, self._problem.network.size)
-            if declaration and request.kind == declaration.kind and _has_fixed_numbers(request.payload, declaration):
-                return declaration
-        raise InputError(f"The server asked for {request.kind!r} work that the privacy account does not cover.")
-
-    def _declared_reply(self, request: Request, payload: Payload) -> Payload:
-        declaration = self._declared(request)
-        return declaration.reply | {declaration.released: payload[declaration.released]}
-
-    def scores(self, rows: ScoredRows, model: TrainedModel | None, min_count: int, *, final: bool) -> Payload:
-        if not (final and model and self._policy.judges_once):
-            return {}
-        marks = rows.marks()
-        if self._too_few_to_score(len(marks), min_count):
-            return {}
-        pair = self._policy.site_scores(score_pair(model, marks), model, self._secret)
-        self._policy.charge(EVALUATION, 1, pair.tobytes())
-        return {PRIVATE_SCORES: pair}
-
-    def _too_few_to_score(self, rows: int, min_count: int) -> bool:
-        return False
-
-
-def _has_fixed_numbers(payload: Payload, declaration: Declaration) -> bool:
-    return all(payload.get(name) == example for name, example in declaration.request.items() if type(example) is int)

@@ -18,8 +18,8 @@ from frugalfed.problems.learner import Learner
 # The longest gradient that a row may give. Inputs are standardised, so this needs no tuning.
 LIMIT = 1.0
 _ROWS_AT_ONCE = 1024
-# From some rows' features and labels to the sum of their clipped parts.
-ClippedSum = Callable[[Array, Array], Array]
+# From some rows' features, labels and weights to the sum of their clipped parts.
+ClippedSum = Callable[[Array, Array, Array], Array]
 
 
 class PrivateRows:
@@ -31,7 +31,8 @@ class PrivateRows:
     Args:
         learner: The client's own oracles.
         release: The noise and the sampling rate of one step.
-        rows: The client's noisy count of its rows.
+        units: Each of its rows' unit, as a number from 0. The rows of a unit are sampled together, and share its part.
+        noisy_units: The client's noisy count of them.
         secret: The client's, for this round.
         steps: How many steps have been paid for.
         gradients: Whether the method takes gradients, or else differences.
@@ -41,14 +42,26 @@ class PrivateRows:
     may_fail = False
 
     def __init__(
-        self, learner: Learner, release: Release, rows: float, secret: Secret, *, steps: int, gradients: bool
+        self,
+        learner: Learner,
+        release: Release,
+        units: Array,
+        noisy_units: float,
+        secret: Secret,
+        *,
+        steps: int,
+        gradients: bool,
     ) -> None:
         self._learner = learner
         self._release = release
         self._secret = secret
-        self._steps_left = steps
+        self._units = units
+        self._shares = 1 / np.bincount(units)[units]
+        self._steps = steps
+        # The key of each draw of noise so far.
+        self.draws: list[bytes] = []
         self._gradients = gradients
-        self._expected_rows = release.sampling_rate * rows
+        self._expected_rows = release.sampling_rate * noisy_units
         # These do not look at the rows.
         self.name = learner.name
         self.share_directions = learner.share_directions
@@ -63,16 +76,17 @@ class PrivateRows:
         return None if self._gradients else self
 
     def _noisy_mean(self, clipped_sum: ClippedSum, size: int, limit: float, *question: Any) -> Array:
-        if self._steps_left < 1:
+        if len(self.draws) == self._steps:
             raise InputError("The method takes more steps than it declared, and privacy does not pay for them.")
-        self._steps_left -= 1
         secret = self._secret.child(*question)
+        self.draws.append(secret.key)
         features, labels, rows, _ = self._learner.held
-        rows = rows[secret.child("sample").uniforms(len(rows)) < self._release.sampling_rate]
+        chances = secret.child("sample").uniforms(len(rows))[self._units]
+        drawn = np.flatnonzero(chances < self._release.sampling_rate)
         total = self._release.noise_multiplier * limit * secret.child("noise").normals((size,))
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            piece = rows[start : start + _ROWS_AT_ONCE]
-            total += clipped_sum(features[piece], labels[piece])
+        for start in range(0, len(drawn), _ROWS_AT_ONCE):
+            piece = drawn[start : start + _ROWS_AT_ONCE]
+            total += clipped_sum(features[rows[piece]], labels[rows[piece]], self._shares[piece])
         return total / self._expected_rows
 
     def _damping(self, size: int, directions: int | None = None) -> float:
@@ -80,14 +94,20 @@ class PrivateRows:
         noise = size * (self._release.noise_multiplier / self._expected_rows) ** 2
         return 1 / math.sqrt(1 + noise + (size / directions if directions else 0))
 
-    def _clipped_gradients(self, x: Array, features: Array, labels: Array) -> Array:
-        lengths = self._network.gradient_norms(x, features, labels)
-        finite = np.isfinite(lengths)
-        if not finite.any():
-            return np.zeros(x.size)
-        shares = LIMIT / np.maximum(lengths[finite], LIMIT)
-        _, mean = self._network.gradient(x, features[finite], labels[finite], shares, 0)
-        return finite.sum() * mean
+    def _clipped_gradients(self, x: Array, features: Array, labels: Array, weights: Array) -> Array:
+        network = self._network
+        lengths = network.gradient_norms(x, features, labels)
+        if np.isfinite(lengths).all():
+            total = (
+                len(labels) * network.gradient(x, features, labels, weights * LIMIT / np.maximum(lengths, LIMIT), 0)[1]
+            )
+            if np.isfinite(total).all():
+                return total
+        # A row that overflows must spoil nothing but its own part, or the reply would show that it is there.
+        each = (network.gradient(x, features[[row]], labels[[row]], np.ones(1), 0)[1] for row in range(len(labels)))
+        return sum(
+            (weight * clipped(part, LIMIT) for weight, part in zip(weights, each, strict=True)), np.zeros(x.size)
+        )
 
     def gradient(self, x: Array, sample: int) -> tuple[float, Array]:
         self._learner.usage.gradient_calls += 1
@@ -96,7 +116,7 @@ class PrivateRows:
         return 0.0, (self._damping(x.size) * gradient).astype(x.dtype)
 
     def _clipped_differences(
-        self, x: Array, moves: Array, central: bool, limit: float, features: Array, labels: Array
+        self, x: Array, moves: Array, central: bool, limit: float, features: Array, labels: Array, weights: Array
     ) -> Array:
         """A row's differences along all of a step's directions are clipped together, which takes no gradient."""
         network = self._network
@@ -105,7 +125,7 @@ class PrivateRows:
             return np.transpose([network.head.losses(network.outputs(w, features), labels) for w in points])
 
         changes = (losses(x + moves) - losses(x - moves)) / 2 if central else losses(x + moves) - losses(x[None])
-        return clipped(changes, limit).sum(axis=0)
+        return weights @ clipped(changes, limit)
 
     def zeroth_order(
         self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool

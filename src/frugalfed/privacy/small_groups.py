@@ -10,7 +10,7 @@ def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) ->
     """Leave out what rests on fewer than `min_count` rows. `rows` has how many are behind each averaged figure."""
     disclosed = {name: value for name, value in sums.items() if rows.get(name, min_count) >= min_count}
     if "stored" in sums:
-        disclosed["stored"] = np.where(sums["stored"] < min_count, 0, sums["stored"])
+        disclosed["stored"] = sums["stored"] * ~withheld(sums["stored"], min_count)
     if "by_class" in sums:
         counts = sums["by_class"][0]
         disclosed["by_class"] = sums["by_class"] * ~withheld(counts, min_count)

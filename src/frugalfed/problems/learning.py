@@ -87,6 +87,8 @@ class Learning(Problem):
         reader = self.network.reader
         if data.schema.text and reader is None:
             raise SettingError("model", "must read the text column. Use ff.Pretrained, or --model hf:NAME.")
+        if reader:
+            self.model = reader.settings
         self.width = data.schema.width + (reader.width if reader else 0)
         if reader and isinstance(data, Dataset):
             self.spec = data.read_by(reader)
@@ -190,7 +192,7 @@ class Learning(Problem):
     @cached_property
     def _all_rows(self) -> tuple[Array, Array]:
         """Every training row, and its share of the objective."""
-        shares = np.array([self.client_weight(len(rows)) / len(rows) for rows in self.data.rows])
+        shares = np.array([self.client_weight(len(rows)) / max(len(rows), 1) for rows in self.data.rows])
         return np.concatenate(self.data.rows), shares[owners(self.data.rows)]
 
     @cached_property

@@ -12,7 +12,7 @@ from frugalfed.runtime.population import ClientStates
 from frugalfed.runtime.stages.aggregator import AggregatorStage
 from frugalfed.runtime.stages.base import OpenClient, Stage, Turn
 from frugalfed.runtime.stages.buffers import BuffersStage
-from frugalfed.runtime.stages.gate import GateStage
+from frugalfed.runtime.stages.gate import GateStage, PlanStage
 from frugalfed.runtime.stages.model_copy import ModelCopyStage
 from frugalfed.runtime.stages.store import StoreStage
 from frugalfed.selection.stores import Stores
@@ -38,6 +38,7 @@ class Clients(ClientStates):
         stores: Where clients on a stream keep their samples.
         check: Raises `Stop` once the run should end.
         model_copy: A device's evaluations share this stage, so that no update of the model is replayed twice.
+        opened_sums: A device's lasting note of the masked sums that it has helped to open.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Clients(ClientStates):
         stores: Stores,
         check: Callable[[], None] = lambda: None,
         model_copy: ModelCopyStage | None = None,
+        opened_sums: State | None = None,
     ) -> None:
         self._parts = parts
         self._stores = stores
@@ -53,7 +55,8 @@ class Clients(ClientStates):
         self._batch_size = int(getattr(parts.method, "batch_size", 32))
         # A request passes these in order, and its reply passes them backwards.
         stages = [
-            AggregatorStage(parts),
+            PlanStage(parts),
+            AggregatorStage(parts, opened_sums),
             model_copy or ModelCopyStage(parts),
             BuffersStage(parts),
             StoreStage(parts, stores),

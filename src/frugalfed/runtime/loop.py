@@ -285,7 +285,7 @@ class Loop:
             self._checkpoint()
         if reason not in _ENDED_BADLY:
             try:
-                self._training.check_loss(figures.get("loss"))
+                self._training.check_last_loss(figures.get("loss"))
             except Diverged as diverged:
                 reason = "diverged"
                 message = self._explain(diverged)

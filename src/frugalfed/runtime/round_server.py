@@ -50,6 +50,9 @@ class _Gathering:
     def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> Mapping[int, Reply]:
         return self.server.exchange(kind, payload, clients, None)
 
+    def ask_each(self, kind: str, payloads: Mapping[int, Payload]) -> Mapping[int, Reply]:
+        return self.server.exchange(kind, {}, list(payloads), payloads)
+
 
 class RoundServer:
     """Asks clients for work in one round, and hands the usable replies to the method.
@@ -61,7 +64,8 @@ class RoundServer:
         available: The clients that can be asked.
         aggregator: What combines their replies.
         attachments: What travels beside the method's payloads.
-        probe: For work outside the rounds, which leaves no trace, a number that gives it draws of its own.
+        probe: For work outside the rounds, which leaves no trace, a number that gives it draws of its own. The
+            method's last word has 0, and so the draws and the warnings of a round.
         at_least: The fewest clients to draw, if so many are available.
         diagnosing: Whether this round's diagnostics will be read.
     """

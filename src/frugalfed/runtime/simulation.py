@@ -58,11 +58,12 @@ class _LocalScorer(Scorer):
 
     def __init__(self, parts: Parts, stores: Stores) -> None:
         self._problem = parts.problem
+        self._method = parts.method
         self._privacy = parts.privacy
         self._stores = stores
 
     def sums(self, question: Question) -> Payload:
-        return self._privacy.simulated_sums(self._problem, question, self._exact_sums)
+        return self._privacy.simulated_sums(self._method, self._problem, question, self._exact_sums)
 
     def _exact_sums(self, question: Question) -> Payload:
         sums = self._problem.sums(question.state, question.buffers, final=question.final)

@@ -217,9 +217,14 @@ class Training:
             raise Diverged("the model is no longer finite")
         if state.first_loss is None:
             state.first_loss = loss
-        self.check_loss(loss)
+        self._check_loss(loss)
 
-    def check_loss(self, loss: float | None) -> None:
+    def check_last_loss(self, loss: float | None) -> None:
+        """The loss of an evaluation is a plain mean, so it is not believed where some clients may lie."""
+        if not self._parts.aggregator.liars(len(self._problem.names)):
+            self._check_loss(loss)
+
+    def _check_loss(self, loss: float | None) -> None:
         """Raise Diverged, and step back a round, if the present model's loss has blown up."""
         state = self.state
         if loss is None or state.first_loss is None:

@@ -34,6 +34,9 @@ MEMBERSHIP = "fleet.msgpack"
 # A device's log of what it sent, and what it has spent of its privacy.
 SENT = "sent.jsonl"
 SPENT = "spent.json"
+OWN_FIGURES = "own-figures.json"
+# For files that may hold rows, or show who took part.
+OWNER_ONLY = 0o600
 # What a run that never began may leave behind. A folder with nothing else counts as empty.
 _LEFTOVERS = (LOCK, SENT, KEY, SPENT, MEMBERSHIP, STATUS, *(f".{name}.partial" for name in (RUN, MEMBERSHIP, STATUS)))
 
@@ -146,15 +149,15 @@ class RunFolder:
     def save_description(self, description: dict[str, Any]) -> None:
         self.write(RUN, msgspec.json.format(to_json({"format": FORMAT} | description)))
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes, mode: int = 0o666) -> None:
         with self._writing():
-            write_atomically(self.path / name, content)
+            write_atomically(self.path / name, content, mode)
 
     def secret(self, new: Secret | None = None) -> Secret:
         """The folder's key. If it has none, `new` becomes it."""
         if new and not (self.path / KEY).exists():
             with self._writing():
-                write_atomically(self.path / KEY, new.key, mode=0o600)
+                write_atomically(self.path / KEY, new.key, OWNER_ONLY)
         if not (self.path / KEY).exists() or len(key := (self.path / KEY).read_bytes()) != KEY_BYTES:
             raise InputError(
                 f"{self.path / KEY} is missing or damaged. With new noise, the run would spend its budget twice."
@@ -206,7 +209,9 @@ class RunFolder:
                 content = pack(snapshot)
             except TypeError as error:
                 raise RunFailed(f"Cannot write a checkpoint: {error}.") from error
-            write_atomically(self.path / f"checkpoint-{snapshot['server']['round']:010d}.safetensors", content)
+            write_atomically(
+                self.path / f"checkpoint-{snapshot['server']['round']:010d}.safetensors", content, OWNER_ONLY
+            )
             for old in self._checkpoints()[2:]:
                 old.unlink()
 

@@ -70,6 +70,8 @@ TRAINING = {
     "label": Option("Data", "COL", _text, "The column to predict."),
     "client": Option("Data", "COL", _text, "The column that says whose row it is."),
     "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
+    "group": Option("Data", "COL", _text, "The column that says which rows belong together, as a patient's do."),
+    "labels": Option("Data", "A,B", comma_list, "The classes, which privacy then need not pay for."),
     "drop": Option("Data", "COL,COL", comma_list, "Columns to leave out."),
     "categorical": Option("Data", "COL,COL", comma_list, "Columns whose numbers are codes."),
     "text": Option("Data", "COL", comma_list, "A column of free text, for --model hf:NAME to read."),
@@ -126,7 +128,7 @@ TRAINING = {
     ),
     "epsilon": Option("Privacy", "E", _number, "Differential privacy with this budget, for the whole run."),
     "delta": Option("Privacy", "D", _number, "Its delta (1e-5)."),
-    "privacy_unit": Option("Privacy", "UNIT", _text, "What it protects: a client (the default) or a row."),
+    "privacy_unit": Option("Privacy", "UNIT", _text, "What it protects: a client (the default), a row or a group."),
     "seed": Option("Run", "N", _whole, "Fixes the split and every draw (0)."),
     "out": Option("Run", "DIR", _text, "A new folder to keep the run in."),
     "start_from": Option(
@@ -164,9 +166,9 @@ SERVING = {
         "Fleet", "N|SHARE|all", number_or_text, "The devices that a round needs (all for a black box, or else 0.5)."
     ),
     "round_interval": Option("Fleet", "SECONDS", _number, "Run until stopped, with the devices that have new rows."),
-    "labels": Option("Fleet", "A,B", comma_list, "The classes, if the first devices may not have seen them all."),
     "warm_up": Option("Fleet", "ROWS", _whole, "A live device's first rows, which set the scaling (100)."),
     **{name: option for name, option in TRAINING.items() if name not in _SIMULATION_ONLY},
+    "labels": Option("Fleet", "A,B", comma_list, "The classes, if the first devices may not have seen them all."),
     "client": Option("Data", "COL", _text, "Each device uses only the rows with its name in this column."),
     "test": Option("Data", "FRACTION", number_or_text, "The share that a device with a file sets aside (0.2)."),
     "out": Option("Run", "DIR", _text, "A folder to keep the run in. If the run is there, it goes on."),
@@ -186,12 +188,13 @@ JOINING = {
     "max_epsilon": Option(
         _OWN_RULES, "E", _number, "Refuse a run that would take this device's privacy spending past E."
     ),
+    "trust_server": Option(_OWN_RULES, "", _switch, "With --max-epsilon, accept noise that only the server adds."),
     "require_masking": Option(_OWN_RULES, "", _switch, "Refuse a run whose server would see this device's updates."),
     "preview": Option(_OWN_RULES, "", _switch, "Print what this device would tell on joining, and send nothing."),
     **_BROKER,
     **{
         name: replace(SERVING[name], group="Data, where it differs from the server's")
-        for name in ("label", "client", "time", "drop", "text", "missing", "encoding")
+        for name in ("label", "client", "time", "group", "drop", "text", "missing", "encoding")
     },
     "test": replace(TRAINING["test"], group="Data, where it differs from the server's"),
     **{

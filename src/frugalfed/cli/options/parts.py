@@ -24,7 +24,7 @@ from frugalfed.problems.objectives import OBJECTIVES
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
 _TABLE_OPTIONS = (
     *("label", "client", "time", "drop", "categorical", "text", "task"),
-    *("encoding", "min_count", "positive", "missing", "test_client"),
+    *("encoding", "min_count", "positive", "missing", "test_client", "group", "labels"),
 )
 DATA_OPTIONS = (*_TABLE_OPTIONS, "test", "data_dir", "clients", "partition")
 LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")
@@ -110,7 +110,9 @@ def _pretrained_settings(settings: Settings) -> Settings:
     """Label words come as `model.words.LABEL=WORD`."""
     given = section_of(settings, "model")
     words = {name.removeprefix("words."): given.pop(name) for name in list(given) if name.startswith("words.")}
-    return known("model", given, ("tune", "prompt", "words", "max_tokens", "l2")) | ({"words": words} if words else {})
+    return known("model", given, ("tune", "prompt", "words", "max_tokens", "l2", "revision")) | (
+        {"words": words} if words else {}
+    )
 
 
 def build_model(settings: Settings) -> Model:

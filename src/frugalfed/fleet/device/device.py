@@ -35,6 +35,7 @@ from frugalfed.fleet.messages import (
 )
 from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.transport import Party, Transport
+from frugalfed.privacy.account import NOT_COVERED, RULES
 from frugalfed.privacy.ledger import Ledger
 from frugalfed.privacy.planning import policy_of
 from frugalfed.privacy.policy import Policy
@@ -209,8 +210,8 @@ class Device:
         was_admitted = self._admitted
         if known is None or known.run != settings.run:
             self._apply(settings)
-        elif (settings.privacy, settings.aggregator) != (known.privacy, known.aggregator):
-            raise InputError("The server has changed the run's privacy or aggregator since this device accepted them.")
+        elif _plan_of(settings) != _plan_of(known):
+            raise InputError("The server has changed the run's privacy or its plan since this device accepted them.")
         if settings.run_spec and self._worker is None:
             self._worker = self._make_worker(settings)
         self._settings = settings
@@ -231,8 +232,10 @@ class Device:
         self._numerics.close()
         learning = self._builder.learning(settings)
         self._rules.check_aggregator(self._builder.aggregator(settings))
+        self._rules.check_unit(settings.privacy, learning.group if learning else None)
         self._ledger.accept(settings.run, settings.privacy)
-        self._source.open(settings, learning, policy_of(settings.privacy, self._secret, self._ledger.charge))
+        secret = self._secret.child("joining", settings.run, _plan_of(settings))
+        self._source.open(settings, learning, policy_of(settings.privacy, secret, self._ledger.charge))
         self._summary = self._source.summary()
         self._greet_after = 5 * _FIRST_GREETING
 
@@ -242,8 +245,10 @@ class Device:
             raise InputError(
                 "This device's model has other frozen weights or another size than the server's. Use the same one."
             )
-        # Bound to the rows, so that other rows never meet the same noise.
+        # Bound to the rows and to the plan, so that nothing else ever meets the same noise.
         secret = self._secret.child(settings.run, problem.fingerprint())
+        if settings.privacy and settings.privacy.rules == RULES:
+            secret = secret.child(_plan_of(settings), msgspec.msgpack.encode(settings.run_spec))
         parts = self._builder.parts(settings, problem, policy_of(settings.privacy, secret, self._ledger.charge))
         worker = Worker(parts, self._source)
         self._numerics.enter_context(repeatable(problem))
@@ -281,10 +286,12 @@ class Device:
         earlier_solution = worker.latest
         reply = worker.answer(work)
         # Saved before the reply leaves, since the server may accept it at once.
-        if work.attempt:
+        worker.unsaved |= worker.must_save
+        if work.attempt or worker.must_save:
+            worker.must_save = False
             self._save()
         if self._folder and worker.latest and worker.latest is not earlier_solution:
-            self._folder.folder.save_solution(worker.latest)
+            self._folder.save_solution(worker.latest, worker.shareable_summary(worker.latest))
         self._last_answer = Answer(self._instance, work.session, work.sequence, self._source.new_rows, reply)
         self._busy = False
         self._send(self._last_answer)
@@ -307,6 +314,15 @@ class Device:
                 raise KeyboardInterrupt
             return None
         solution = replace(latest, summary=latest.summary | {"status": end.status})
+        shareable = self._worker.shareable_summary(solution) if self._worker else None
         if self._folder:
-            self._folder.folder.save_solution(solution)
-        return solution
+            self._folder.save_solution(solution, shareable)
+        if shareable is None:
+            return solution
+        return replace(solution, summary=solution.summary | {"warnings": [*solution.summary["warnings"], NOT_COVERED]})
+
+
+def _plan_of(settings: RemoteSettings) -> bytes:
+    """What must not change within a run. Without privacy, a server may choose its method once its devices are there."""
+    fixed = (settings.method, settings.learning, settings.seed) if settings.privacy else ()
+    return msgspec.json.encode((settings.privacy, settings.aggregator, *fixed), order="sorted")

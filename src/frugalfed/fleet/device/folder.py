@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -14,10 +15,11 @@ import msgspec
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import warn
 from frugalfed.core.secrets import Secret
-from frugalfed.core.types import State
+from frugalfed.core.types import Metrics, State
 from frugalfed.privacy.ledger import Ledger
 from frugalfed.storage.arrays import Damaged, pack, unpack
-from frugalfed.storage.folder import KEY, LOCK, RUN, SENT, SPENT, RunFolder, to_json
+from frugalfed.storage.folder import KEY, LOCK, OWN_FIGURES, OWNER_ONLY, RUN, SENT, SPENT, RunFolder, to_json
+from frugalfed.storage.outcome import Solution
 
 _STATE = "device.safetensors"
 
@@ -42,8 +44,9 @@ class DeviceFolder:
 
     def ledger(self, max_epsilon: float | None) -> Ledger:
         path = self.folder.path / SPENT
+        save = partial(self.folder.write, SPENT, mode=OWNER_ONLY)
         try:
-            return Ledger(max_epsilon, path.read_bytes() if path.exists() else None, partial(self.folder.write, SPENT))
+            return Ledger(max_epsilon, path.read_bytes() if path.exists() else None, save)
         except msgspec.DecodeError as error:
             raise InputError(f"{path} is damaged, so this device cannot tell what it has spent: {error}.") from None
 
@@ -92,4 +95,11 @@ class DeviceFolder:
         self.folder.append(SENT, to_json(entry) + b"\n")
 
     def save(self, snapshot: State) -> None:
-        self.folder.write(_STATE, pack(snapshot))
+        self.folder.write(_STATE, pack(snapshot), OWNER_ONLY)
+
+    def save_solution(self, solution: Solution, shareable: Metrics | None) -> None:
+        """With a `shareable` summary, the device's exact figures go to a file of their own, which no report reads."""
+        if shareable is not None:
+            self.folder.write(OWN_FIGURES, to_json(solution.summary), OWNER_ONLY)
+            solution = replace(solution, summary=shareable, history=[{"round": shareable["rounds"]}])
+        self.folder.save_solution(solution)

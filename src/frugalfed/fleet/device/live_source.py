@@ -168,7 +168,8 @@ class LiveSource(RowSource):
             self._summary = name_columns(first, self._options, self._rules.site)
         else:
             rows = self._labelled[: self._learning.warm_up]
-            self._summary = self._disclosed(*warm_up(rows, self._options, self._rules.site))
+            site = self._rules.site
+            self._summary = self._privacy.live_summary(*warm_up(rows, self._options, site), site)
         return self._summary
 
     # In the run.

@@ -32,6 +32,10 @@ class SiteScores(ABC):
     def marks(self) -> Array:
         """Each test row's mark."""
 
+    def groups(self) -> Array | None:
+        """Each test row's group, if the rows have groups."""
+        return None
+
     @abstractmethod
     def sums(self, min_count: int) -> Payload:
         """The sums, without any that rests on fewer than `min_count` rows."""
@@ -52,6 +56,9 @@ class FixedScores(SiteScores):
         assert self._model is not None
         data = cast(Learning, self._problem).data
         return evaluation.marks_of(self._model, data.test_features, data.test_labels)[1]
+
+    def groups(self) -> Array | None:
+        return cast(Learning, self._problem).data.test_groups
 
     def sums(self, min_count: int) -> Payload:
         sums = dict(self.exact)

@@ -7,11 +7,12 @@ from typing import Any
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.masked import Masked
 from frugalfed.core import checks
-from frugalfed.core.errors import InputError
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.data.labelled import Site
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.io.names import plain_name
+from frugalfed.privacy.account import Account
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +24,12 @@ class SiteRules:
     columns: Sequence[str] | None = None
     max_epsilon: float | None = None
     require_masking: bool = False
+    trust_server: bool = False
 
     def __post_init__(self) -> None:
         ReadOptions(**self.reading)
         checks.flag("require_masking", self.require_masking)
+        checks.flag("trust_server", self.trust_server)
         if self.max_epsilon is not None:
             checks.positive("max_epsilon", self.max_epsilon)
 
@@ -34,13 +37,34 @@ class SiteRules:
         if self.require_masking and not isinstance(aggregator, Masked):
             raise InputError("The run does not mask updates, and `require_masking` is set.")
 
+    def check_unit(self, account: Account | None, group: str | None) -> None:
+        """Refuse a run whose ε is not about what the owner means. `group` is the column that the server names."""
+        if account is None:
+            return
+        own_group = self.reading.get("group")
+        if account.unit == "group" and not (own_group or group):
+            raise SettingError("group", "is needed for privacy by group: name the column that says whose a row is.")
+        if account.unit == "row" and own_group:
+            raise InputError("The run hides single rows, and this device has set `group`. It needs privacy by group.")
+        if self.max_epsilon is None:
+            return
+        if account.unit == "group" and not own_group:
+            raise SettingError(
+                "group", "must be set on this device too, so that `max_epsilon` is about its own groups."
+            )
+        if account.unit == "client" and not self.trust_server:
+            raise InputError(
+                "The run has privacy by client, where this device adds no noise, and `max_epsilon` is set. "
+                "To leave the noise to the server, set `trust_server`."
+            )
+
     @property
     def site(self) -> Site:
         options = ReadOptions(**self.reading)
         columns = None
         if self.columns is not None:
             columns = [*ReadOptions(keep=self.columns).keep, *filter(None, [options.label])]
-        return Site(self.name, columns, [*options.keep, *options.categorical])
+        return Site(self.name, columns, [*options.keep, *options.categorical], options, self.max_epsilon is not None)
 
     def check_label(self, label: Any) -> None:
         if isinstance(label, str) and plain_name(label) in map(plain_name, ReadOptions(**self.reading).drop):

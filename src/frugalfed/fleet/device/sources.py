@@ -12,16 +12,14 @@ import numpy as np
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import log, warn
 from frugalfed.core.types import State
-from frugalfed.data.encoder import Encoder
-from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.schema import Schema
+from frugalfed.data.site_table import SiteTable
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.fleet.device.scores import FixedScores, SiteScores
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.messages import RemoteSettings, Summary
 from frugalfed.fleet.remote_learning import RemoteLearning
-from frugalfed.io.sources import read_source
 from frugalfed.models.trained import TrainedModel
 from frugalfed.privacy.policy import Policy
 from frugalfed.problems.base import Problem
@@ -45,6 +43,8 @@ class Source(ABC):
     predicts = False
     # Nothing that rests on fewer rows leaves the device.
     min_count = 1
+    # False for a device that only tests.
+    trains = True
     _unknown_labels = 0
 
     @abstractmethod
@@ -152,9 +152,6 @@ class RowSource(Source):
         self._rules.check_label(self._options.label)
         self.min_count = self._options.min_count or 1
 
-    def _disclosed(self, table: LabelledTable, summary: TableSummary) -> TableSummary:
-        return self._privacy.disclosed_summary(table, summary, bool(self._learning.labels))
-
     def _schema(self, settings: RemoteSettings) -> Schema:
         """The run's schema, but with how this device's own rows are written."""
         assert settings.run_spec and settings.run_spec.schema and self._summary
@@ -186,9 +183,10 @@ class TableSource(RowSource):
     def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
         super().open(settings, learning, privacy)
         self._size = self._present_size()
-        table = read_source(self._given, self._options.wanted)
-        self._table: LabelledTable | None = LabelledTable(table, self._options, self._rules.site, settings.seed)
-        self._summary = self._disclosed(self._table, next(self._table.summaries()))
+        self.trains = self._options.test_client != self._rules.name
+        table = privacy.site_table(self._given, self._options, self._rules.site, settings.seed)
+        self._table: SiteTable | None = table
+        self._summary = table.header() if settings.frozen else table.summary()
 
     def summary(self) -> Summary | None:
         return self._summary
@@ -196,7 +194,7 @@ class TableSource(RowSource):
     def problem(self, settings: RemoteSettings) -> Problem:
         assert settings.run_spec and self._table
         schema = self._schema(settings)
-        data = self._table.dataset(schema, Encoder(schema).unseen_categories(self._table.cells))
+        data = self._table.dataset(schema)
         log.info("%s", data.describe())
         self._unknown_labels = self._table.unknown_labels
         # The raw cells are no longer needed.

@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from frugalfed.core.errors import Stop
+from frugalfed.aggregation.base import OPENED, OWN, Update
+from frugalfed.aggregation.masks import ASK_TO_AGREE, PEERS
+from frugalfed.core.errors import InputError, Stop
 from frugalfed.core.messages import Reply, Request, Usage
-from frugalfed.core.types import Payload, State
+from frugalfed.core.method import Method
+from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.fleet.device.sources import Source
 from frugalfed.fleet.messages import EVALUATE, Work
 from frugalfed.fleet.state_versions import Versions
+from frugalfed.fleet.summed_scores import laid_out, summed_shapes
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Visit
-from frugalfed.problems.evaluation import Question
+from frugalfed.problems.evaluation import LARGEST, Question
 from frugalfed.runtime.clients import Clients, ClientState
 from frugalfed.runtime.messenger import client_failure
 from frugalfed.runtime.parts import Parts
@@ -29,13 +33,20 @@ class Worker:
         self._source = source
         self._stores = source.stores(parts)
         self._model_copy = ModelCopyStage(parts)
-        self._clients = Clients(parts, self._stores, model_copy=self._model_copy)
+        self._opened_sums: State = {}
+        self._clients = Clients(parts, self._stores, model_copy=self._model_copy, opened_sums=self._opened_sums)
+        self._first_state = parts.problem.start(parts.seed)
+        self._secret = parts.privacy.client_secret(parts.problem.names[0])
+        # The aggregator's, for the evaluation in progress.
+        self._evaluation_memory: State = {OPENED: self._opened_sums}
         self._versions = Versions()
         # The server's session and attempt that the working state belongs to.
         self._attempt: tuple[int, int] | None = None
         self._show = notices()
         # Whether its state has changed since its last snapshot.
         self.unsaved = False
+        # Whether it has changed in a way that must be on disk before the reply leaves.
+        self.must_save = False
         # The kind of the last request.
         self.asked = ""
         # The last model that came with an evaluation, with its figures here.
@@ -61,11 +72,20 @@ class Worker:
 
     def answer(self, work: Work) -> bytes:
         """The encoded reply. It is empty if the request's allowance of calls ran out."""
-        request = wire.decode_request(work.request)
-        self.asked = request.kind
+        try:
+            request = wire.decode_request(work.request)
+        except ValueError as error:
+            raise InputError(f"The server sent a malformed request: {str(error)[:200]}.") from None
+        self.asked = request.kind[:40]
+        self._check_models(request)
         self._show(request.round, lambda: 0.0, self.latest.summary if self.latest else {})
+        if request.kind == ASK_TO_AGREE:
+            self.must_save = True
         if request.kind == EVALUATE and not work.attempt:
             return wire.encode(self._evaluate(work, request), request)
+        if request.kind.startswith(OWN) and not work.attempt and self._parts.aggregator.changes_replies:
+            payload = self._parts.aggregator.answer(request, self._secret, self._evaluation_memory)
+            return wire.encode(Reply(payload, {}, 1.0, Usage()), request)
         if (work.session, work.attempt) != self._attempt:
             self._start_from(self._versions.begin(work.base, work.saved, work.generation))
             self._attempt = (work.session, work.attempt)
@@ -79,6 +99,20 @@ class Worker:
             self.unsaved |= changed or self._source.has_state
         return wire.encode(reply, request)
 
+    def _check_models(self, request: Request) -> None:
+        """Compiled code would read past the end of a short model."""
+        parts = self._parts
+        sent = update_in(request.extras)
+        if (
+            request.kind == EVALUATE
+            or parts.problem.offers.lower_level
+            or type(parts.method).declare is not Method.declare
+        ):
+            sent = request.payload | sent
+        for name, model in self._first_state.items():
+            if name in sent and np.shape(sent[name]) != np.shape(model) and not parts.problem.stores_scalar_log:
+                raise InputError(f"The server sent a model of {np.size(sent[name]):,} numbers, not {model.size:,}.")
+
     def _start_from(self, state: ClientState) -> None:
         self._attempt = None
         self._clients.settle(False)
@@ -86,11 +120,15 @@ class Worker:
 
     def _evaluate(self, work: Work, request: Request) -> Reply:
         parts = self._parts
+        gate = parts.privacy.gate(parts.method, parts.problem, parts.problem.names[0])
+        gate.check_evaluation(request)
         accepted = self._versions.state(work.base, work.generation)
         update = update_in(request.extras)
         state = self._model_copy.caught_up(accepted.method, update) if update else request.payload
         if state is None:
             return Reply({}, {STALE: 1}, 0.0, Usage())
+        if "x" not in state or np.ndim(request.payload.get("final", ())):
+            raise InputError("The server asks for an evaluation without a model, or without saying if it is the last.")
         final = bool(request.payload["final"])
         if final:
             # The last figures count what is stored, in the state that the server has accepted.
@@ -99,8 +137,27 @@ class Worker:
         scores = self._source.scores(parts.problem, self._stores, question)
         self.latest = self._solution(question, scores.exact)
         self._source.use_model(self.latest.model, trained=self.has_trained_model)
-        gate = parts.privacy.gate(parts.method, parts.problem, parts.problem.names[0])
-        return Reply(gate.scores(scores, self.latest.model, self._source.min_count, final=final), {}, 1.0, Usage())
+        if parts.aggregator.needs.only_sums and PEERS not in request.extras:
+            # Only the model was to be brought.
+            return Reply({}, {}, 1.0, Usage())
+        sums = gate.scores(scores, self.latest.model, self._source.min_count, final=final)
+        if not self._source.trains:
+            sums.pop("loss", None)
+        return (
+            self._masked(sums, question, request) if parts.aggregator.needs.only_sums else Reply(sums, {}, 1.0, Usage())
+        )
+
+    def _masked(self, sums: Payload, question: Question, request: Request) -> Reply:
+        parts = self._parts
+        model = parts.problem.trained(question.state, question.buffers)
+        assert model is not None
+        entries = laid_out(sums, summed_shapes(parts.privacy.sum_shapes(model, question), model, final=question.final))
+        # The last evaluation of a model repeats the sums of an earlier one, and adds more.
+        update = Update(
+            entries, 1.0, request, parts.problem.names[0], self._secret, self._evaluation_memory, model.parameters
+        )
+        largest = {name: sums[name] for name in LARGEST if name in sums}
+        return Reply(parts.aggregator.contribute(update).payload, largest, 1.0, Usage())
 
     def _solution(self, question: Question, sums: Payload) -> Solution:
         """The model with this device's own figures, for its folder."""
@@ -114,10 +171,19 @@ class Worker:
         numbers = {name: value for name, value in figures.items() if isinstance(value, int | float)}
         return solution_of(problem, question.state, question.buffers, summary, [{"round": question.round} | numbers])
 
+    def shareable_summary(self, solution: Solution) -> Metrics | None:
+        return self._parts.privacy.shareable_summary(solution.summary)
+
     def snapshot(self) -> State:
-        return {"versions": self._versions.snapshot(), "live": self._source.snapshot()}
+        # Numbered, since the oldest are forgotten first.
+        opened = {
+            f"{place:04} {subject}": members for place, (subject, members) in enumerate(self._opened_sums.items())
+        }
+        return {"versions": self._versions.snapshot(), "live": self._source.snapshot(), "opened": opened}
 
     def restore(self, snapshot: State) -> None:
         self._versions = Versions(snapshot["versions"])
+        for name, members in sorted(snapshot.get("opened", {}).items()):
+            self._opened_sums[name.split()[1]] = members
         if snapshot["live"]:
             self._source.restore(snapshot["live"])

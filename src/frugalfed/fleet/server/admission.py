@@ -98,8 +98,8 @@ class Admission:
             return "it has a constraint set, and the run began without any"
         return summary.conflict(run_spec.black_box)
 
-    def agreement(self, run: str, summaries: Mapping[str, Summary], privacy: Policy) -> Membership:
-        """The membership of a new run with these devices."""
+    def agreement(self, run: str, summaries: Mapping[str, Summary], privacy: Policy, liars: int) -> Membership:
+        """The membership of a new run with these devices, of which so many may lie."""
         members = [Member.of(name, summary) for name, summary in summaries.items()]
         if specs := [summary for summary in summaries.values() if isinstance(summary, ProblemSpec)]:
             constrained = any(spec.constrained for spec in [*specs, self.black_box] if spec)
@@ -108,7 +108,7 @@ class Admission:
         learning = self.learning
         assert learning
         tables = self._training_tables(summaries)
-        schema, notes = privacy.merged_schema(list(tables.values()), learning.read_options(), learning.labels)
+        schema, notes = privacy.merged_schema(list(tables.values()), learning.read_options(), learning.labels, liars)
         notes.insert(1 if schema.classes else 0, f"Devices: {some_of(list(tables))}.")
         problem = learning.problem(DataSpec(names=list(tables), schema=schema))
         run_spec = RunSpec(schema, digest=problem.network.digest())

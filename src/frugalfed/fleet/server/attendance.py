@@ -54,7 +54,7 @@ class FleetAttendance(Attendance):
                 self._roster.admit(question.round)
                 if question.round and (lacking := sorted(presence.lacking_model & presence.present)):
                     presence.lacking_model.difference_update(lacking)
-                    self._scorer.ask(question, lacking)
+                    self._scorer.send_model(question, lacking)
                 if not presence.finishing and self._can_begin():
                     return
                 self._check()

@@ -7,25 +7,24 @@ from typing import Any
 import numpy as np
 
 from frugalfed.aggregation.base import Stack
-from frugalfed.core.errors import Stop
+from frugalfed.core.errors import NoReplies, Stop
 from frugalfed.core.messages import Reply, Request
-from frugalfed.core.method import Replicating
 from frugalfed.core.notices import some_of
 from frugalfed.core.seeds import generator
 from frugalfed.core.types import Metrics, Payload, State
-from frugalfed.fleet.messages import EVALUATE
 from frugalfed.fleet.server.exchanges import Exchanges
 from frugalfed.fleet.server.presence import Presence
+from frugalfed.fleet.server.questioning import Questioning
 from frugalfed.fleet.server.roster import Roster
+from frugalfed.fleet.server.tempered_scores import contradicts_itself, overstated
+from frugalfed.fleet.summed_scores import from_totals, summed_shapes
 from frugalfed.models.trained import TrainedModel
-from frugalfed.problems.evaluation import SIGNED, Question, merged_sums, sum_shapes
+from frugalfed.problems.evaluation import LARGEST, SIGNED, Question, merged_sums
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.population import Scorer
 from frugalfed.runtime.replies import fault
 from frugalfed.runtime.run_warnings import RunWarnings
-from frugalfed.runtime.stages.buffers import buffers_as_extras
-from frugalfed.runtime.stages.model_copy import STALE, model_update
 from frugalfed.tasks.ranking import are_groups
 
 # Until the last evaluation, only so many devices of a large fleet are asked.
@@ -71,15 +70,52 @@ class FleetScorer(Scorer):
             return {}
         if question.final:
             self._note_absent()
-        by_device: dict[int, Payload] = {}
+        questioning = self._questioning(question, self._evaluators(question))
         with suppress(Stop):
-            by_device = self.ask(question, self._evaluators(question))
-        tester = self._roster.numbers.get(self._roster.tester)
-        if tester in by_device:
-            by_device[tester].pop("loss", None)
+            if self._parts.aggregator.needs.only_sums:
+                return self._masked_sums(question, questioning)
+            return self._open_sums(question, questioning)
+        return {}
+
+    def send_model(self, question: Question, indices: Sequence[int]) -> None:
+        self._questioning(question, indices).send(indices, {})
+
+    def _open_sums(self, question: Question, questioning: Questioning) -> Payload:
+        """Each device's own sums, checked and then added up."""
+        model = self._parts.problem.trained(question.state, question.buffers)
+        shapes = self._parts.privacy.sum_shapes(model, question)
+        replies = questioning.send(questioning.clients, {})
+        checked = {index: self._checked(index, reply.payload, shapes, model) for index, reply in replies.items()}
+        by_device = {index: sums for index, sums in checked.items() if sums is not None}
+        if liars := self._parts.aggregator.liars(len(by_device)):
+            for index in sorted(overstated(by_device, liars)):
+                del by_device[index]
+                self._presence.complain(self.names()[index], "sent scores far beyond the others', which were left out")
         for index in sorted(by_device):
             self._report_skipped_rows(index, by_device[index])
         return merged_sums(by_device, len(self.names()), self._total, final=question.final)
+
+    def _masked_sums(self, question: Question, questioning: Questioning) -> Payload:
+        """Only the total is seen. With too few devices for that there is none, but they still get the model."""
+        model = self._parts.problem.trained(question.state, question.buffers)
+        assert model is not None
+        shapes = summed_shapes(self._parts.privacy.sum_shapes(model, question), model, final=question.judging)
+        replies: list[Reply] = []
+        if shapes:
+            with suppress(NoReplies):
+                gathered = self._parts.aggregator.gather(questioning).values()
+                replies = [reply for reply in gathered if reply.payload.keys() == shapes.keys()]
+        if others := [index for index in questioning.clients if index not in questioning.reached]:
+            questioning.send(others, {})
+        if not replies or fault(replies[0].payload, {}, shapes):
+            if shapes and question.judging:
+                self._warnings.warn("The masked sum of the devices' scores could not be opened, so there are none.")
+            return {}
+        sums = from_totals({name: np.multiply(mean, len(replies)) for name, mean in replies[0].payload.items()})
+        for name in LARGEST:
+            if told := [reply.extras[name] for reply in replies if type(reply.extras.get(name)) is int]:
+                sums[name] = max(told)
+        return sums | {"by_client": np.zeros((2, len(self.names())))}
 
     def _total(self, name: str, values: list[Any]) -> Any:
         return self._parts.aggregator.total(Stack(name, values, [1.0] * len(values)))
@@ -107,31 +143,12 @@ class FleetScorer(Scorer):
         places = generator(self._parts.seed, "evaluators", question.round).choice(len(present), _SAMPLE, replace=False)
         return sorted({present[place] for place in places} | predicting)
 
-    def ask(self, question: Question, indices: Sequence[int]) -> dict[int, Payload]:
-        """Send these devices the model, and return the sound sums that they answer with."""
-        replies = self._replies(question, indices, whole_model=False)
-        if stale := [index for index, reply in replies.items() if STALE in reply.extras]:
-            replies |= self._replies(question, stale, whole_model=True)
-        model = self._parts.problem.trained(question.state, question.buffers)
-        shapes = sum_shapes(model)
-        by_device = {}
-        for index, reply in replies.items():
-            if STALE not in reply.extras and (sums := self._checked(index, reply.payload, shapes, model)) is not None:
-                by_device[index] = sums
-        return by_device
+    def _questioning(self, question: Question, indices: Sequence[int]) -> Questioning:
+        head = (self._roster.membership.run[:8], question.round, self._budget.counts["exchanges"])
+        # The keys are asked for anew each time, since a device that has restarted may have another.
+        return Questioning(question, indices, self._parts.method, head, self._collect, {})
 
-    def _replies(self, question: Question, indices: Sequence[int], *, whole_model: bool) -> dict[int, Reply]:
-        method = self._parts.method
-        head = (self._roster.membership.run[:8], question.round, self._budget.counts["exchanges"], EVALUATE)
-        work = {"final": question.judging}
-        buffers = buffers_as_extras(question.buffers)
-        # No device can make an average of the models from the scalars that it has.
-        if isinstance(method, Replicating) and not question.averaged:
-            updates = [model_update(method, question.state, None if whole_model else index) for index in indices]
-            requests = [Request(*head, work, buffers | update) for update in updates]
-        else:
-            model = {name: question.state[name] for name in ("x", "y") if name in question.state}
-            requests = [Request(*head, model | work, buffers)] * len(indices)
+    def _collect(self, indices: Sequence[int], requests: Sequence[Request]) -> dict[int, Reply]:
         exchange = self._exchanges.collect(indices, requests, self._budget.check_interrupt, training=False)
         self._bytes += exchange.bytes_down + exchange.bytes_up
         return {index: reply for index, reply in zip(indices, exchange.replies, strict=True) if reply is not None}
@@ -143,6 +160,8 @@ class FleetScorer(Scorer):
         flaw = fault(sums, {}, shapes)
         if not flaw and any(np.min(sums[name]) < 0 for name in sums.keys() - SIGNED):
             flaw = "has a count below zero"
+        if not flaw and model and contradicts_itself(sums, marks_are_shares=model.task.metric == "accuracy"):
+            flaw = "contradicts itself"
         if flaw:
             self._presence.complain(self.names()[index], f"sent counts that were dropped: its reply {flaw}")
             return None

@@ -7,6 +7,7 @@ from functools import partial
 
 import msgspec
 
+from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.errors import Error, Stop
 from frugalfed.core.notices import log, warn
 from frugalfed.core.types import Metrics
@@ -85,11 +86,12 @@ class FleetServer:
                     presence.send(None, End(presence.session, "failed", str(error)))
                 raise
 
-    def members(self, privacy: Policy) -> Membership:
+    def members(self, privacy: Policy, aggregator: Aggregator) -> Membership:
         """The run's membership. A new run waits here for its first devices."""
         if self._membership is None:
             summaries = wait_for_initial_members(self._presence, self._admission, self._rules.clients)
-            self._membership = self._admission.agreement(self._presence.settings.run, summaries, privacy)
+            liars = aggregator.liars(len(summaries))
+            self._membership = self._admission.agreement(self._presence.settings.run, summaries, privacy, liars)
             if self._membership.understood:
                 log.info("%s", "\n".join(self._membership.understood))
         return self._membership

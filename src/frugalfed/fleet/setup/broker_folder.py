@@ -26,10 +26,10 @@ from frugalfed.fleet.setup.certificates import certificates
 from frugalfed.fleet.topics import SERVER, check_name
 from frugalfed.fleet.transport import Party
 from frugalfed.storage.arrays import write_atomically
+from frugalfed.storage.folder import OWNER_ONLY
 
 _PASSWORDS = "passwords"
 _ADDRESS = "address"
-_OWNER_ONLY = 0o600
 # Mosquitto's own number. A password of 192 random bits needs no more.
 _ITERATIONS = 101
 
@@ -78,23 +78,23 @@ class BrokerFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o700)
         for name, content in files.items():
-            write_atomically(self.path / name, content, _OWNER_ONLY)
+            write_atomically(self.path / name, content, OWNER_ONLY)
         self._save([self._invite(name) for name in (SERVER, *devices)])
 
     def _invite(self, name: str) -> str:
         address = (self.path / _ADDRESS).read_text()
         authority = (self.path / "ca.crt").read_text()
         invitation = Invitation(name, address.strip(), secrets.token_hex(24), authority)
-        write_atomically(self.path / f"{name}.toml", invitation.text().encode(), _OWNER_ONLY)
+        write_atomically(self.path / f"{name}.toml", invitation.text().encode(), OWNER_ONLY)
         return _entry(name, invitation.password)
 
     def _save(self, entries: list[str]) -> None:
-        write_atomically(self.path / _PASSWORDS, "".join(f"{entry}\n" for entry in entries).encode(), _OWNER_ONLY)
+        write_atomically(self.path / _PASSWORDS, "".join(f"{entry}\n" for entry in entries).encode(), OWNER_ONLY)
 
     def _locked(self) -> FileLock:
         if not (self.path / _ADDRESS).is_file():
             raise InputError(f"{self.path} is not a fleet's folder. Make one with `frugalfed fleet init`.")
-        return FileLock(self.path / ".lock", mode=_OWNER_ONLY)
+        return FileLock(self.path / ".lock", mode=OWNER_ONLY)
 
     def _entries(self) -> dict[str, str]:
         return {line.partition(":")[0]: line for line in (self.path / _PASSWORDS).read_text().splitlines()}

@@ -1,6 +1,7 @@
 """The aggregator's client half, such as adding masks. It is the last to see a reply."""
 
-from frugalfed.aggregation.base import OWN, Update
+from frugalfed.aggregation.base import OPENED, OWN, Update
+from frugalfed.core.types import State
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.stages.base import Stage, Turn
 
@@ -8,12 +9,15 @@ from frugalfed.runtime.stages.base import Stage, Turn
 class AggregatorStage(Stage):
     """Answers the aggregator's own requests, and lets it change the method's reply."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, opened_sums: State | None) -> None:
+        self._opened_sums = opened_sums
         self._aggregator = parts.aggregator
         self._secret_of = parts.privacy.client_secret
         self.needed = parts.aggregator.changes_replies
 
     def before(self, turn: Turn) -> None:
+        if self._opened_sums is not None:
+            turn.opened.aggregator_memory[OPENED] = self._opened_sums
         if turn.request.kind.startswith(OWN):
             secret = self._secret_of(turn.opened.client.name)
             turn.answer(self._aggregator.answer(turn.request, secret, turn.opened.aggregator_memory), 1.0)

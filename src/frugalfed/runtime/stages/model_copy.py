@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from frugalfed.core.errors import InputError
 from frugalfed.core.method import Method, Replicating
 from frugalfed.core.types import Payload, State
 from frugalfed.runtime.parts import Parts
@@ -58,6 +59,9 @@ class ModelCopyStage(Stage):
         last_copy, last_bytes, outcome = self._last
         same_copy = copy.keys() == last_copy.keys() and all(copy[name] is last_copy[name] for name in copy)
         if not (same_copy and update_bytes == last_bytes):
-            outcome = cast(Replicating, self._parts.method).catch_up(copy, update, self._parts.problem)
+            try:
+                outcome = cast(Replicating, self._parts.method).catch_up(copy, update, self._parts.problem)
+            except (KeyError, TypeError, ValueError, OverflowError) as error:
+                raise InputError(f"The server's update of the model is malformed: {error!r}.") from error
             self._last = (copy, update_bytes, outcome)
         return outcome
