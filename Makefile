@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo check test test-newest test-lowest lint bench bench-speed bench-devices bench-black-boxes bench-privacy bench-text bench-rest
+.PHONY: demo check test test-newest test-lowest lint bench bench-speed bench-devices bench-sleeping bench-faults bench-black-boxes bench-privacy bench-text bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
@@ -55,6 +55,14 @@ bench-devices: .venv-demo/.installed .venv-flower/.installed
 	.venv-demo/bin/pip install -q -e ".[mqtt]"
 	.venv-demo/bin/python benchmarks/devices.py .venv-flower/bin/python
 	.venv-demo/bin/python benchmarks/fleet_scale.py
+
+# These two need mosquitto. DATA is the folder that holds activity/.
+bench-sleeping: .venv-demo/.installed
+	.venv-demo/bin/pip install -q -e ".[mqtt]"
+	.venv-demo/bin/python benchmarks/sleeping.py $(DATA)
+
+bench-faults: .venv/.installed
+	FRUGALFED_FAULTS=120 .venv/bin/pytest -q tests/fleet/test_random_faults.py
 
 bench-black-boxes: .venv-demo/.installed
 	.venv-demo/bin/pip install -q coco-experiment

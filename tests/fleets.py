@@ -24,7 +24,7 @@ from frugalfed.fleet.memory import MemoryTransport
 from frugalfed.fleet.mqtt.transport import transport_of
 from frugalfed.fleet.transport import Party
 
-PATIENCE = 120
+PATIENCE = float(os.getenv("FRUGALFED_PATIENCE", "120"))
 # Each of pytest's workers has its own, below those that the system hands out.
 WORKER, WORKERS = int(os.getenv("PYTEST_XDIST_WORKER", "gw0")[2:]), int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1"))
 PORTS = iter(range(20_000 + WORKER, 32_768, WORKERS))

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-CONNECT, CONNACK, PUBLISH, PUBACK = 1, 2, 3, 4
+CONNECT, CONNACK, PUBLISH, PUBACK, SUBACK, DISCONNECT = 1, 2, 3, 4, 9, 14
 
 
 def packets(connection):

@@ -14,7 +14,7 @@ from support import cli_json, sha
 import frugalfed as ff
 from frugalfed.fleet import messages
 from frugalfed.fleet.device.device import Device
-from frugalfed.fleet.messages import Answer, Hello, Work
+from frugalfed.fleet.messages import Answer, Work
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.storage import wire
 
@@ -340,21 +340,10 @@ class TestRefusals:
         with pytest.raises(ff.InputError, match="Another server is running the fleet 'default'"):
             ff.serve(broker=broker.address, clients=1)
 
-    def test_another_release(self, broker, sites, monkeypatch):
-        send = Device._send
-
-        def older(self, message):
-            old = self._name == "old" and isinstance(message, Hello)
-            send(self, msgspec.structs.replace(message, release="0.0.1") if old else message)
-
-        monkeypatch.setattr(Device, "_send", older)
-        with pytest.raises(ff.InputError, match=r"it runs frugalfed '0\.0\.1', and the server"):
-            ff.join(sites["a"], name="old", broker=broker.address)
-
-    def test_another_protocol(self, command, sites, tmp_path):
-        (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import messages\nmessages.VERSION = 99\n")
+    def test_a_server_of_release_0_2(self, command, sites, tmp_path):
+        (tmp_path / "sitecustomize.py").write_text("from frugalfed.fleet import messages\nmessages.ENVELOPE = 99\n")
         device = command("join", sites["a"], "--name", "new", env={"PYTHONPATH": str(tmp_path)})
-        assert "another version of frugalfed: it speaks protocol 2" in refusal(device)
+        assert "The server is too old: it speaks protocol 3" in refusal(device)
 
     @pytest.mark.parametrize(
         ("rows", "words"),

@@ -4,10 +4,11 @@ import random
 import socket
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 from fleets import PATIENCE, Mosquitto, listening, served, started, until
-from networks import CONNACK, CONNECT, PUBACK, PUBLISH, Link
+from networks import CONNACK, CONNECT, DISCONNECT, PUBACK, PUBLISH, SUBACK, Link
 from support import sha
 
 import frugalfed as ff
@@ -104,6 +105,83 @@ def test_a_busy_broker_is_tried_again_and_its_receive_maximum_is_kept(broker):
             own.publish("up", message)
         until(lambda: own.check() or set(heard) == set(messages))
     assert (link.logins, link.refusals, link.most) == (0, 0, 4)
+
+
+class Moody(Link):
+    """Ends a connection with the next of its `cuts` at each message, and gives each code in `codes` once after that."""
+
+    def __init__(self, broker, cuts, codes=()):
+        self.ends = list(cuts)
+        self.codes = dict(codes)
+        self.has_cut = False
+        self.sizes = []
+        super().__init__(broker)
+
+    def relay(self, packet, body, back):
+        kind = packet[0] >> 4
+        if kind == PUBLISH and self.ends:
+            self.has_cut = True
+            back.sendall(bytes([DISCONNECT << 4, 2, self.ends.pop(0), 0]))
+            back.shutdown(socket.SHUT_WR)
+            return b""
+        if kind == PUBLISH:
+            self.sizes.append(len(packet))
+        if not (self.has_cut and kind in self.codes):
+            return packet
+        number = packet[body : body + 2]
+        code = self.codes.pop(kind)
+        return bytes(
+            [kind << 4, *{CONNACK: [3, 0, code, 0], SUBACK: [4, *number, 0, code], PUBACK: [3, *number, code]}[kind]]
+        )
+
+
+def test_a_broker_that_refuses_in_passing_after_a_cut_is_tried_again(broker):
+    codes = {CONNACK: 0x80, SUBACK: 0x97, PUBACK: 0x83}
+    with listening(broker, "up") as heard, Moody(broker, [0x8B], codes) as link, (own := sender(link.address)).opened():
+        own.publish("up", b"word")
+        until(lambda: own.check() or (own.idle and not link.codes))
+    assert set(heard) == {b"word"}
+
+
+@pytest.mark.parametrize(("cuts", "size"), [([0x96] * 2, 40), ([0x96] * 2, 20_000), ([0x95] * 2, 40)])
+def test_cuts_that_are_not_about_a_messages_size_do_not_shrink_the_pieces(cuts, size, broker):
+    with Moody(broker, cuts) as link, (own := sender(link.address)).opened():
+        own.publish("up", bytes(size))
+        until(lambda: own.check() or own.idle)
+        own.publish("up", bytes(100_000))
+    assert len(link.sizes) == 1 + 4
+
+
+def test_pieces_that_were_made_smaller_grow_back(broker):
+    with Moody(broker, [0x95] * 2) as link, (own := sender(link.address)).opened():
+        own.publish("up", bytes(20_000))
+        until(lambda: own.check() or own.idle)
+        own.publish("up", bytes(8_000_000))
+    assert link.sizes[2] < 10_100 and max(link.sizes) > 32_000
+
+
+def test_two_parties_with_one_client_id_end_with_advice(broker):
+    with Moody(broker, [0x8E] * 2) as link, (own := sender(link.address)).opened():
+        own.publish("up", b"word")
+        with pytest.raises(ff.InputError, match="Give each its own `client_id`"):
+            until(own.check)
+
+
+def test_a_black_box_is_warned_of_a_broker_that_wants_pings(tmp_path, caplog):
+    broker = Mosquitto(tmp_path, f"{PLAIN}max_keepalive 60\n")
+    try:
+        with Connection(ff.Broker(broker.address), Party("a", ["own"], may_block=True)).opened():
+            assert "a sign of life every 60 s" in caplog.text
+    finally:
+        broker.kill()
+
+
+def test_on_macos_the_keepalive_is_set_under_its_own_name(monkeypatch):
+    monkeypatch.delattr(socket, "TCP_KEEPIDLE", raising=False)
+    monkeypatch.setattr(socket, "TCP_KEEPALIVE", 0x10, raising=False)
+    opened = Mock()
+    connection._tune(opened)
+    opened.setsockopt.assert_any_call(socket.IPPROTO_TCP, 0x10, connection.KEEPALIVE)
 
 
 def test_a_party_that_is_slow_to_read_loses_nothing_past_the_brokers_queue(broker):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import ssl
 import stat
 import time
 
@@ -38,7 +39,13 @@ def fleet(tmp_path):
         cli("fleet", "init", tmp_path / "f", "--host", "127.0.0.1", "--port", port, "--devices", "a,b,c").exit_code == 0
     )
     broker = Mosquitto(tmp_path / "f", None, port)
-    yield lambda *arguments: commands.append(Command(tmp_path, *arguments)) or commands[-1]
+
+    def start(*arguments):
+        commands.append(Command(tmp_path, *arguments))
+        return commands[-1]
+
+    start.broker = broker
+    yield start
     for own in (*commands, broker):
         own.kill()
 
@@ -80,6 +87,37 @@ def test_from_an_empty_folder_to_a_finished_run_over_tls(fleet, tmp_path):
     assert connected(run) == [] and "No server is running" in cli("fleet", "finish", run).stderr
     password = (folder / "server.toml").read_text().split('password = "')[1][:48].encode()
     assert not any(password in path.read_bytes() for path in (*run.iterdir(), folder / "passwords"))
+
+
+@pytest.mark.slow
+def test_a_fleet_goes_on_across_a_renewal_and_a_revocation_while_the_broker_is_down(fleet, tmp_path):
+    sites, folder, run = write_sites(tmp_path / "sites", "abc"), tmp_path / "f", tmp_path / "run"
+    for name in ("server", "a", "b"):
+        (tmp_path / f"old-{name}.toml").write_bytes((folder / f"{name}.toml").read_bytes())
+    options = "--clients 2 --label ill --method fedavg --round-interval 0.05 --quorum all --deadline 600"
+    server = fleet("serve", "--invite", "f/server.toml", *options.split(), "--out", run)
+    device, _ = (fleet("join", sites[name], "--invite", f"old-{name}.toml") for name in "ab")
+    goes_on(run)
+    certificate = (folder / "broker.crt").read_text()
+
+    assert cli("fleet", "renew", folder).exit_code == 0
+    until(lambda: "The broker is back" in server.log)
+    goes_on(run)
+    shown = ssl.get_server_certificate(("127.0.0.1", fleet.broker.port))
+    assert shown == (folder / "broker.crt").read_text() != certificate
+    assert "refused 'server'" in cli("serve", "--invite", tmp_path / "old-server.toml", "--clients", 1).stderr
+
+    fleet.broker.kill()
+    assert "fleet remove" in cli("fleet", "revoke", folder, "b").stderr
+    assert "Restart the broker" in cli("fleet", "renew", folder, "--host", "localhost").stderr
+    fleet.broker.start()
+    late = fleet("join", sites["c"], "--invite", "f/c.toml")
+    until(lambda: connected(run) == ["a", "c"])
+    goes_on(run)
+    assert [own["left"] for own in status(run)["devices"]] == [None, "revoked", None]
+    assert "mqtts://localhost" in (folder / "c.toml").read_text() and cli("fleet", "finish", run).exit_code == 0
+    for party in (server, device, late):
+        party.ends()
 
 
 def test_secrets_are_private_and_never_overwritten_and_a_wrong_invitation_is_refused(fleet, sites, tmp_path):

@@ -1,9 +1,7 @@
 """A device that uses its model."""
 
 import csv
-import io
 import json
-import queue
 import subprocess
 
 import numpy as np
@@ -13,8 +11,7 @@ from support import sha
 
 import frugalfed as ff
 from frugalfed.data import late_labels
-from frugalfed.io.following import GrowingFile
-from frugalfed.io.lines import LineReader, lines_of
+from frugalfed.io.lines import LineReader
 from frugalfed.io.sources import Wanted
 
 LIVE = ff.RemoteLearning(label="y", stream=ff.Stream(slots=8), warm_up=20)
@@ -93,23 +90,6 @@ def test_the_wait_list_is_bounded(monkeypatch):
     assert [cells[0] for cells in late.joined(label).columns.values()][1:] == [20.0, "b"]
     with pytest.raises(LookupError, match="'0', is not among the latest 2"):
         late.joined(forgotten)
-
-
-def test_a_file_is_followed_through_half_lines_rotation_and_truncation(tmp_path):
-    path, seen = tmp_path / "log.csv", queue.SimpleQueue()
-    path.write_text("u,y\n1,a\n2,")
-    tables = LineReader(Wanted([], None, None)).tables(lines_of(io.BufferedReader(GrowingFile(path))))
-    started(
-        lambda: [seen.put(row.columns["u"][0] + row.columns["y"][0]) for _, row in zip(range(5), tables, strict=False)]
-    )
-    assert seen.get(timeout=PATIENCE) == "1a"
-    with path.open("a") as old:
-        old.write("bb\n3,c")
-    path.rename(tmp_path / "log.1")
-    path.write_text("y,u\nlonger,4\n")
-    assert [seen.get(timeout=PATIENCE) for _ in range(3)] == ["2bb", "3c", "4longer"]
-    path.write_text("e,5\n")
-    assert seen.get(timeout=PATIENCE) == "5e"
 
 
 @pytest.mark.parametrize("follow", [True, False])

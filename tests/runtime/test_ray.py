@@ -1,13 +1,16 @@
+import ntpath
 import os
 import secrets
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from support import ROOT, blobs, cli, loopback_only
 
 import frugalfed as ff
+from frugalfed.runtime.backends import ray_session
 
 # Each Python process notes the hosts that it looks up or connects to, and is stopped before it reaches any other.
 WATCH = """
@@ -60,3 +63,12 @@ def test_a_missing_extra_names_its_install_command(module, extra, use, monkeypat
 
 def test_an_unknown_backend():
     assert "Choose from: local, ray" in cli("train", "digits", "--backend", "mqtt").stderr
+
+
+def test_on_windows_too_ray_finds_the_file_that_keeps_it_from_metadata_addresses(monkeypatch):
+    monkeypatch.setenv("USERPROFILE", "elsewhere")
+    found = []
+    ray = Mock()
+    ray.init = lambda *_, **__: found.append(Path(ntpath.expanduser("~"), "ray_bootstrap_config.yaml").exists())
+    ray_session._start_on_loopback(ray, 1)
+    assert found == [True] and os.environ["USERPROFILE"] == "elsewhere"

@@ -1,6 +1,5 @@
 """`ff.join`: be one device of a fleet."""
 
-import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -28,8 +27,7 @@ from frugalfed.fleet.mqtt.broker import Broker
 from frugalfed.fleet.mqtt.transport import transport_of
 from frugalfed.fleet.topics import SERVER, check_name
 from frugalfed.fleet.transport import Transport
-from frugalfed.io.following import GrowingFile
-from frugalfed.io.lines import lines_of
+from frugalfed.io.following import FollowedFile
 from frugalfed.models.builtin import Model
 from frugalfed.problems.base import Problem
 from frugalfed.problems.black_box import BlackBox
@@ -56,6 +54,7 @@ def join(
     predict: Callable[[Prediction], None] | None = None,
     id: str | None = None,
     trust_server: bool = False,
+    once: bool = False,
     **reading: Any,
 ) -> Result | None:
     """Work for the server at `broker` until its run ends, and return the last model, if one came.
@@ -78,6 +77,7 @@ def join(
         predict: On a live stream, it gets a dictionary for each row: its `prediction` and each `probability_CLASS`.
         id: On a live stream, the column by which a label that comes later finds its row.
         trust_server: With `max_epsilon`, accept privacy by client too, where the server adds the noise.
+        once: Under a server with `gather`, do the open round's work and return, so that the device can sleep.
         reading: Settings of `read_table`, where this device's differ from the server's. Its `min_count` is 5.
             Its `task` may be this device's copy of the server's task, if that is not built in.
     """
@@ -94,7 +94,7 @@ def join(
     if follow:
         if not (isinstance(source, str | os.PathLike) and Path(source).is_file()):
             raise SettingError("follow", "needs a file that is there, as the source.")
-        source = lines_of(io.BufferedReader(GrowingFile(source)))
+        source = FollowedFile(Path(source), waits=not once)
     if predict is not None and not callable(predict):
         raise SettingError("predict", f"must be a function of one prediction, not {predict!r}.")
     if (predict or id) and not isinstance(source, Iterator):
@@ -122,7 +122,7 @@ def join(
     transport = transport_of(broker)
     folder = None if out is None else DeviceFolder(out, name)
     with folder.occupied() if folder else nullcontext():
-        solution = Device(opened, rules, transport, DeviceBuilder(name, owned), folder).run()
+        solution = Device(opened, rules, transport, DeviceBuilder(name, owned), folder, once).run()
     return None if solution is None else as_result(solution)
 
 

@@ -1,6 +1,7 @@
 """`ff.run`: check the arguments, set a run up, and drive it."""
 
 import os
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 from frugalfed.aggregation.base import Aggregator
@@ -9,6 +10,7 @@ from frugalfed.api.result import Result, result_of
 from frugalfed.api.start_from import Earlier, first_state
 from frugalfed.config.assembly import completed, simulation_of
 from frugalfed.config.run_config import RunConfig
+from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.secrets import Secret
 from frugalfed.privacy.account import Privacy
@@ -16,6 +18,7 @@ from frugalfed.problems.base import CallRules, Problem
 from frugalfed.runtime.backends.base import SimulatedBackend
 from frugalfed.runtime.loop import Callback
 from frugalfed.runtime.plan import Plan
+from frugalfed.runtime.sleep import Sleep
 from frugalfed.storage.folder import RunFolder
 
 
@@ -41,6 +44,8 @@ def run(
     parallel_calls: int = 1,
     privacy: Privacy | None = None,
     start_from: Earlier | None = None,
+    gather: int | None = None,
+    awake: Sequence[float] | None = None,
 ) -> Result:
     """Solve a problem with simulated clients.
 
@@ -67,10 +72,14 @@ def run(
         privacy: A `Privacy`, for differential privacy over all that the run releases.
         start_from: An earlier run or its folder, whose model or answer is the first. There may now be more classes
             or columns.
+        gather: Simulate clients that sleep. Each round is made by the first so many that wake.
+        awake: With `gather`, the share of the time that each client is awake. Left out, all wake equally often.
 
     Example:
         result = ff.run(ff.Learning(ff.load_dataset("digits")), ff.FedAvg(), rounds=50)
     """
+    if awake is not None and gather is None:
+        raise SettingError("awake", "needs `gather`, which says how many clients make a round.")
     asked = RunConfig(
         problem=problem,
         method=method,
@@ -80,6 +89,7 @@ def run(
         calls=CallRules(call_timeout, parallel_calls),
         privacy=privacy,
         name=name,
+        sleep=None if gather is None else Sleep(gather, awake),
     )
     config = completed(asked)
     secret = Secret()

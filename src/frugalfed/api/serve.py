@@ -50,6 +50,7 @@ def serve(
     parallel_calls: int = 1,
     privacy: Privacy | None = None,
     start_from: Earlier | None = None,
+    gather: int | None = None,
 ) -> Result:
     """Solve a problem with real devices for clients. The server holds none of their data.
 
@@ -59,7 +60,8 @@ def serve(
             lower level.
         rounds: Stop after so many. With no budget and no `round_interval` either, it is 200.
         broker: A `Broker`, or its address.
-        clients: The devices to wait for before the first round. More may join later.
+        clients: The devices to wait for before the first round. More may join later. With `gather` they need not be
+            awake together, and are as many as that if this is left out.
         deadline: The seconds that an exchange waits for replies.
         quorum: The replies that an exchange needs: a number, a share or `all`. Left out, that is all for a black box
             and half for rows.
@@ -78,9 +80,13 @@ def serve(
         parallel_calls: How many calls `FedSearch` may make at once at one device.
         privacy: A `Privacy`, for differential privacy over all that the run releases.
         start_from: An earlier run or its folder, whose model or answer is the first.
+        gather: For devices that sleep. A round stays open until so many have answered, whoever they are.
     """
     if not isinstance(problem, RemoteLearning | BlackBox | None):
         raise SettingError("problem", "must be an ff.RemoteLearning or a black box, since a server holds no rows.")
+    if gather is not None:
+        problem = problem or RemoteLearning()
+        clients = gather if clients is None else clients
     if isinstance(problem, BlackBox):
         clients = clients or len(problem.names)
     if clients is None:
@@ -95,7 +101,9 @@ def serve(
         seed=seed,
         calls=CallRules(call_timeout, parallel_calls),
         privacy=privacy,
-        fleet=RoundRules(clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval),
+        fleet=RoundRules(
+            clients=clients, deadline=deadline, quorum=quorum, round_interval=round_interval, gather=gather
+        ),
     )
     transport = transport_of(broker)
     transport.name_of(SERVER)

@@ -46,6 +46,20 @@ def revoke(folder: Folder, name: Name) -> None:
     say(f"Revoked {name!r}.")
 
 
+def renew(
+    folder: Folder,
+    host: Annotated[str | None, typer.Option(help="A new name or address for the broker.", metavar="NAME")] = None,
+    port: Annotated[int | None, typer.Option(help="A new port for the broker.", metavar="N")] = None,
+) -> None:
+    """Make new certificates and a new password for the server. Devices keep their invitations."""
+    from frugalfed.fleet.setup.broker_folder import BrokerFolder
+
+    moved = BrokerFolder(folder).renew(host, port)
+    say("Renewed. A server that has a copy of server.toml needs the new one.")
+    if moved:
+        say("Restart the broker. A device that can no longer reach it at its old address needs its new invitation.")
+
+
 def status(
     run: Run, json: Annotated[bool, typer.Option("--json", metavar="", help="Print it as one JSON object.")] = False
 ) -> None:
@@ -74,4 +88,4 @@ def finish(run: Run) -> None:
     say(orders.finish(run))
 
 
-COMMANDS = (init, add, revoke, status, remove, finish)
+COMMANDS = (init, add, revoke, renew, status, remove, finish)

@@ -70,7 +70,7 @@ def loop_of(
         folder=folder,
         callback=callback,
         saves_every_round=config.fleet is not None and rounds_are_final,
-        bounded_history=bool(config.fleet and config.fleet.round_interval),
+        bounded_history=config.fleet is not None,
     )
     budget = Budget(config.plan, gradients=config.method.needs.gradients)
     warnings = RunWarnings()
@@ -93,5 +93,9 @@ def simulation_of(
     liars = config.aggregator.liars(len(config.problem.names)) if config.tempers_summaries else 0
     parts = parts_of(config, privacy)._replace(problem=privacy.simulated_problem(config.problem, liars))
     return loop_of(
-        config, parts, lambda parts, budget, _: simulated_population(parts, backend, budget), folder, callback
+        config,
+        parts,
+        lambda parts, budget, _: simulated_population(parts, backend, budget, config.sleep),
+        folder,
+        callback,
     )

@@ -65,6 +65,8 @@ class _Combination:
         yield from self._of_calls()
         yield from self._of_cohorts()
         yield from self._of_whole_models()
+        if config.gather:
+            yield from self._of_gathering(config.gather)
         if config.privacy:
             yield from self._around_sums("Privacy")
             yield from self._of_privacy()
@@ -121,6 +123,33 @@ class _Combination:
                 )
         if self.clients is not None and self.clients < least:
             yield InputError(f"{self.aggregator_name} needs at least {least} clients, and there are {self.clients}.")
+
+    def _of_gathering(self, gather: int) -> Refusals:
+        """Whatever needs to know a round's clients beforehand, or to ask them twice."""
+        config = self.config
+        needs = config.method.needs
+        fixed_cohorts = {
+            self.method_name: needs.every_client or needs.every_reply or needs.lower_level,
+            "a black box": self.offers.black_box,
+            self.aggregator_name: config.aggregator.needs.only_sums,
+            "privacy by client": config.privacy is not None and config.privacy.unit == "client",
+            "diagnostics": config.plan.diagnostics,
+        }
+        for name, needs_one in fixed_cohorts.items():
+            if needs_one:
+                yield SettingError("gather", f"cannot go with {name}, which needs the same clients to answer together.")
+        if getattr(config.method, "participation", 1.0) < 1:
+            yield SettingError("participation", "cannot go with `gather`, where the first clients to wake take part.")
+        if config.fleet and config.fleet.quorum is not None:
+            yield SettingError("quorum", "cannot go with `gather`, which says how many replies a round needs.")
+        if gather < config.aggregator.needs.least_cohort:
+            yield SettingError(
+                "gather", f"must be at least {config.aggregator.needs.least_cohort} for {self.aggregator_name}."
+            )
+        if self.simulated and self.clients is not None and gather > self.clients:
+            yield SettingError(
+                "gather", f"must be at most the {self.clients:,} clients that there are, not {gather:,}."
+            )
 
     def _of_whole_models(self) -> Refusals:
         if not (self.network and self.network.stores_scalar_log):

@@ -21,6 +21,7 @@ from frugalfed.privacy.account import Account, Privacy
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.plan import Plan
+from frugalfed.runtime.sleep import Sleep
 from frugalfed.selection.default import selector_of
 
 
@@ -33,6 +34,7 @@ class RunConfig:
         method: A `Method`. Until the config is complete, it may be `auto` or None.
         privacy: The budget that was asked for. Once the config is complete, the account that was planned from it.
         fleet: How a server waits for its devices. A simulation has None.
+        sleep: Who is awake in a simulation whose rounds gather replies.
         tempers_summaries: Whether a robust rule covers the scaling too, as it did not before release 0.3.
     """
 
@@ -45,6 +47,7 @@ class RunConfig:
     privacy: Privacy | Account | None = None
     name: str | None = None
     fleet: RoundRules | None = None
+    sleep: Sleep | None = None
     tempers_summaries: bool = True
 
     def __post_init__(self) -> None:
@@ -67,6 +70,12 @@ class RunConfig:
         assert not isinstance(self.privacy, Privacy)
         return self.privacy
 
+    @property
+    def gather(self) -> int | None:
+        """How many replies make a round, where a round takes the first that come."""
+        rules = self.fleet or self.sleep
+        return rules.gather if rules else None
+
     @classmethod
     def stored(cls, description: Mapping[str, Any], given: Mapping[str, Any]) -> "RunConfig":
         """The config in a folder's description. `given` has the parts that the user passed again, or None for each."""
@@ -84,6 +93,7 @@ class RunConfig:
             privacy=msgspec.convert(description["privacy"], Account | None),
             name=description["name"],
             fleet=RoundRules(**description["fleet"]["rules"]) if "fleet" in description else None,
+            sleep=Sleep(**description["sleep"]) if "sleep" in description else None,
             tempers_summaries=description.get("tempers_summaries", False),
         )
 
@@ -99,6 +109,8 @@ class RunConfig:
         }
         if parts.problem.stream:
             settings["selector"] = selector_of(parts.problem.stream).name
+        if self.sleep:
+            settings["sleep"] = asdict(self.sleep)
         return settings
 
     def description(self, parts: Parts) -> dict[str, Any]:

@@ -103,6 +103,7 @@ def _remote_settings(config: RunConfig, admission: Admission, run: str) -> Remot
         frozen=False,
         calls=config.calls,
         privacy=config.account,
+        gathers=config.gather is not None,
     )
 
 

@@ -10,6 +10,8 @@ from frugalfed.io.names import is_missing, spelling
 from frugalfed.io.table import TEXT, Table, as_text
 
 WAITING_ROWS = 10_000
+# A row's id, its columns' names and its cells.
+Waiting = tuple[str, list[str], list[Any]]
 
 
 def cell_of(row: Table | None, name: str) -> str | None:
@@ -30,6 +32,15 @@ class LateLabels:
         self._label = label
         self._names: list[str] = []
         self._waiting: OrderedDict[str, tuple[list[str], list[Any]]] = OrderedDict()
+
+    def waiting(self) -> list[Waiting]:
+        return [(key, names, cells) for key, (names, cells) in self._waiting.items()]
+
+    def restore(self, waiting: list[Waiting]) -> None:
+        for key, names, cells in waiting:
+            if self._names != names:
+                self._names = names
+            self._waiting[key] = self._names, cells
 
     def joined(self, row: Table) -> Table:
         """The row itself, or for a late label its whole row. Raises `LookupError` if that row is not waiting."""

@@ -11,7 +11,10 @@ from frugalfed.privacy.account import Account
 from frugalfed.problems.base import ONE_AT_A_TIME, CallRules
 from frugalfed.storage import wire
 
-VERSION = 3
+# The byte that every message begins with from release 0.3 on. Later protocols only add fields and kinds of message.
+ENVELOPE = 3
+# The latest protocol that this release speaks. A server speaks the earlier of its own and a device's.
+PROTOCOL = 3
 EVALUATE = "evaluate"
 # Why a device has gone, if not for an error.
 LOST = "lost"
@@ -41,6 +44,12 @@ class Hello(_Message, tag=1):
     # Whether it answers rows, and so needs every evaluated model; and whether it has none yet.
     predicts: bool = False
     lacks_model: bool = False
+    protocol: int = PROTOCOL
+    abilities: Annotated[list[Short], msgspec.Meta(max_length=64)] = []
+    # The run that it has joined before and can go on with at once, if any.
+    run: Short = ""
+    # Whether it goes back to sleep as soon as it is told to rest.
+    leaves: bool = False
 
 
 class Answer(_Message, tag=2):
@@ -102,6 +111,11 @@ class RemoteSettings(_Message, tag=5):
     run_spec: RunSpec | None = None
     calls: CallRules = ONE_AT_A_TIME
     privacy: Account | None = None
+    protocol: int = PROTOCOL
+    # Whether rounds stay open for devices that sleep.
+    gathers: bool = False
+    # Settings, each as `Class.name`, that change nothing in this run. A device that does not know one may ignore it.
+    optional: list[str] = []
 
 
 class Work(_Message, tag=6):
@@ -130,29 +144,37 @@ class End(_Message, tag=8):
     session: int
     status: str
     message: str
+    # The rounds behind the last model.
+    round: int = 0
+
+
+class Rest(_Message, tag=9):
+    """Tells a device that wants to sleep that there is no work for it now."""
+
+    instance: int
 
 
 Up = Hello | Answer | Gone
-Down = RollCall | RemoteSettings | Work | Refusal | End
+Down = RollCall | RemoteSettings | Work | Refusal | End | Rest
 _encode = msgspec.msgpack.Encoder().encode
 _UP = msgspec.msgpack.Decoder(Up)
 _DOWN = msgspec.msgpack.Decoder(Down)
 
 
 class OtherVersion(ValueError):
-    """The message is in another version of the protocol."""
+    """The message is from a release before 0.3."""
 
 
 def encode(message: Up | Down) -> bytes:
-    return b"F%c%b" % (VERSION, _encode(message))
+    return b"F%c%b" % (ENVELOPE, _encode(message))
 
 
 def _decoded(data: bytes, decoder: Any) -> Any:
     """Raises ValueError for anything but a well-formed message."""
     if len(data) < 3 or data[:1] != b"F":
         raise ValueError("it is not a frugalfed message")
-    if data[1] != VERSION:
-        raise OtherVersion(f"it speaks protocol {data[1]}, and this version speaks {VERSION}")
+    if data[1] != ENVELOPE:
+        raise OtherVersion(f"it speaks protocol {data[1]}, and needs release 0.3 or later")
     return wire.unpacked(decoder, memoryview(data)[2:])
 
 

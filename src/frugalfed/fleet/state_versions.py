@@ -82,6 +82,8 @@ class AcceptedVersions(ClientStates):
         self._saved: dict[int, int] = {}
         # The process that each client began this attempt with.
         self._instances: dict[int, int] = {}
+        # For each client whose work awaits the round's end, the attempt that made it.
+        self._attempts: dict[int, int] = {}
 
     def versions_for(self, client: int) -> tuple[int, int, int]:
         """The `base`, `saved` and `generation` of a client's next work."""
@@ -89,14 +91,24 @@ class AcceptedVersions(ClientStates):
 
     def enter(self, client: int, instance: int) -> bool:
         """Note that a client works in this attempt. False if it has restarted since it began, and lost its place."""
+        self.count(client, self.attempt)
         return self._instances.setdefault(client, instance) == instance
+
+    def new_attempt(self) -> int:
+        """Where devices work one at a time, each has an attempt of its own."""
+        self.attempt += 1
+        return self.attempt
+
+    def count(self, client: int, attempt: int) -> None:
+        self._attempts[client] = attempt
 
     def settle(self, accepted: bool, refused: Collection[int] = (), unheard: Collection[int] = ()) -> None:
         if accepted:
-            for client in self._instances.keys() - unheard:
-                self._accepted[client] = _version_after(self.attempt, refused=client in refused)
+            for client in self._attempts.keys() - unheard:
+                self._accepted[client] = _version_after(self._attempts[client], refused=client in refused)
         self.attempt += 1
         self._instances = {}
+        self._attempts = {}
 
     def forget(self) -> None:
         self._generation += 1

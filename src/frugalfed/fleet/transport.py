@@ -85,5 +85,9 @@ class Transport(ABC):
         """What a run's folder keeps, to reach the fleet again. It holds no secret."""
         return None
 
+    def revoked(self) -> list[str]:
+        """The devices whose way in has been withdrawn, as far as this party can see."""
+        return []
+
     def topic(self, *levels: str) -> str:
         return topic_of(self.fleet, *levels)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -19,19 +19,31 @@ from frugalfed.io.sources import Wanted
 from frugalfed.io.table import TEXT, Format, Table
 
 SOURCE = "the stream"
-_LONGEST_LINE = 2**22
+LONGEST_LINE = 2**22
+# Stands for a longer line, which would fill the memory.
+OVERLONG = b"\x00"
 _OBJECTS = Format(ragged=True)
 
 
+class Layout(NamedTuple):
+    """What a reader has learnt of its stream, and how many lines it has had."""
+
+    lines: int
+    names: list[str]
+    header: list[str]
+    separator: str
+    objects: bool
+
+
 def lines_of(file: BinaryIO) -> Iterator[bytes]:
-    """The file's lines. An overlong line would fill the memory, so a NUL byte takes its place and marks it as bad."""
+    """The file's lines. `OVERLONG` takes the place of one that is too long."""
     # Latin-1 keeps every byte, and the wrapper knows all three line endings.
     text = io.TextIOWrapper(file, "latin-1")
-    while line := text.readline(_LONGEST_LINE):
-        if len(line) == _LONGEST_LINE:
-            while len(line) == _LONGEST_LINE and not line.endswith("\n"):
-                line = text.readline(_LONGEST_LINE)
-            line = "\x00"
+    while line := text.readline(LONGEST_LINE):
+        if len(line) == LONGEST_LINE:
+            while len(line) == LONGEST_LINE and not line.endswith("\n"):
+                line = text.readline(LONGEST_LINE)
+            line = OVERLONG.decode()
         yield line.encode("latin-1")
 
 
@@ -51,11 +63,18 @@ class LineReader:
         self._wanted = wanted
         self._count = 0
         self._gaps = gaps
-        self._header_cells: set[str] = set()
+        self._header: list[str] = []
         self._names: list[str] = []
         self._separator = ","
         self._objects = False
         self._announced: set[str] = set()
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self._count, self._names, self._header, self._separator, self._objects)
+
+    def go_on_with(self, layout: Layout) -> None:
+        self._count, self._names, self._header, self._separator, self._objects = layout
 
     def tables(self, items: Iterable[Any]) -> Iterator[Table | None]:
         """A table for each row, and None for each malformed line.
@@ -93,7 +112,7 @@ class LineReader:
 
     def _take_header(self, header: list[str]) -> None:
         self._names = column_names(header, SOURCE)
-        self._header_cells = set(filter(None, header))
+        self._header = list(filter(None, header))
 
     def _begins_without_header(self, line: str) -> bool:
         self._separator, header = find_layout([line], self._wanted.names, SOURCE)
@@ -108,7 +127,7 @@ class LineReader:
         except csv.Error:
             cells = []
         width = len(self._names)
-        if 2 * len(self._header_cells.intersection(cells)) > len(cells):
+        if 2 * len(set(cells).intersection(self._header)) > len(cells):
             # The header again, as after a log's rotation. Its columns may have changed.
             self._take_header(cells)
         elif len(cells) < width or any(cells[width:]):

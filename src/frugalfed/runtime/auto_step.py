@@ -6,7 +6,8 @@ noise adds, and the fall from mean to mean is the progress. The step falls when 
 of progress, and rises when it is a small one. Nothing depends on the loss's units or the rounds to come.
 
 Those points would have to travel whole, so a method that never sends its model is checked by the
-losses that its rounds report: the step falls when their mean does not.
+losses that its rounds report: the step falls when their mean does not. So is any method whose clients
+cannot be asked for trials. Its first step then comes from the model's size.
 """
 
 import math
@@ -51,8 +52,18 @@ _FEW_PARAMETERS = _USUAL._replace(caution=2)
 _LEVEL = _Pace(caution=6, calm=0.02, too_noisy=0.7)
 
 
+def untried_step(method: Method, size: int) -> float:
+    """A step for a model of standardised inputs, where none can be tried. docs/deployment.md has its measurements."""
+    if method.needs.gradients:
+        return min(0.1, 3 / math.sqrt(size))
+    return 0.1 * math.sqrt(getattr(method, "directions", 1) / size)
+
+
 class Prober(Protocol):
     """Runs trial work on the clients."""
+
+    @property
+    def can_probe(self) -> bool: ...
 
     def probe(self, number: int, step: float, at_least: int = 1) -> Server:
         """A server whose work leaves no trace once `discard` is called."""
@@ -94,7 +105,13 @@ class AutoStep:
             self._prober.discard()
         return [float(loss) if loss < UNUSABLE / 1e12 else math.inf for loss in losses]
 
+    @property
+    def _goes_by_reports(self) -> bool:
+        return isinstance(self._method, Replicating) or not self._prober.can_probe
+
     def guess(self, state: State) -> float:
+        if not self._prober.can_probe:
+            return self._pace(state).caution * untried_step(self._method, state["x"].size)
         try:
             return self._method.first_step(state, self._prober.probe(2, 0.0, _MEASURED_CLIENTS))
         finally:
@@ -112,6 +129,8 @@ class AutoStep:
 
     def search(self, state: State, best: State) -> None:
         """Walk a ladder of steps from `best["step"]`, which holds the best so far even if the budget ends the walk."""
+        if not self._prober.can_probe:
+            return
         start_loss = self._measure(state, [state["x"]])[0]
         first_step = best["step"]
         best_loss = self._trial(state, first_step)
@@ -140,7 +159,7 @@ class AutoStep:
         return {"step": step, "ceiling": ceiling, "anchor": state, "before": state["x"], "count": 0, "since": round}
 
     def observe(self, tuning: State, x: Array, loss: float | None) -> State:
-        if isinstance(self._method, Replicating):
+        if self._goes_by_reports:
             if loss is None:
                 return tuning
             x = np.array([loss])
@@ -167,8 +186,8 @@ class AutoStep:
 
     def check(self, tuning: State, state: State, round: int, calls_a_round: float) -> State | None:
         """The next tuning state, or None if the model has got so much worse that it should go back."""
-        replicating = isinstance(self._method, Replicating)
-        look = self._as_reported(tuning) if replicating else self._along_the_line(tuning, state, calls_a_round)
+        reported = self._goes_by_reports
+        look = self._as_reported(tuning) if reported else self._along_the_line(tuning, state, calls_a_round)
         if look is None or math.isnan(look.before):
             return tuning | (look.noted if look else {}) | {"count": 0}
         now, averaged, before, noise, noted = look

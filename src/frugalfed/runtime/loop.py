@@ -279,6 +279,7 @@ class Loop:
             summary = self._earlier_summary | {"status": reason, "stopped_by": reason}
             return solution_of(self._problem, state.method, state.buffers, summary, self._earlier_history)
         interrupted = self._budget.interrupted
+        self._population.attendance.conclude(well=reason not in _ENDED_BADLY)
         answer = self._evaluator.served(self._answer(reason))
         figures = self._evaluator.figures(answer, final=True)
         if state.paid_scores:

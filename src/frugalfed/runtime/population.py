@@ -36,6 +36,11 @@ class Checkpointed:
 class Attendance(Checkpointed, ABC):
     """Says which clients can be asked, and when a round can begin."""
 
+    @property
+    def can_probe(self) -> bool:
+        """Whether the same clients can be asked again and again, for trials outside the rounds."""
+        return True
+
     def wait(self, latest: Callable[[], Question]) -> None:
         """Return once the next round can begin. `latest` gives the present model, for clients that lack one."""
         return
@@ -47,6 +52,10 @@ class Attendance(Checkpointed, ABC):
     @abstractmethod
     def available(self, *, training: bool) -> Sequence[int]:
         """The clients that can be asked now. For `training` on streams, one with no new rows may sit out."""
+
+    def conclude(self, *, well: bool) -> None:
+        """The last evaluation comes next. In a run that ends `well`, it is worth waiting for clients."""
+        return
 
 
 class ClientStates(Checkpointed, ABC):

@@ -11,16 +11,18 @@ from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.population import Attendance, Population, Scorer
+from frugalfed.runtime.sleep import Sleep, Sleepers
 from frugalfed.selection.feed import feed_of
 from frugalfed.selection.stores import Stores
 
 
-def simulated_population(parts: Parts, backend: SimulatedBackend, budget: Budget) -> Population:
+def simulated_population(parts: Parts, backend: SimulatedBackend, budget: Budget, sleep: Sleep | None) -> Population:
     _check_room(parts)
     stores = feed_of(parts.problem, parts.seed)
     clients = Clients(parts, stores, budget.check)
     backend.attach(parts, clients, budget)
-    return Population(backend, _Everyone(len(parts.problem.names), stores), clients, _LocalScorer(parts, stores))
+    attendance = Sleepers(parts, sleep, stores) if sleep else _Everyone(len(parts.problem.names), stores)
+    return Population(backend, attendance, clients, _LocalScorer(parts, stores))
 
 
 def _check_room(parts: Parts) -> None:

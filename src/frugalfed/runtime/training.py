@@ -79,6 +79,10 @@ class Training:
         self.state.method |= start["method"]
         self.state.buffers = start["buffers"]
 
+    @property
+    def can_probe(self) -> bool:
+        return self._population.attendance.can_probe
+
     def probe(self, number: int, step: float, at_least: int = 1) -> RoundServer:
         """A server for work outside the rounds, which leaves no trace once `discard` is called."""
         parts = self._parts

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,14 +34,18 @@ def _flush(descriptor: int) -> None:
     os.fsync(descriptor)
 
 
-def _replace(partial: Path, path: Path) -> None:
-    # Windows refuses while another process, such as a virus scanner, has the file open.
-    for _ in range(40 if os.name == "nt" else 0):
+def patiently(change: Callable[[], object]) -> None:
+    """Rename or delete a file. Windows refuses while another process, such as a virus scanner, has it open."""
+    for _ in range(40 if sys.platform == "win32" else 0):
         with suppress(PermissionError):
-            partial.replace(path)
+            change()
             return
         time.sleep(0.05)
-    partial.replace(path)
+    change()
+
+
+def _replace(partial: Path, path: Path) -> None:
+    patiently(lambda: partial.replace(path))
     # Otherwise a power cut could undo the renaming. Not every system can flush a folder.
     with suppress(OSError):
         folder = os.open(path.parent, os.O_RDONLY)

@@ -13,9 +13,9 @@ from frugalfed.core.errors import InputError, RunFailed
 from frugalfed.core.notices import counted, some_of, warn
 from frugalfed.core.secrets import KEY_BYTES, Secret
 from frugalfed.core.types import Metrics, State
-from frugalfed.storage.arrays import Damaged, pack, unpack, write_atomically
+from frugalfed.storage.arrays import Damaged, pack, patiently, unpack, write_atomically
 from frugalfed.storage.evaluations import as_csv
-from frugalfed.storage.orders import STATUS
+from frugalfed.storage.orders import FINISH, REMOVE, STATUS
 from frugalfed.storage.outcome import Solution
 
 FORMAT = 1
@@ -33,12 +33,24 @@ KEY = "secret.key"
 MEMBERSHIP = "fleet.msgpack"
 # A device's log of what it sent, and what it has spent of its privacy.
 SENT = "sent.jsonl"
+SENT_EARLIER = "sent-earlier.jsonl"
 SPENT = "spent.json"
 OWN_FIGURES = "own-figures.json"
 # For files that may hold rows, or show who took part.
 OWNER_ONLY = 0o600
+# Seconds to wait for the lock, which `is_held` takes for a moment.
+_LOCK_PATIENCE = 0.3
 # What a run that never began may leave behind. A folder with nothing else counts as empty.
-_LEFTOVERS = (LOCK, SENT, KEY, SPENT, MEMBERSHIP, STATUS, *(f".{name}.partial" for name in (RUN, MEMBERSHIP, STATUS)))
+_LEFTOVERS = (
+    LOCK,
+    SENT,
+    SENT_EARLIER,
+    KEY,
+    SPENT,
+    MEMBERSHIP,
+    STATUS,
+    *(f".{name}.partial" for name in (RUN, MEMBERSHIP, STATUS)),
+)
 
 
 def to_json(value: Any) -> bytes:
@@ -55,7 +67,7 @@ class RunFolder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / LOCK, timeout=0)
+        lock = FileLock(self.path / LOCK, timeout=_LOCK_PATIENCE)
         try:
             lock.acquire()
         except Timeout:
@@ -67,8 +79,25 @@ class RunFolder:
         finally:
             lock.release()
 
+    def is_held(self) -> bool:
+        """Whether some process is writing the folder."""
+        try:
+            with FileLock(self.path / LOCK, timeout=0):
+                return False
+        except (Timeout, PermissionError):
+            return True
+
+    def has_no_rounds_left(self) -> bool:
+        """Whether its run never began, or has ended and was not taken up again."""
+        if not (self.path / RUN).exists():
+            return True
+        ended: Metrics = self.summary() if (self.path / SUMMARY).exists() else {"status": "interrupted"}
+        last_round = max((int(path.stem.partition("-")[2]) for path in self._checkpoints()), default=0)
+        return ended["status"] != "interrupted" and ended["rounds"] >= last_round
+
     def check_free(self) -> None:
-        in_use = self.path.is_dir() and any(path.name not in _LEFTOVERS for path in self.path.iterdir())
+        names = [path.name for path in self.path.iterdir()] if self.path.is_dir() else []
+        in_use = any(name not in _LEFTOVERS and not name.startswith((FINISH, REMOVE)) for name in names)
         if in_use or self.path.is_file():
             hint = f" To go on with that run, use `frugalfed resume {self.path}`." if (self.path / RUN).exists() else ""
             raise InputError(
@@ -213,7 +242,7 @@ class RunFolder:
                 self.path / f"checkpoint-{snapshot['server']['round']:010d}.safetensors", content, OWNER_ONLY
             )
             for old in self._checkpoints()[2:]:
-                old.unlink()
+                patiently(old.unlink)
 
     def last_checkpoint(self) -> State | None:
         for path in self._checkpoints():
@@ -234,7 +263,7 @@ class RunFolder:
             self._save_history(history)
             for path in self._checkpoints():
                 if int(path.stem.partition("-")[2]) > round:
-                    path.unlink()
+                    patiently(path.unlink)
         return history
 
     def save_solution(self, result: Solution) -> None:

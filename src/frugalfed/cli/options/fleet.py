@@ -30,7 +30,7 @@ _SERVING = (
     *("rounds", "clients", "deadline", "quorum", "round_interval", "seed"),
     *("max_calls", "max_seconds", "out", "eval_every", "diagnostics"),
 )
-_JOINING = ("out", "columns", "max_epsilon", "require_masking", "trust_server", "preview", "id", "follow")
+_JOINING = ("out", "columns", "max_epsilon", "require_masking", "trust_server", "preview", "id", "follow", "once")
 _OWNED_PARTS: dict[str, tuple[dict[str, Any], type]] = {
     "method": (METHODS, Method),
     "selector": (SELECTORS, Selector),

@@ -202,7 +202,7 @@ def shared_arguments(settings: Settings) -> Settings:
         )
     else:
         refuse(settings, ("delta", "privacy_unit"), (), "there is no privacy without --epsilon.")
-    return parts | picked(settings, ("call_timeout", "parallel_calls", "start_from"))
+    return parts | picked(settings, ("call_timeout", "parallel_calls", "start_from", "gather"))
 
 
 def run_arguments(settings: Settings) -> Settings:

@@ -3,6 +3,7 @@
 import queue
 import secrets
 import time
+from collections import deque
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Protocol
@@ -11,10 +12,12 @@ import msgspec
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.errors import InputError, RunFailed, SettingError
-from frugalfed.core.notices import log
+from frugalfed.core.notices import log, warn
 from frugalfed.core.release import RELEASE
 from frugalfed.core.secrets import Secret
+from frugalfed.core.types import Metrics
 from frugalfed.fleet import messages
+from frugalfed.fleet.abilities import installed_abilities
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.device.sources import Source
@@ -28,6 +31,7 @@ from frugalfed.fleet.messages import (
     Hello,
     Refusal,
     RemoteSettings,
+    Rest,
     RollCall,
     Summary,
     Up,
@@ -49,6 +53,11 @@ _FIRST_GREETING = 1.0
 _LAST_GREETING = 30.0
 # Seconds between checkpoints of a state that changes between rounds.
 _SAVE_EVERY = 5.0
+# Seconds that a device which wants to sleep waits for a silent server.
+_WAKING = 30.0
+# The status of a run that goes on without this device for now, and of one that has ended without it.
+_RESTING = "running"
+_OUTDATED = "outdated"
 
 
 class Builder(Protocol):
@@ -73,10 +82,17 @@ class Device:
         transport: Carries the messages.
         builder: Makes the run's parts.
         folder: Keeps its model and its state, if they are to outlast the process.
+        once: Whether it leaves as soon as there is no work for it.
     """
 
     def __init__(
-        self, source: Source, rules: SiteRules, transport: Transport, builder: Builder, folder: DeviceFolder | None
+        self,
+        source: Source,
+        rules: SiteRules,
+        transport: Transport,
+        builder: Builder,
+        folder: DeviceFolder | None,
+        once: bool = False,
     ) -> None:
         self._source = source
         self._rules = rules
@@ -85,9 +101,15 @@ class Device:
         self._folder = folder
         self._secret = folder.secret() if folder else Secret()
         self._ledger = folder.ledger(rules.max_epsilon) if folder else Ledger(rules.max_epsilon, None, lambda _: None)
+        self._once = once
+        self._abilities = installed_abilities()
+        self._saved_state = folder.saved_state() if folder else None
+        # The run that it can go on with at once.
+        self._known_run = folder.run if folder and source.resumes_at_once((self._saved_state or {}).get("live")) else ""
         self._instance = secrets.randbelow(2**32 - 1) + 1
         # Messages from the server and events from the source, for the device's own thread.
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._put_off: deque[Any] = deque()
         # How far it has come in joining the run.
         self._settings: RemoteSettings | None = None
         self._summary: Summary | None = None
@@ -97,6 +119,7 @@ class Device:
         self._last_answer: Answer | None = None
         self._busy = False
         # When it last did each of these.
+        self._heard_at = time.monotonic()
         self._greeted = 0.0
         self._saved = 0.0
         self._ticked = 0.0
@@ -126,7 +149,7 @@ class Device:
         data = messages.encode(message)
         self._link.publish(self._topic, data)
         if self._folder:
-            self._folder.log_sent(self._kind_of(message), len(data))
+            self._folder.sent.add(self._kind_of(message), len(data))
 
     def _kind_of(self, message: Up) -> str:
         if isinstance(message, Answer):
@@ -135,7 +158,7 @@ class Device:
             return "goodbye"
         return "summary" if message.summary else "status"
 
-    def _greet(self) -> None:
+    def _greet(self, *, with_summary: bool = False) -> None:
         self._greeted = time.monotonic()
         # This may run on the transport's thread, while the device's own changes these.
         admitted = self._admitted
@@ -144,12 +167,15 @@ class Device:
             instance=self._instance,
             release=RELEASE,
             session=self._settings.session if self._settings else 0,
-            summary=None if admitted else self._summary,
+            summary=None if admitted and not with_summary else self._summary,
             ready=admitted,
             busy=self._busy or self._link.receiving,
             new_rows=self._source.new_rows,
             predicts=self._source.predicts,
             lacks_model=self._source.predicts and worker is not None and not worker.has_trained_model,
+            abilities=self._abilities,
+            run=self._known_run,
+            leaves=self._once,
         )
         self._send(hello)
 
@@ -158,10 +184,11 @@ class Device:
         try:
             message = messages.decode_down(data)
         except messages.OtherVersion as error:
-            raise InputError(f"The server runs another version of frugalfed: {error}.") from None
+            raise InputError(f"The server is too old: {error}.") from None
         except ValueError as error:
             log.warning("A message from the server was dropped: %s.", str(error)[:200])
             return
+        self._heard_at = time.monotonic()
         if isinstance(message, RollCall):
             self._greet()
         elif isinstance(message, End) or message.instance == self._instance:
@@ -173,7 +200,7 @@ class Device:
             if time.monotonic() > self._ticked + 0.5:
                 self._tick()
             try:
-                event = self._inbox.get(timeout=1)
+                event = self._put_off.popleft() if self._put_off else self._inbox.get(timeout=1)
             except queue.Empty:
                 continue
             match event:
@@ -186,6 +213,8 @@ class Device:
                 case End():
                     if self._settings and event.session == self._settings.session:
                         return event
+                case Rest():
+                    return End(0, _RESTING, "")
                 case Exception():
                     raise event
                 case _:
@@ -202,6 +231,9 @@ class Device:
                 log.warning("No server has answered. If one is running, check its fleet, and the broker's access list.")
             self._greet_after = min(1.5 * self._greet_after, _LAST_GREETING)
             self._greet()
+        if self._once and now > self._heard_at + _WAKING and not self._put_off:
+            self._save()
+            raise RunFailed(f"No server has answered within {_WAKING:g} s. Its run may have ended.")
         if now > self._saved + _SAVE_EVERY:
             self._save()
 
@@ -212,20 +244,48 @@ class Device:
             self._apply(settings)
         elif _plan_of(settings) != _plan_of(known):
             raise InputError("The server has changed the run's privacy or its plan since this device accepted them.")
+        if self._summary is None:
+            # An earlier waking has applied for it, and this one is still warming up.
+            settings = msgspec.structs.replace(settings, run_spec=None)
+        welcomed_back = settings.gathers and settings.run_spec is not None and settings.run == self._known_run
         if settings.run_spec and self._worker is None:
             self._worker = self._make_worker(settings)
+            self._known_run = settings.run
+            self._read_what_has_come()
         self._settings = settings
         self._admitted = settings.run_spec is not None
+        if welcomed_back and (known is None or was_admitted):
+            # The server needs no answer, unless it has to learn of other rows.
+            if known is None and self._folder and self._folder.has_changed:
+                self._greet(with_summary=True)
         # Answering settings that say nothing new would set the two sides talking without end.
-        if known is None or known.session != settings.session or was_admitted != self._admitted:
+        elif known is None or known.session != settings.session or was_admitted != self._admitted:
             self._greet()
+
+    def _read_what_has_come(self) -> None:
+        """A device that will soon leave takes in all its rows before it works."""
+        while self._once and self._source.has_more:
+            event = self._inbox.get()
+            if isinstance(event, Exception):
+                raise event
+            if isinstance(event, Work | RemoteSettings | Refusal | End | Rest):
+                self._put_off.append(event)
+            else:
+                self._source.take(event)
+            assert self._worker is not None
+            self._worker.unsaved = True
+        self._heard_at = time.monotonic()
 
     def _apply(self, settings: RemoteSettings) -> None:
         """Hold a new run to the owner's rules, and prepare the summary that applies to join it."""
         if self._settings:
             log.info("The server has begun a new run.")
+        if self._once and not settings.gathers:
+            raise SettingError("once", "needs a server with `gather`, whose rounds stay open for devices that sleep.")
         if self._folder:
             self._folder.check_run(settings.run)
+        if not self._folder or self._folder.run != settings.run:
+            self._saved_state = None
         self._worker = None
         self._summary = None
         self._admitted = False
@@ -235,7 +295,8 @@ class Device:
         self._rules.check_unit(settings.privacy, learning.group if learning else None)
         self._ledger.accept(settings.run, settings.privacy)
         secret = self._secret.child("joining", settings.run, _plan_of(settings))
-        self._source.open(settings, learning, policy_of(settings.privacy, secret, self._ledger.charge))
+        privacy = policy_of(settings.privacy, secret, self._ledger.charge)
+        self._source.open(settings, learning, privacy, (self._saved_state or {}).get("live"))
         self._summary = self._source.summary()
         self._greet_after = 5 * _FIRST_GREETING
 
@@ -252,11 +313,17 @@ class Device:
         parts = self._builder.parts(settings, problem, policy_of(settings.privacy, secret, self._ledger.charge))
         worker = Worker(parts, self._source)
         self._numerics.enter_context(repeatable(problem))
-        if self._folder and (snapshot := self._folder.begin_run(settings.run, self._builder.description(parts))):
-            worker.restore(snapshot)
+        if (
+            self._folder
+            and self._folder.begin_run(settings.run, self._builder.description(parts))
+            and self._saved_state
+        ):
+            worker.restore(self._saved_state)
             log.info("Going on with the state in %s.", self._folder.folder.path)
+        self._saved_state = None
         worker.warm_up()
         self._source.begin()
+        worker.unsaved = self._source.has_state
         log.info("Device %r has joined the run.", self._name)
         return worker
 
@@ -294,6 +361,7 @@ class Device:
             self._folder.save_solution(worker.latest, worker.shareable_summary(worker.latest))
         self._last_answer = Answer(self._instance, work.session, work.sequence, self._source.new_rows, reply)
         self._busy = False
+        self._heard_at = time.monotonic()
         self._send(self._last_answer)
         self._source.flush()
 
@@ -304,16 +372,27 @@ class Device:
             self._folder.save(self._worker.snapshot())
 
     def _ended(self, end: End) -> Solution | None:
+        # Rows that wait for a model get their predictions when a device with a folder comes back.
+        self._source.flush(anyway=not (self._folder and end.status in (_RESTING, "interrupted")))
+        if self._worker:
+            self._worker.unsaved |= self._source.has_state
         self._save()
-        self._source.flush(anyway=True)
         if end.status == "failed":
             raise RunFailed(f"The server ended the run: {end.message}")
         latest = self._worker.latest if self._worker else None
         if latest is None:
             if end.status == "interrupted":
                 raise KeyboardInterrupt
+            if end.round:
+                raise RunFailed("The run has ended before this device got any of its models.")
             return None
-        solution = replace(latest, summary=latest.summary | {"status": end.status})
+        ending: Metrics = {"status": end.status}
+        if latest.summary["rounds"] < end.round:
+            own_round = latest.summary["rounds"]
+            message = f"The run ended after round {end.round:,}, and this device's model is of round {own_round:,}."
+            warn(message)
+            ending = {"status": _OUTDATED, "message": message}
+        solution = replace(latest, summary=latest.summary | ending)
         shareable = self._worker.shareable_summary(solution) if self._worker else None
         if self._folder:
             self._folder.save_solution(solution, shareable)

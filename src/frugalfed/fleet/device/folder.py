@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,12 +15,26 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.notices import warn
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Metrics, State
+from frugalfed.fleet.device.sent_log import SentLog
 from frugalfed.privacy.ledger import Ledger
-from frugalfed.storage.arrays import Damaged, pack, unpack
-from frugalfed.storage.folder import KEY, LOCK, OWN_FIGURES, OWNER_ONLY, RUN, SENT, SPENT, RunFolder, to_json
+from frugalfed.storage.arrays import Damaged, pack, patiently, unpack
+from frugalfed.storage.folder import (
+    KEY,
+    LOCK,
+    OWN_FIGURES,
+    OWNER_ONLY,
+    RUN,
+    SENT,
+    SENT_EARLIER,
+    SPENT,
+    RunFolder,
+    to_json,
+)
 from frugalfed.storage.outcome import Solution
 
 _STATE = "device.safetensors"
+# These stay where they are when a new run begins.
+_LASTING = (KEY, LOCK, SENT, SENT_EARLIER, SPENT, RUN)
 
 
 class DeviceFolder:
@@ -30,6 +43,9 @@ class DeviceFolder:
     def __init__(self, path: str | os.PathLike[str], name: str) -> None:
         self.folder = RunFolder(path)
         self._name = name
+        self.sent = SentLog(self.folder)
+        # Whether the device's rows or its problem have changed since it last ran.
+        self.has_changed = False
         # The description of the run that the folder holds, if it holds one.
         self._before: dict[str, Any] | None = None
 
@@ -68,31 +84,37 @@ class DeviceFolder:
         number = next(number for number in count(1) if not (path / f"earlier-{number}" / RUN).exists())
         earlier = path / f"earlier-{number}"
         earlier.mkdir(exist_ok=True)
-        files = [file for file in path.iterdir() if file.is_file() and file.name not in (KEY, LOCK, SENT, SPENT, RUN)]
+        files = [file for file in path.iterdir() if file.is_file() and file.name not in _LASTING]
         for file in files:
-            file.rename(earlier / file.name)
+            patiently(partial(file.rename, earlier / file.name))
         shutil.copy(path / RUN, earlier / RUN)
 
-    def begin_run(self, run: str, description: dict[str, Any]) -> State | None:
-        """Write the run's description, and return the state that was saved for it, if any."""
-        if self._before and self._before["device"]["run"] != run:
+    @property
+    def run(self) -> str:
+        """The run that the folder holds, or nothing."""
+        return self._before["device"]["run"] if self._before else ""
+
+    def saved_state(self) -> State | None:
+        path = self.folder.path / _STATE
+        try:
+            return unpack(path) if path.exists() else None
+        except Damaged as damage:
+            warn(f"{path} is damaged ({damage}), so this device starts with an empty state.")
+            return None
+
+    def begin_run(self, run: str, description: dict[str, Any]) -> bool:
+        """Write the run's description, and say whether the saved state is of the same run and the same rows."""
+        if self._before and self.run != run:
             self._set_aside()
             self._before = None
         before = self._before
         self._before = description | {"device": {"name": self._name, "run": run}}
-        if before and before["fingerprint"] != description["fingerprint"]:
+        self.has_changed = before is not None and before["fingerprint"] != description["fingerprint"]
+        if self.has_changed:
             warn("This device's data or problem has changed since it last ran, so it starts with an empty state.")
-            (self.folder.path / _STATE).unlink(missing_ok=True)
+            patiently(partial((self.folder.path / _STATE).unlink, missing_ok=True))
         self.folder.save_description(self._before)
-        try:
-            return unpack(self.folder.path / _STATE) if (self.folder.path / _STATE).exists() else None
-        except Damaged as damage:
-            warn(f"{self.folder.path / _STATE} is damaged ({damage}), so this device starts with an empty state.")
-            return None
-
-    def log_sent(self, kind: str, size: int) -> None:
-        entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "kind": kind, "bytes": size}
-        self.folder.append(SENT, to_json(entry) + b"\n")
+        return before is not None and not self.has_changed
 
     def save(self, snapshot: State) -> None:
         self.folder.write(_STATE, pack(snapshot), OWNER_ONLY)

@@ -1,24 +1,27 @@
 """A live stream as a device's source: read on a thread of its own, and held back until there is a schema."""
 
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
-from frugalfed.core.errors import Error, InputError, RunFailed, SettingError
+import msgspec
+import numpy as np
+
+from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import log
 from frugalfed.core.types import Array, State
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.encoder import notation_of
-from frugalfed.data.late_labels import LateLabels, cell_of
+from frugalfed.data.late_labels import LateLabels, Waiting, cell_of
 from frugalfed.data.live import RowEncoder, name_columns, warm_up
+from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.device.live_store import Arrival, LiveStore
-from frugalfed.fleet.device.predictions import Prediction, Predictions
+from frugalfed.fleet.device.predictions import Prediction, Predictions, Unanswered
 from frugalfed.fleet.device.scores import SiteScores, WindowScores
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.device.sources import RowSource
+from frugalfed.fleet.device.stream_reader import Bookmark, Line, StreamReader
 from frugalfed.fleet.messages import RemoteSettings, Summary
 from frugalfed.fleet.remote_learning import RemoteLearning
-from frugalfed.io.lines import LineReader
 from frugalfed.io.table import Table
 from frugalfed.models.trained import TrainedModel
 from frugalfed.privacy.policy import Policy
@@ -28,12 +31,24 @@ from frugalfed.problems.learning import Learning
 from frugalfed.runtime.parts import Parts
 from frugalfed.selection.stores import Stores
 
-# Rows that may be read ahead of the device's own thread. Beyond them, whoever writes the stream waits.
-_READ_AHEAD = 16
 # In multiples of the labelled rows that a warm-up wants.
 _LONGEST_WARM_UP = 20
-# The event after the last arrival.
-_END = "end of the stream"
+
+
+class _Progress(msgspec.Struct):
+    """What a device needs to go on with its stream, apart from its store."""
+
+    summary: TableSummary | None
+    bookmark: Bookmark | None
+    awaiting_labels: list[Waiting]
+    awaiting_model: list[Unanswered]
+
+    @classmethod
+    def of(cls, snapshot: State | None) -> "_Progress":
+        """Release 0.2 kept none."""
+        if snapshot and "progress" in snapshot:
+            return msgspec.msgpack.decode(snapshot["progress"].tobytes(), type=cls)
+        return cls(None, None, [], [])
 
 
 class LiveSource(RowSource):
@@ -57,8 +72,8 @@ class LiveSource(RowSource):
         self._id = id
         self._predict = predict
         self.predicts = predict is not None
-        self._reader = threading.Thread(target=self._read, name="frugalfed-stream", daemon=True)
-        self._room = threading.Semaphore(_READ_AHEAD)
+        self._late_labels: LateLabels | None = None
+        self._bookmark: Bookmark | None = None
         self._ended = False
         # Arrivals that wait for the schema, those of them that have a label, and the room that they still take up.
         self._early: list[Arrival] = []
@@ -74,26 +89,14 @@ class LiveSource(RowSource):
         self._trained_model: TrainedModel | None = None
 
     def send_events_to(self, deliver: Callable[[Any], None]) -> None:
-        self._deliver = deliver
+        self._reader = StreamReader(self._given, deliver)
 
-    def _read(self) -> None:
-        late = LateLabels(self._id, self._options.label) if self._id else None
-        try:
-            for row in LineReader(self._options.wanted).tables(self._given):
-                self._room.acquire()
-                try:
-                    whole = late.joined(row) if late and row else row
-                    self._deliver(Arrival(whole, whole is row))
-                except LookupError as fault:
-                    self._deliver(Arrival(None, False, str(fault)))
-        except Error as error:
-            self._deliver(error)
-        except Exception as error:
-            self._deliver(RunFailed(f"Reading the stream failed: {type(error).__name__}: {error}"))
-        else:
-            self._deliver(_END)
+    def resumes_at_once(self, saved: State | None) -> bool:
+        return _Progress.of(saved).summary is not None
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
+    def open(
+        self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy, saved: State | None = None
+    ) -> None:
         super().open(settings, learning, privacy)
         if self._options.label is None:
             raise SettingError("label", "is needed, here or on the server: name the stream's column to predict.")
@@ -109,19 +112,39 @@ class LiveSource(RowSource):
         self._frozen = settings.frozen
         if not settings.frozen:
             log.info("Warming up on the first %s rows.", f"{self._learning.warm_up:,}")
-        if self._reader.ident is None:
-            self._reader.start()
+        progress = _Progress.of(saved)
+        if progress.summary and not self._early:
+            self._summary = progress.summary
+            self._bookmark = progress.bookmark
+        if self._id and self._late_labels is None:
+            self._late_labels = LateLabels(self._id, self._options.label)
+            self._late_labels.restore(progress.awaiting_labels)
+        self._reader.start(self._options.wanted, self._bookmark)
         self._read_on_while_warming_up()
 
     def take(self, event: Any) -> None:
-        if not isinstance(event, Arrival):
+        if not isinstance(event, Line):
             self._ended = True
-            log.info("The stream has ended. This device stays in the run with what it holds.")
-        elif self._store:
-            self._offer(self._store, event)
-            self._room.release()
+            log.info("The stream has ended. This device goes on with what it holds.")
+            return
+        arrival = self._with_late_label(event.row)
+        self._bookmark = event.bookmark
+        if self._store:
+            self._offer(self._store, arrival)
+            self._reader.make_room()
         else:
-            self._hold(event)
+            self._hold(arrival)
+
+    def _with_late_label(self, row: Table | None) -> Arrival:
+        try:
+            whole = self._late_labels.joined(row) if self._late_labels and row else row
+        except LookupError as fault:
+            return Arrival(None, False, str(fault))
+        return Arrival(whole, whole is row)
+
+    @property
+    def has_more(self) -> bool:
+        return not self._ended
 
     # Before there is a schema.
 
@@ -152,9 +175,8 @@ class LiveSource(RowSource):
             self._give_room_back()
 
     def _give_room_back(self) -> None:
-        if self._room_owed:
-            self._room.release(self._room_owed)
-            self._room_owed = 0
+        self._reader.make_room(self._room_owed)
+        self._room_owed = 0
 
     def summary(self) -> Summary | None:
         if self._summary is not None or not self._is_warm():
@@ -229,8 +251,17 @@ class LiveSource(RowSource):
         return list(self._store.warnings.values()) if self._store else []
 
     def snapshot(self) -> State | None:
-        return self._store.snapshot() if self._store else None
+        if self._store is None:
+            return None
+        awaiting_labels = self._late_labels.waiting() if self._late_labels else []
+        awaiting_model = self._predictions.waiting() if self._predictions else []
+        progress = _Progress(self._summary, self._bookmark, awaiting_labels, awaiting_model)
+        # A cell that is neither text nor a number cannot be used, whatever it is kept as.
+        packed = msgspec.msgpack.encode(progress, enc_hook=repr)
+        return self._store.snapshot() | {"progress": np.frombuffer(packed, np.uint8)}
 
     def restore(self, snapshot: State) -> None:
         if self._store:
             self._store.restore(snapshot)
+        if self._predictions:
+            self._predictions.restore(_Progress.of(snapshot).awaiting_model)

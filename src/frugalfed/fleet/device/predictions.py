@@ -12,6 +12,8 @@ from frugalfed.models.trained import TrainedModel
 
 # The carried columns, `prediction`, and `probability_CLASS` for each class. Without an answer these are None.
 Prediction = dict[str, Any]
+# A row that waits for a model: its inputs, and the carried columns.
+Unanswered = tuple[list[float] | None, dict[str, Any]]
 # Until there is a trained model, so many rows wait for it, for so many seconds.
 _MOST_WAITING = 10_000
 _PATIENCE = 30.0
@@ -37,6 +39,13 @@ class Predictions:
         self._untrained = untrained
         self._give_up = time.monotonic() + _PATIENCE
         self._waiting: deque[tuple[Array | None, dict[str, Any]]] = deque()
+
+    def waiting(self) -> list[Unanswered]:
+        return [(None if features is None else features.tolist(), carried) for features, carried in self._waiting]
+
+    def restore(self, waiting: list[Unanswered]) -> None:
+        for features, carried in waiting:
+            self._waiting.append((None if features is None else np.array(features, np.float32), carried))
 
     def add(self, features: Array | None, carried: dict[str, Any], model: TrainedModel | None) -> None:
         self._waiting.append((features, carried))

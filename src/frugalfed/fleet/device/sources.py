@@ -48,8 +48,10 @@ class Source(ABC):
     _unknown_labels = 0
 
     @abstractmethod
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
-        """Begin with a run's settings."""
+    def open(
+        self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy, saved: State | None = None
+    ) -> None:
+        """Begin with a run's settings. `saved` is this source's last `snapshot` in that run."""
 
     @abstractmethod
     def summary(self) -> Summary | None:
@@ -74,6 +76,15 @@ class Source(ABC):
     @property
     def new_rows(self) -> bool:
         """Whether it has rows that it has not trained on."""
+        return True
+
+    @property
+    def has_more(self) -> bool:
+        """Whether more rows may come."""
+        return False
+
+    def resumes_at_once(self, saved: State | None) -> bool:
+        """Whether, with this `snapshot`, it has its summary as soon as it is opened."""
         return True
 
     def send_events_to(self, deliver: Callable[[Any], None]) -> None:
@@ -114,7 +125,9 @@ class BoxSource(Source):
         self._given = given.only(name) if isinstance(given, BlackBox) else given
         self._name = name
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
+    def open(
+        self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy, saved: State | None = None
+    ) -> None:
         if not settings.boxes:
             raise InputError("The server trains a model on rows, and this device has a black box.")
         if isinstance(self._given, BlackBox):
@@ -143,7 +156,9 @@ class RowSource(Source):
         self._given = given
         self._rules = rules
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
+    def open(
+        self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy, saved: State | None = None
+    ) -> None:
         if learning is None:
             raise InputError("The server solves a black box, and this device has rows.")
         self._learning = learning
@@ -180,7 +195,9 @@ class TableSource(RowSource):
             self._size = None
             warn(f"{self._given} has grown since it was read, and its new rows are not used. `follow` would read them.")
 
-    def open(self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy) -> None:
+    def open(
+        self, settings: RemoteSettings, learning: RemoteLearning | None, privacy: Policy, saved: State | None = None
+    ) -> None:
         super().open(settings, learning, privacy)
         self._size = self._present_size()
         self.trains = self._options.test_client != self._rules.name

@@ -51,10 +51,11 @@ class Worker:
         self.asked = ""
         # The last model that came with an evaluation, with its figures here.
         self.latest: Solution | None = None
+        self._latest_model: State = {}
 
     @property
     def has_trained_model(self) -> bool:
-        return bool(self.latest and self.latest.summary["rounds"])
+        return bool(self._latest_model.get("round"))
 
     def warm_up(self) -> None:
         """Compile or load the local loop now, so that no round's deadline pays for it."""
@@ -136,7 +137,8 @@ class Worker:
         question = Question(state, buffers_in(request.extras), request.round, final, judging=final)
         scores = self._source.scores(parts.problem, self._stores, question)
         self.latest = self._solution(question, scores.exact)
-        self._source.use_model(self.latest.model, trained=self.has_trained_model)
+        model = {name: state[name] for name in ("x", "y") if name in state}
+        self._use_model({"state": model, "buffers": question.buffers, "round": question.round})
         if parts.aggregator.needs.only_sums and PEERS not in request.extras:
             # Only the model was to be brought.
             return Reply({}, {}, 1.0, Usage())
@@ -179,7 +181,10 @@ class Worker:
         opened = {
             f"{place:04} {subject}": members for place, (subject, members) in enumerate(self._opened_sums.items())
         }
-        return {"versions": self._versions.snapshot(), "live": self._source.snapshot(), "opened": opened}
+        live = self._source.snapshot()
+        # A live device scores and predicts its rows from its first moment back.
+        model = self._latest_model if live else {}
+        return {"versions": self._versions.snapshot(), "live": live, "opened": opened, "model": model}
 
     def restore(self, snapshot: State) -> None:
         self._versions = Versions(snapshot["versions"])
@@ -187,3 +192,10 @@ class Worker:
             self._opened_sums[name.split()[1]] = members
         if snapshot["live"]:
             self._source.restore(snapshot["live"])
+        if model := snapshot.get("model"):
+            self._use_model(model)
+
+    def _use_model(self, latest: State) -> None:
+        self._latest_model = latest
+        model = self._parts.problem.trained(latest["state"], latest["buffers"])
+        self._source.use_model(model, trained=self.has_trained_model)

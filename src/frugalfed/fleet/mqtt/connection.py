@@ -10,7 +10,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from frugalfed.core.errors import InputError
@@ -36,11 +36,18 @@ _RECEIVING = 10.0
 _IN_FLIGHT = 10
 # MQTT's codes for unavailable, busy, shutting down, over a rate and over a quota.
 _PASSING = (0x88, 0x89, 0x8B, 0x96, 0x97, 0x9F)
+# Its codes for an error that the broker does not explain, which is worth another try once it has let the party in.
+_UNEXPLAINED = (0x80, 0x83)
+_TAKEN_OVER = 0x8E
+# After so many acknowledged messages, pieces that were made smaller are tried at twice the size.
+_GROW_AFTER = 100
 
 
 def _tune(opened: socket.socket) -> None:
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in {"TCP_NODELAY": 1, "TCP_KEEPIDLE": KEEPALIVE, "TCP_KEEPINTVL": 10}.items():
+    # TCP_KEEPALIVE is macOS's name for TCP_KEEPIDLE.
+    options = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": KEEPALIVE, "TCP_KEEPALIVE": KEEPALIVE, "TCP_KEEPINTVL": 10}
+    for option, value in options.items():
         if hasattr(socket, option):
             opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
@@ -67,7 +74,12 @@ class Connection(Link):
         self._sending = threading.Lock()
         # The most bytes in one MQTT message, and the most messages that may be unacknowledged.
         self._piece = LARGEST_PIECE
+        self._largest_piece = LARGEST_PIECE
         self._window = _IN_FLIGHT
+        # Acknowledgements since the pieces last changed size, and how many it takes for them to grow.
+        self._acknowledged = 0
+        self._grow_after = _GROW_AFTER
+        self._takeovers = 0
         self._paused = False
         self._last_acknowledged = 0.0
         # Why the broker was last out of reach, and the seconds until the next try.
@@ -89,6 +101,9 @@ class Connection(Link):
         client = mqtt.Client(
             mqtt.CallbackAPIVersion.VERSION2, self._id, protocol=mqtt.MQTTv5, reconnect_on_failure=False
         )
+        # `fleet renew` may have changed it.
+        with suppress(InputError, OSError):
+            self._password = self._broker.password()
         client.username_pw_set(party.name, self._password)
         if self._tls:
             client.tls_set_context(self._tls)
@@ -127,8 +142,11 @@ class Connection(Link):
         if whole is not None:
             self._party.heard(topic, whole)
 
+    def _is_passing(self, reason: Any) -> bool:
+        return reason.value in _PASSING or (self._ever_ready and reason.value in _UNEXPLAINED)
+
     def _on_connect(self, flags: Any, reason: Any, properties: Any) -> None:
-        if reason.value in _PASSING:
+        if self._is_passing(reason):
             self._hindered(f"it answers {str(reason)!r}")
         elif reason.is_failure:
             raise InputError(
@@ -142,11 +160,24 @@ class Connection(Link):
             )
         else:
             # A topic and MQTT's own header are under 200 bytes.
-            self._piece = max(min(self._piece, getattr(properties, "MaximumPacketSize", 2**28) - 200), SMALLEST_PIECE)
+            allowed = getattr(properties, "MaximumPacketSize", 2**28) - 200
+            self._largest_piece = max(min(LARGEST_PIECE, allowed), SMALLEST_PIECE)
+            self._piece = min(self._piece, self._largest_piece)
+            keepalive = getattr(properties, "ServerKeepAlive", _NO_PINGS)
+            if self._party.may_block and 0 < keepalive < _NO_PINGS and not self._ever_ready:
+                log.warning(
+                    "The broker wants a sign of life every %d s, so it will take this device for dead if a call holds "
+                    "Python's lock for longer. Raise the broker's limit, which is `max_keepalive` in Mosquitto.",
+                    keepalive,
+                )
             self._window = min(_IN_FLIGHT, getattr(properties, "ReceiveMaximum", _IN_FLIGHT))
             self._client.subscribe([(topic, 1) for topic in self._party.topics])
 
     def _on_subscribe(self, number: int, reasons: list[Any], properties: Any) -> None:
+        if passing := [reason for reason in reasons if self._is_passing(reason)]:
+            self._hindered(f"it answers {str(passing[0])!r}")
+            self._client.disconnect()
+            return
         if any(reason.is_failure for reason in reasons):
             topics = " and ".join(self._party.topics)
             raise InputError(f"The broker's access list does not let {self._party.name!r} read {topics}.")
@@ -160,7 +191,7 @@ class Connection(Link):
         self._send()
 
     def _on_publish(self, number: int, reason: Any, properties: Any) -> None:
-        if reason.value in _PASSING:
+        if self._is_passing(reason):
             self._outbox.refused()
             if not self._paused:
                 self._paused = True
@@ -168,6 +199,10 @@ class Connection(Link):
             return
         self._outbox.acknowledged()
         self._last_acknowledged = time.monotonic()
+        self._acknowledged += 1
+        if self._acknowledged >= self._grow_after and self._piece < self._largest_piece:
+            self._piece = min(2 * self._piece, self._largest_piece)
+            self._acknowledged = 0
         if reason.is_failure:
             raise InputError(
                 f"The broker refused a message from {self._party.name!r}: {reason}. Its access list must let that name "
@@ -188,27 +223,36 @@ class Connection(Link):
     def _on_disconnect(self, flags: Any, reason: Any, properties: Any) -> None:
         if self._closing.is_set() or self._failure or self._ended:
             return
+        from_broker = flags.is_disconnect_packet_from_server
+        self._takeovers = self._takeovers + 1 if from_broker and reason.value == _TAKEN_OVER else 0
+        # Once could be this party's own last connection, which the broker has been slow to drop.
+        if self._takeovers > 1:
+            raise InputError(f"Another party is using the client id {self._id!r}. Give each its own `client_id`.")
         if not (self._ever_ready or self._obstacle.startswith("it answers")):
             self._obstacle = (
                 "it hung up. Check mqtt:// against mqtts://, and whether it wants a certificate in `cert_file`"
             )
         if self._ready.is_set():
-            why = f" ({reason})" if flags.is_disconnect_packet_from_server else ""
+            why = f" ({reason})" if from_broker else ""
             log.warning("Lost the broker%s; trying until it is back.", why)
         self._ended = True
-        was_ready = self._ready.is_set()
+        may_be_the_size = self._ready.is_set() and not (from_broker and reason.value in _PASSING)
         self._ready.clear()
         threading.Thread(
-            target=self._guarded(self._reconnect), args=(self._client, None, was_ready), daemon=True
+            target=self._guarded(self._reconnect), args=(self._client, None, may_be_the_size), daemon=True
         ).start()
 
-    def _reconnect(self, was_ready: bool) -> None:
+    def _reconnect(self, may_be_the_size: bool) -> None:
         self._client.loop_stop()
         with self._sending:
             # A message that ends two connections is too large, for a limit that was not announced or for the link.
-            if was_ready and (first := next(iter(self._outbox.in_flight), None)):
+            first = next(iter(self._outbox.in_flight), None)
+            if may_be_the_size and first and len(first.payload) > SMALLEST_PIECE:
                 if first == self._stuck:
                     self._piece = max(min(self._piece, len(first.payload)) // 2, SMALLEST_PIECE)
+                    self._acknowledged = 0
+                    # A limit that is really there is then tried ever more seldom.
+                    self._grow_after *= 2
                 self._stuck = first
             self._outbox.take_back()
         self._reach()

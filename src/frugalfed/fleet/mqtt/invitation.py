@@ -9,6 +9,13 @@ import msgspec
 
 from frugalfed.core.errors import SettingError
 
+# In the broker's folder, an empty file for each invitation that was withdrawn.
+REVOKED_SUFFIX = ".revoked"
+
+
+def revoked_in(folder: Path) -> list[str]:
+    return [path.stem for path in folder.glob(f"*{REVOKED_SUFFIX}")]
+
 
 class Invitation(msgspec.Struct):
     name: str

@@ -1,10 +1,12 @@
 """A fleet's messages through an MQTT broker."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from frugalfed.fleet.mqtt.broker import Broker
 from frugalfed.fleet.mqtt.connection import Connection
+from frugalfed.fleet.mqtt.invitation import revoked_in
 from frugalfed.fleet.transport import Link, Party, Transport
 
 
@@ -20,6 +22,11 @@ class MqttTransport(Transport):
 
     def name_of(self, name: str | None) -> str | None:
         return self._broker.name_of(name)
+
+    def revoked(self) -> list[str]:
+        """`fleet revoke` lists them in the broker's folder, which a server sees if its invitation is still there."""
+        invite = self._broker.invite
+        return revoked_in(Path(invite).parent) if invite else []
 
     def settings(self) -> dict[str, Any]:
         return asdict(self._broker)

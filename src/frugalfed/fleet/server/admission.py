@@ -159,6 +159,7 @@ def wait_for_initial_members(presence: Presence, admission: Admission, clients: 
                 names = _sort_out(presence, admission, clients)
                 if len(names) >= clients:
                     return {name: here[name] for name in names}
+            presence.let_applicants_rest()
             presence.wait(1)
     raise RunFailed("The run was finished before it had its devices, so there is no model.")
 

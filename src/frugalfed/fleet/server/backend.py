@@ -1,11 +1,11 @@
 """The backend whose clients are devices."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from frugalfed.core.messages import Exchange, Reply, Request
-from frugalfed.fleet.server.exchanges import Exchanges
 from frugalfed.fleet.server.membership import Membership
+from frugalfed.fleet.server.odd_devices import OddDevices
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.population import Backend
@@ -14,30 +14,35 @@ from frugalfed.runtime.population import Backend
 class FleetBackend(Backend):
     """Runs a round's requests on real devices, through a transport.
 
-    `check` gets a request's kind, and raises `Stop` once the run should end.
+    `collect` makes the exchange. Replies that would weigh too much in the model are then left out.
     """
 
     def __init__(
         self,
         parts: Parts,
-        exchanges: Exchanges,
+        collect: Callable[[Sequence[int], Sequence[Request]], Exchange],
         presence: Presence,
         membership: Membership,
-        check: Callable[[str], None],
     ) -> None:
-        self._exchanges = exchanges
+        self._collect = collect
         self._presence = presence
         self._members = membership.members
-        self._check = check
+        self._odd_devices = OddDevices(presence, parts.problem.names)
+        self._on_rows = membership.run_spec.schema is not None
         # A selector or an aggregator weighs clients in its own way.
         reweighed = parts.problem.stream is not None or parts.aggregator.changes_replies
         self._weights_are_rows = parts.privacy.weighs_by_rows and not reweighed
 
     def exchange(self, indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
-        exchange = self._exchanges.collect(indices, requests, partial(self._check, requests[0].kind), training=True)
-        if not self._weights_are_rows:
-            return exchange
-        return exchange._replace(replies=list(map(self._unless_overweight, indices, exchange.replies)))
+        exchange = self._collect(indices, requests)
+        replies = dict(zip(indices, exchange.replies, strict=True))
+        if self._weights_are_rows:
+            replies = {index: self._unless_overweight(index, reply) for index, reply in replies.items()}
+        if self._on_rows and not requests[0].probe:
+            losses = {index: reply.payload.get("loss") for index, reply in replies.items() if reply}
+            finite = {index: loss for index, loss in losses.items() if isinstance(loss, float) and math.isfinite(loss)}
+            replies |= dict.fromkeys(self._odd_devices.among(finite))
+        return exchange._replace(replies=list(replies.values()))
 
     def _unless_overweight(self, index: int, reply: Reply | None) -> Reply | None:
         """A device cannot count for more than the rows that it joined with."""

@@ -54,8 +54,12 @@ class Exchanges:
                 self._await(pending, check, partial(self._needed, indices, training))
             finally:
                 pending.waiting = set()
-        replies = [self._reply(index, pending, request) for index, request in zip(indices, requests, strict=True)]
+        replies = [
+            decoded_reply(self._presence, self._names[index], pending.replies.get(self._names[index]), request)
+            for index, request in zip(indices, requests, strict=True)
+        ]
         exchange = Exchange(replies, bytes_down, sum(len(reply or b"") for reply in pending.replies.values()))
+        # A reply that cannot be used still counts, or a device that always sends such would hold the run up for ever.
         if len(pending.replies) < self._needed(indices, training):
             raise BelowQuorum(exchange)
         return exchange
@@ -109,15 +113,15 @@ class Exchanges:
             presence.mark(presence.devices[name], False)
             presence.call_roll(name)
 
-    def _reply(self, index: int, pending: Pending, request: Request) -> Reply | None:
-        name = self._names[index]
-        data = pending.replies.get(name)
-        if data is None:
-            return None
-        if not data and request.allowance >= 0:
-            return Reply({}, {}, 0.0, Usage(request.allowance), Stop("max_calls"))
-        try:
-            return wire.decode_reply(data, request)
-        except ValueError as error:
-            self._presence.complain(name, f"sent a malformed reply, which was dropped: {str(error)[:200]}")
-            return None
+
+def decoded_reply(presence: Presence, name: str, data: bytes | None, request: Request) -> Reply | None:
+    """None if nothing came, or nothing that can be used."""
+    if data is None:
+        return None
+    if not data and request.allowance >= 0:
+        return Reply({}, {}, 0.0, Usage(request.allowance), Stop("max_calls"))
+    try:
+        return wire.decode_reply(data, request)
+    except ValueError as error:
+        presence.complain(name, f"sent a malformed reply, which was dropped: {str(error)[:200]}")
+        return None

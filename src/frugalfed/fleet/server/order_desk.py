@@ -4,11 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+from frugalfed.core.errors import RunFailed
 from frugalfed.core.types import Metrics
+from frugalfed.fleet.messages import REVOKED
 from frugalfed.fleet.server.presence import REMOVED, DeviceStatus, Presence
-from frugalfed.storage.arrays import write_atomically
+from frugalfed.storage.arrays import patiently, write_atomically
 from frugalfed.storage.folder import to_json
 from frugalfed.storage.orders import FINISH, REMOVE, STATUS
 
@@ -20,18 +23,26 @@ _LOOKS_A_STATUS = 4
 class OrderDesk:
     """Obeys the orders that appear in the server's folder, and keeps the status file there up to date.
 
-    `progress` gives the status's `round`, `figures`, `doing`, `removable` and `members`.
+    Args:
+        folder: The server's folder.
+        presence: Is told of the orders.
+        progress: Gives the status's `round`, `figures`, `doing`, `removable` and `members`.
+        save_membership: Writes down who has left, and says whether it could.
     """
 
-    def __init__(self, folder: Path, presence: Presence, progress: Callable[[], Metrics]) -> None:
+    def __init__(
+        self, folder: Path, presence: Presence, progress: Callable[[], Metrics], save_membership: Callable[[], bool]
+    ) -> None:
         self._folder = folder
         self._presence = presence
         self._progress = progress
+        self._save_membership = save_membership
 
     @contextmanager
     def attending(self) -> Iterator[None]:
-        # It was meant for an earlier server.
-        (self._folder / FINISH).unlink(missing_ok=True)
+        # Orders that waited for this server come before its first round.
+        self._obey()
+        self._write_status(running=True)
         done = threading.Event()
         thread = threading.Thread(target=self._attend, args=(done,), daemon=True)
         thread.start()
@@ -40,24 +51,39 @@ class OrderDesk:
         finally:
             done.set()
             thread.join()
+            self._obey()
             self._write_status(running=False)
+
+    def note_finished(self) -> None:
+        patiently(partial((self._folder / FINISH).unlink, missing_ok=True))
 
     def _attend(self, done: threading.Event) -> None:
         looks = 0
-        while not done.wait(_LOOK_EVERY if looks else 0):
-            orders = [*self._folder.glob(f"{REMOVE}*"), *self._folder.glob(FINISH)]
-            with self._presence.changed:
-                for order in orders:
-                    if order.name == FINISH:
-                        self._presence.finishing = True
-                    else:
-                        self._presence.dismiss(order.name.removeprefix(REMOVE), REMOVED)
-                    self._presence.changed.notify()
-            if orders or looks % _LOOKS_A_STATUS == 0:
-                self._write_status(running=True)
-            for order in orders:
-                order.unlink(missing_ok=True)
+        while not done.wait(_LOOK_EVERY):
             looks += 1
+            if self._obey() or looks % _LOOKS_A_STATUS == 0:
+                self._write_status(running=True)
+
+    def _obey(self) -> bool:
+        """Whether there was an order. Its file stays until what it did would outlast a crash."""
+        presence = self._presence
+        removals = list(self._folder.glob(f"{REMOVE}*"))
+        finish = (self._folder / FINISH).exists()
+        revoked = presence.revoked_at_the_broker()
+        with presence.changed:
+            presence.finishing |= finish
+            for name in revoked:
+                if presence.left.get(name) not in (REVOKED, REMOVED):
+                    presence.dismiss(name, REVOKED)
+            for name in (order.name.removeprefix(REMOVE) for order in removals):
+                if presence.left.get(name) != REMOVED:
+                    presence.dismiss(name, REMOVED)
+            # A full disk is reported by the next checkpoint.
+            with suppress(RunFailed):
+                for order in removals if removals and self._save_membership() else ():
+                    patiently(order.unlink)
+            presence.changed.notify()
+        return bool(removals) or finish
 
     def _device(self, name: str) -> Metrics:
         presence = self._presence
@@ -72,7 +98,11 @@ class OrderDesk:
 
     def _write_status(self, *, running: bool) -> None:
         with self._presence.changed:
-            status: Metrics = self._progress() | {"running": running, "time": time.time()}
+            status: Metrics = self._progress() | {
+                "running": running,
+                "finishing": self._presence.finishing,
+                "time": time.time(),
+            }
             status["devices"] = list(
                 map(self._device, dict.fromkeys([*status.pop("members"), *self._presence.devices]))
             )

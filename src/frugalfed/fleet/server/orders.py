@@ -1,18 +1,20 @@
 """The operator's side of `fleet status`, `remove` and `finish`. It reaches the server through files in its folder."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
 from frugalfed.core import checks
-from frugalfed.core.errors import InputError, RunFailed
+from frugalfed.core.errors import InputError
 from frugalfed.core.types import Metrics
+from frugalfed.fleet.server.presence import REMOVED
+from frugalfed.storage.arrays import write_atomically
+from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.orders import FINISH, REMOVE, STATUS
 
-# A status that is so many seconds old is that of a server that has died.
-_STALE = 10.0
-# Seconds that a running server has to take an order.
+# Seconds to wait for a running server to take an order.
 _PATIENCE = 30.0
 
 
@@ -23,19 +25,21 @@ def status(run: str) -> Metrics:
         raise InputError(
             f"{run} is not the folder of a server. Start one with `frugalfed serve --out {run}`."
         ) from None
-    running = saved["running"] and time.time() < saved["time"] + _STALE
+    # A server that was killed has left its last status behind, but not its lock.
+    running = saved["running"] and RunFolder(run).is_held()
     devices = [device | {"connected": device["connected"] and running} for device in saved["devices"]]
     return saved | {"running": running, "devices": devices}
 
 
-def _order(path: Path) -> None:
-    path.touch()
+def _is_taken(run: str, order: str, obeyed: Callable[[Metrics], bool]) -> bool:
+    """Leave the order, and wait while a server may take it. One that is not taken stays for the next."""
+    write_atomically(Path(run, order), b"")
     give_up = time.monotonic() + _PATIENCE
-    while path.exists():
-        if time.monotonic() > give_up:
-            path.unlink(missing_ok=True)
-            raise RunFailed(f"The server did not take the order within {_PATIENCE:g} s, so it is withdrawn.")
+    while not obeyed(now := status(run)):
+        if not now["running"] or time.monotonic() > give_up:
+            return False
         time.sleep(0.05)
+    return True
 
 
 def remove(run: str, name: str) -> str:
@@ -43,15 +47,20 @@ def remove(run: str, name: str) -> str:
     checks.one_of("NAME", name, [device["name"] for device in now["devices"]])
     if not now["removable"]:
         raise InputError("This run's method compares points over all its devices, so none can be removed. Finish it.")
-    if not now["running"]:
-        Path(run, REMOVE + name).touch()
-        return f"The server is not running. It will remove {name!r} when it goes on."
-    _order(Path(run, REMOVE + name))
-    return f"Removed {name!r}."
+
+    def is_removed(now: Metrics) -> bool:
+        return any((device["name"], device["left"]) == (name, REMOVED) for device in now["devices"])
+
+    if _is_taken(run, REMOVE + name, is_removed):
+        return f"Removed {name!r}."
+    return f"The server is not running. It will remove {name!r} when it goes on."
 
 
 def finish(run: str) -> str:
-    if not status(run)["running"]:
-        raise InputError(f"No server is running in {run}. To end its devices too, resume it first.")
-    _order(Path(run, FINISH))
-    return "The server is finishing."
+    if not status(run)["running"] and RunFolder(run).has_no_rounds_left():
+        raise InputError(f"No server is running in {run}, and it has no run to finish.")
+    if _is_taken(
+        run, FINISH, lambda now: now.get("finishing", False) and (now["running"] or not Path(run, FINISH).exists())
+    ):
+        return "The server is finishing."
+    return f"The server is not running. It will finish when it goes on, with `frugalfed resume {run}`."

@@ -14,10 +14,11 @@ import msgspec
 
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import log
-from frugalfed.core.release import RELEASE
 from frugalfed.fleet import messages
+from frugalfed.fleet.abilities import PROBES, lack_of
 from frugalfed.fleet.messages import (
     LOST,
+    PROTOCOL,
     REVOKED,
     STOPPED,
     Answer,
@@ -26,6 +27,7 @@ from frugalfed.fleet.messages import (
     Hello,
     Refusal,
     RemoteSettings,
+    Rest,
     RollCall,
     Summary,
     Work,
@@ -59,6 +61,10 @@ class DeviceStatus:
     busy: bool = False
     # Greetings in a row that show that it has not had the settings.
     unheard: int = 0
+    # From its greeting.
+    protocol: int = PROTOCOL
+    can_probe: bool = True
+    leaves: bool = False
 
 
 def _include(members: set[int], number: int, included: bool) -> None:
@@ -96,6 +102,8 @@ class Presence:
         self.devices: dict[str, DeviceStatus] = {}
         # Devices that have told their summary, and wait to be admitted.
         self.applying: dict[str, Summary] = {}
+        # Each member's number, once the run has begun.
+        self.numbers: dict[str, int] = {}
         # Members by number, so that a round need not look at each one.
         self.present: set[int] = set()
         self.with_new_rows: set[int] = set()
@@ -160,39 +168,56 @@ class Presence:
             if why != STOPPED:
                 log.warning("Device %r was %s.", name, why)
                 self.send(name, Refusal(device.instance or 0, f"it was {why} by the fleet's operator"))
-            self._vacate(device)
+            self.vacate(device)
+            self.applying.pop(name, None)
 
     def send(self, name: str | None, message: Down) -> None:
         topic = self._transport.topic("all") if name is None else self._transport.topic("to", name)
         self._link.publish(topic, messages.encode(message))
+
+    def revoked_at_the_broker(self) -> list[str]:
+        return self._transport.revoked()
 
     def call_roll(self, name: str | None = None) -> None:
         self.send(name, self._call)
 
     def admit(self, name: str, number: int) -> None:
         device = self.devices[name]
-        device.number = number
         self.membership_changed |= self.left.pop(name, None) is not None
         del self.applying[name]
-        self._send_settings(device)
+        # It may have gone to sleep since it applied.
+        if device.instance is not None and device.number is None:
+            device.number = number
+            self._send_settings(device)
+
+    def let_applicants_rest(self) -> None:
+        """A device that wants to sleep does not wait for the others that the run needs to begin."""
+        for name in list(self.applying):
+            device = self.devices[name]
+            if device.leaves:
+                self.send(name, Rest(device.instance or 0))
+                self.vacate(device)
 
     def refuse(self, name: str, reason: str, instance: int | None = None) -> None:
         """Without an `instance`, the process that has the name."""
         if instance is None:
             instance = self.devices[name].instance
-            self._vacate(self.devices[name])
+            self.vacate(self.devices[name])
+            self.applying.pop(name, None)
         self.send(name, Refusal(instance or 0, reason))
         self.complain(name, f"was refused: {reason}")
 
     def _send_settings(self, device: DeviceStatus) -> None:
         run_spec = None if device.number is None else self.settings.run_spec
         addressed = {"instance": device.instance, "number": device.number, "run_spec": run_spec}
-        self.send(device.name, msgspec.structs.replace(self.settings, **addressed))
+        self.send(device.name, msgspec.structs.replace(self.settings, protocol=device.protocol, **addressed))
 
-    def _vacate(self, device: DeviceStatus) -> None:
+    def vacate(self, device: DeviceStatus) -> None:
+        """The process that had this name is no longer there."""
         self.mark(device, False)
         self.devices[device.name] = DeviceStatus(device.name)
-        self.applying.pop(device.name, None)
+        if not self.settings.gathers:
+            self.applying.pop(device.name, None)
         self.pending.waiting.discard(device.name)
 
     def _heard(self, topic: str, data: bytes) -> None:
@@ -242,14 +267,16 @@ class Presence:
                 self._answered(device, message)
 
     def _left(self, device: DeviceStatus, gone: Gone) -> None:
-        if gone.why == STOPPED:
+        if self.settings.gathers and gone.why in (STOPPED, LOST):
+            log.debug("Device %r sleeps.", device.name)
+        elif gone.why == STOPPED:
             log.warning("Device %r has left.", device.name)
             self.dismiss(device.name, STOPPED)
         elif gone.why == LOST:
             log.warning("Device %r was lost.", device.name)
         else:
             self.complain(device.name, f"stopped with an error ({gone.why!r}); its own log has the cause")
-        self._vacate(device)
+        self.vacate(device)
 
     def _answered(self, device: DeviceStatus, answer: Answer) -> None:
         pending = self.pending
@@ -261,7 +288,7 @@ class Presence:
         device.busy = False
         self.answered[device.name] = time.time()
         self.mark(device, True)
-        if answer.sequence == pending.sequence and device.name in pending.waiting:
+        if answer.sequence >= pending.sequence and device.name in pending.waiting:
             pending.waiting.remove(device.name)
             pending.replies[device.name] = answer.reply
             if len(answer.reply) > pending.largest:
@@ -269,8 +296,7 @@ class Presence:
                 self.complain(device.name, f"sent an oversized reply ({len(answer.reply):,} bytes), which was dropped")
 
     def _greeted(self, device: DeviceStatus, hello: Hello) -> None:
-        if hello.release != RELEASE:
-            reason = f"it runs frugalfed {hello.release!r}, and the server {RELEASE!r}"
+        if reason := lack_of(self.settings, hello.abilities):
             self.refuse(device.name, reason, hello.instance)
         elif self.left.get(device.name) == REMOVED:
             self.send(device.name, Refusal(hello.instance, "it was removed by the fleet's operator"))
@@ -281,6 +307,9 @@ class Presence:
             device.rival = None
             device.new_rows = hello.new_rows
             device.busy = hello.busy
+            device.protocol = min(hello.protocol, PROTOCOL)
+            device.can_probe = PROBES in hello.abilities
+            device.leaves = hello.leaves
             device.greeted = time.monotonic()
             self._send_next(device, hello)
         elif device.rival is None or device.rival[0] != hello.instance:
@@ -288,7 +317,7 @@ class Presence:
                 device.rival = hello.instance, time.monotonic()
                 self.call_roll(device.name)
         elif time.monotonic() > device.rival[1] + _CHALLENGE:
-            self._vacate(device)
+            self.vacate(device)
             self._greeted(self.devices[device.name], hello)
 
     def _send_next(self, device: DeviceStatus, hello: Hello) -> None:
@@ -296,16 +325,37 @@ class Presence:
         device.unheard = 0 if hello.session else device.unheard + 1
         if device.unheard == 10:
             self.complain(device.name, "does not seem to hear the server. The broker's access list must let it read")
+        if self._knows_the_run(device, hello):
+            self._welcome_back(device, hello)
         # A device that believes itself admitted, and is not, was taken for dead. It applies again.
-        if hello.session != self.session or hello.ready != (device.number is not None):
+        elif hello.session != self.session or hello.ready != (device.number is not None):
             self._send_settings(device)
         elif device.number is None:
             if hello.summary is not None:
                 self.applying[device.name] = hello.summary
         else:
-            _include(self.predicting, device.number, hello.predicts)
-            _include(self.lacking_model, device.number, hello.lacks_model)
+            self._note(device.name, device.number, hello)
             awaited = device.work and device.name in self.pending.waiting
             if device.work and awaited and not hello.busy:
                 self.send(device.name, device.work)
             self.mark(device, device.present or not (awaited or hello.busy))
+
+    def _note(self, name: str, number: int, hello: Hello) -> None:
+        _include(self.predicting, number, hello.predicts)
+        _include(self.lacking_model, number, hello.lacks_model)
+        if hello.summary is not None:
+            # Its rows have changed since it joined.
+            self.applying[name] = hello.summary
+
+    def _knows_the_run(self, device: DeviceStatus, hello: Hello) -> bool:
+        settings = self.settings
+        returns = device.number is None and device.name in self.numbers and device.name not in self.left
+        return settings.gathers and returns and settings.run_spec is not None and hello.run == settings.run
+
+    def _welcome_back(self, device: DeviceStatus, hello: Hello) -> None:
+        """A member that wakes need not apply again, and its work can follow the settings at once."""
+        device.number = self.numbers[device.name]
+        if hello.session != self.session or not hello.ready:
+            self._send_settings(device)
+        self._note(device.name, device.number, hello)
+        self.mark(device, True)

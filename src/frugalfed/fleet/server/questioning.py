@@ -67,6 +67,12 @@ class Questioning:
         model = {name: question.state[name] for name in ("x", "y") if name in question.state}
         return [Request(*self._head, EVALUATE, model | work, extras)] * len(clients)
 
+    def request_for(self, client: int) -> Request:
+        return self._requests([client], {}, whole_model=False)[0]
+
+    def whole_model(self) -> Payload:
+        return self._requests([0], {}, whole_model=True)[0].extras
+
     def ask(self, kind: str, clients: Sequence[int], payload: Payload) -> Mapping[int, Reply]:
         return self._collect(clients, [Request(*self._head, kind, payload, {})] * len(clients))
 

@@ -35,7 +35,7 @@ class Roster:
         rules: RoundRules,
         names: list[str],
         least_cohort: int,
-        save: Callable[[], None],
+        save: Callable[[], object],
     ) -> None:
         self._presence = presence
         self._admission = admission
@@ -45,6 +45,7 @@ class Roster:
         self._save = save
         self.membership = membership
         self.numbers = {name: number for number, name in enumerate(names)}
+        presence.numbers = self.numbers
         # The device that only tests, if there is one.
         self.tester = (admission.learning and admission.learning.test_client) or ""
         # The first round waits for every member that is not known to be away, for one deadline at most.
@@ -54,6 +55,14 @@ class Roster:
     def _gone(self) -> set[int]:
         left = self._presence.left
         return {self.numbers[name] for name in left if name in self.numbers and self._rules.counts_as_gone(left[name])}
+
+    def members(self) -> list[int]:
+        """All but those that were sent away."""
+        with self._presence.changed:
+            return sorted(set(range(len(self._names))) - self._gone())
+
+    def trainers(self) -> list[int]:
+        return [index for index in self.members() if self._names[index] != self.tester]
 
     def absent(self) -> list[str]:
         """The members that are not there, and were not sent away."""
@@ -69,6 +78,11 @@ class Roster:
         else:
             self.expected.clear()
         return bool(self.expected)
+
+    def is_anyone_on_the_way(self) -> bool:
+        """Whether a member is coming back, and is not yet ready for work."""
+        devices = (self._presence.devices.get(name) for name in self._names)
+        return any(device and device.instance and not (device.present or device.work) for device in devices)
 
     def available(self, *, with_new_rows: bool) -> list[int]:
         """The members that can train now. Raises BelowQuorum if too few are there."""
@@ -90,8 +104,8 @@ class Roster:
             return all(index in present or index in gone for index in range(initial))
         return len(present) >= self._rules.needed(min(initial, len(self._names) - len(gone)))
 
-    def admit(self, round: int) -> None:
-        """Take in or refuse the devices that apply. The caller holds the presence's lock."""
+    def admit(self, round: int) -> bool:
+        """Take in or refuse the devices that apply, and say if any was taken. The caller holds the presence's lock."""
         presence = self._presence
         admitted = []
         for name, summary in list(presence.applying.items()):
@@ -107,11 +121,11 @@ class Roster:
                 log.info("Device %r has joined, in round %s.", name, f"{round + 1:,}")
             admitted.append(name)
         if admitted or presence.membership_changed:
-            self.membership.left = dict(presence.left)
             presence.membership_changed = False
             self._save()
         for name in admitted:
             presence.admit(name, self.numbers[name])
+        return bool(admitted)
 
     def _add(self, name: str, summary: Summary) -> None:
         self.numbers[name] = len(self._names)

@@ -18,14 +18,18 @@ class RoundRules:
         deadline: The seconds that an exchange waits for replies.
         quorum: The replies that an exchange needs: a number, a share or `all`.
         round_interval: The seconds between the beginnings of rounds, in a run that goes on until it is stopped.
+        gather: The replies that close a round, where devices sleep.
     """
 
     clients: int
     deadline: float = 60.0
     quorum: int | float | str | None = None
     round_interval: float | None = None
+    gather: int | None = None
 
     def __post_init__(self) -> None:
+        if self.gather is not None:
+            checks.whole("gather", self.gather)
         checks.whole("clients", self.clients)
         checks.positive("deadline", self.deadline)
         if self.round_interval is not None:

@@ -13,6 +13,7 @@ from frugalfed.core.notices import some_of
 from frugalfed.core.seeds import generator
 from frugalfed.core.types import Metrics, Payload, State
 from frugalfed.fleet.server.exchanges import Exchanges
+from frugalfed.fleet.server.odd_devices import OddDevices
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.questioning import Questioning
 from frugalfed.fleet.server.roster import Roster
@@ -58,6 +59,7 @@ class FleetScorer(Scorer):
         self._budget = budget
         self._warnings = warnings
         self._on_rows = roster.membership.run_spec.schema is not None
+        self._odd_devices = OddDevices(presence, parts.problem.names)
         self._bytes = 0
         self._absent_at_the_end: list[str] = []
 
@@ -80,13 +82,21 @@ class FleetScorer(Scorer):
     def send_model(self, question: Question, indices: Sequence[int]) -> None:
         self._questioning(question, indices).send(indices, {})
 
+    def _replies(self, question: Question, questioning: Questioning) -> dict[int, Reply]:
+        return questioning.send(questioning.clients, {})
+
     def _open_sums(self, question: Question, questioning: Questioning) -> Payload:
         """Each device's own sums, checked and then added up."""
         model = self._parts.problem.trained(question.state, question.buffers)
         shapes = self._parts.privacy.sum_shapes(model, question)
-        replies = questioning.send(questioning.clients, {})
+        replies = self._replies(question, questioning)
         checked = {index: self._checked(index, reply.payload, shapes, model) for index, reply in replies.items()}
         by_device = {index: sums for index, sums in checked.items() if sums is not None}
+        losses = {
+            index: sums["loss"][0] / max(sums["loss"][1], 1) for index, sums in by_device.items() if "loss" in sums
+        }
+        for index in self._odd_devices.among(losses if self._on_rows else {}):
+            del by_device[index]
         if liars := self._parts.aggregator.liars(len(by_device)):
             for index in sorted(overstated(by_device, liars)):
                 del by_device[index]

@@ -1,6 +1,6 @@
 """A server's life: listen, gather the first devices, make a population of them, and tell them when the run is over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -9,6 +9,7 @@ import msgspec
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.errors import Error, Stop
+from frugalfed.core.messages import Exchange, Request
 from frugalfed.core.notices import log, warn
 from frugalfed.core.types import Metrics
 from frugalfed.fleet.messages import End, RemoteSettings
@@ -16,12 +17,14 @@ from frugalfed.fleet.server.admission import Admission, wait_for_initial_members
 from frugalfed.fleet.server.attendance import FleetAttendance
 from frugalfed.fleet.server.backend import FleetBackend
 from frugalfed.fleet.server.exchanges import Exchanges
+from frugalfed.fleet.server.gathering import GatheredScorer, Gathering
 from frugalfed.fleet.server.membership import Membership
 from frugalfed.fleet.server.order_desk import OrderDesk
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.roster import Roster
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.server.scorer import FleetScorer
+from frugalfed.fleet.server.visits import Visits
 from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.fleet.transport import Transport
 from frugalfed.privacy.policy import Policy
@@ -66,6 +69,7 @@ class FleetServer:
         self._membership = membership
         self._warnings: RunWarnings | None = None
         self._loop: Loop | None = None
+        self._attendance: FleetAttendance | Gathering
         if membership:
             settings = _with_agreement(settings, membership)
         self._presence = Presence(transport, settings, self._complain)
@@ -74,16 +78,14 @@ class FleetServer:
     @contextmanager
     def listening(self) -> Iterator[None]:
         presence = self._presence
-        order_desk = (
-            OrderDesk(self._folder.path, presence, self._progress).attending() if self._folder else nullcontext()
-        )
-        with presence.listening(), order_desk:
+        self._desk = self._folder and OrderDesk(self._folder.path, presence, self._progress, self._save_membership)
+        with presence.listening(), self._desk.attending() if self._desk else nullcontext():
             try:
                 yield
             except Error as error:
                 # Devices go on waiting for a server that can be resumed.
                 if not (self._folder and self._loop):
-                    presence.send(None, End(presence.session, "failed", str(error)))
+                    self._end(End(presence.session, "failed", str(error)))
                 raise
 
     def members(self, privacy: Policy, aggregator: Aggregator) -> Membership:
@@ -114,14 +116,34 @@ class FleetServer:
         largest_reply = _SPARE_BYTES + _MODELS * sum(array.nbytes for array in first_state.values())
         versions = AcceptedVersions(names)
         exchanges = Exchanges(presence, rules, names, versions, largest_reply)
-        save = partial(membership.write, self._folder)
-        roster = Roster(presence, admission, membership, rules, names, parts.aggregator.needs.least_cohort, save)
-        scorer = FleetScorer(parts, exchanges, presence, roster, budget, warnings)
-        self._attendance = FleetAttendance(presence, roster, scorer, rules.round_interval, check)
+        least_cohort = parts.aggregator.needs.least_cohort
+        roster = Roster(presence, admission, membership, rules, names, least_cohort, self._save_membership)
         self._warnings = warnings
-        return Population(
-            FleetBackend(parts, exchanges, presence, membership, check), self._attendance, versions, scorer
-        )
+        if rules.gather:
+            visits = Visits(presence, names, versions, largest_reply)
+            gathering = Gathering(
+                presence, roster, visits, versions, rules, parts.method, check, budget.check_interrupt
+            )
+            gathered_scorer = GatheredScorer(parts, exchanges, presence, roster, budget, warnings)
+            gathered_scorer.gather_from(gathering, visits)
+            self._attendance = gathering
+            backend = FleetBackend(parts, gathering.collect, presence, membership)
+            return Population(backend, gathering, versions, gathered_scorer)
+
+        def collect(indices: Sequence[int], requests: Sequence[Request]) -> Exchange:
+            return exchanges.collect(indices, requests, partial(check, requests[0].kind), training=True)
+
+        scorer = FleetScorer(parts, exchanges, presence, roster, budget, warnings)
+        self._attendance = FleetAttendance(presence, roster, scorer, rules, check, budget.check_interrupt)
+        return Population(FleetBackend(parts, collect, presence, membership), self._attendance, versions, scorer)
+
+    def _save_membership(self) -> bool:
+        """False until the run has begun. The caller holds the presence's lock."""
+        if self._membership is None or self._loop is None:
+            return False
+        self._membership.left = dict(self._presence.left)
+        self._membership.write(self._folder)
+        return True
 
     def _quorum(self, parts: Parts) -> int | float | str:
         if parts.method.needs.every_reply:
@@ -138,8 +160,13 @@ class FleetServer:
         solution = loop.run(description, progress)
         status = solution.summary["status"]
         if status != "interrupted":
-            presence.send(None, End(presence.session, status, solution.summary.get("message", "")))
+            self._end(End(presence.session, status, solution.summary.get("message", ""), solution.summary["rounds"]))
         return solution
+
+    def _end(self, end: End) -> None:
+        self._presence.send(None, end)
+        if self._desk:
+            self._desk.note_finished()
 
     def _complain(self, name: str, complaint: str, topic: str) -> None:
         message = f"Device {name!r} {complaint}."

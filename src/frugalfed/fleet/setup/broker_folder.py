@@ -3,6 +3,7 @@
 import base64
 import getpass
 import hashlib
+import logging
 import os
 import re
 import secrets
@@ -21,8 +22,8 @@ from frugalfed.core.notices import log
 from frugalfed.fleet import messages
 from frugalfed.fleet.mqtt.broker import Broker, is_loopback
 from frugalfed.fleet.mqtt.connection import Connection
-from frugalfed.fleet.mqtt.invitation import Invitation
-from frugalfed.fleet.setup.certificates import certificates
+from frugalfed.fleet.mqtt.invitation import REVOKED_SUFFIX, Invitation
+from frugalfed.fleet.setup.certificates import certificates, hosts_in
 from frugalfed.fleet.topics import SERVER, check_name
 from frugalfed.fleet.transport import Party
 from frugalfed.storage.arrays import write_atomically
@@ -32,6 +33,7 @@ _PASSWORDS = "passwords"
 _ADDRESS = "address"
 # Mosquitto's own number. A password of 192 random bits needs no more.
 _ITERATIONS = 101
+_HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*")
 
 
 def _entry(name: str, password: str) -> str:
@@ -50,18 +52,29 @@ def _check_new(names: Sequence[str], taken: Sequence[str], setting: str) -> None
         seen.add(name.lower())
 
 
+def _check_address(host: str, port: int) -> None:
+    checks.whole("port", port, most=65535)
+    if not _HOST.fullmatch(host) or host in ("0.0.0.0", "::"):
+        raise SettingError("host", f"must be the name or address that devices reach the broker at, not {host!r}.")
+
+
+def _address(host: str, port: int) -> bytes:
+    return f"mqtts://{f'[{host}]' if ':' in host else host}:{port}\n".encode()
+
+
+def _listener(hosts: Sequence[str], port: int) -> str:
+    """Mosquitto's setting, which keeps a broker to loopback unless a host needs more."""
+    return f"{port} {hosts[-1]}" if all(map(is_loopback, hosts)) else str(port)
+
+
 class BrokerFolder:
-    """The folder that `fleet init` makes, and that `fleet add` and `fleet revoke` change."""
+    """The folder that `fleet init` makes, and that `fleet add`, `revoke` and `renew` change."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
 
     def create(self, host: str, port: int, devices: Sequence[str]) -> None:
-        checks.whole("port", port, most=65535)
-        if not re.fullmatch(
-            r"[\w-]{1,63}(\.[\w-]{1,63})*|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*", host
-        ) or host in ("0.0.0.0", "::"):
-            raise SettingError("host", f"must be the name or address that devices reach the broker at, not {host!r}.")
+        _check_address(host, port)
         _check_new(devices, [], "devices")
         if self.path.exists() and (self.path.is_file() or any(self.path.iterdir())):
             raise InputError(
@@ -69,11 +82,11 @@ class BrokerFolder:
             )
         templates = resources.files(__package__)
         configuration = (templates / "mosquitto.conf").read_text()
-        listener = f"{port} {host}" if is_loopback(host) else port
-        files = certificates(host) | {
+        listener = _listener([host], port)
+        files = certificates([host]) | {
             "mosquitto.conf": Template(configuration).substitute(listener=listener, user=getpass.getuser()).encode(),
             "access-list": (templates / "access-list").read_bytes(),
-            _ADDRESS: f"mqtts://{f'[{host}]' if ':' in host else host}:{port}\n".encode(),
+            _ADDRESS: _address(host, port),
         }
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o700)
@@ -81,10 +94,11 @@ class BrokerFolder:
             write_atomically(self.path / name, content, OWNER_ONLY)
         self._save([self._invite(name) for name in (SERVER, *devices)])
 
-    def _invite(self, name: str) -> str:
+    def _invite(self, name: str, password: str | None = None) -> str:
+        """Write an invitation, and return its line of the password file."""
         address = (self.path / _ADDRESS).read_text()
         authority = (self.path / "ca.crt").read_text()
-        invitation = Invitation(name, address.strip(), secrets.token_hex(24), authority)
+        invitation = Invitation(name, address.strip(), password or secrets.token_hex(24), authority)
         write_atomically(self.path / f"{name}.toml", invitation.text().encode(), OWNER_ONLY)
         return _entry(name, invitation.password)
 
@@ -104,6 +118,7 @@ class BrokerFolder:
             entries = self._entries()
             _check_new([name], [*entries, *(file.stem for file in self.path.glob("*.toml"))], "NAME")
             self._save([*entries.values(), self._invite(name)])
+            (self.path / f"{name}{REVOKED_SUFFIX}").unlink(missing_ok=True)
         self._reload()
         return self.path / f"{name}.toml"
 
@@ -111,13 +126,48 @@ class BrokerFolder:
         with self._locked():
             entries = self._entries()
             checks.one_of("NAME", name, [party for party in entries if party != SERVER])
-            if self._broker_process():
-                self._announce_revoked(name)
+            announced = self._broker_process() is not None and self._announce_revoked(name)
+            write_atomically(self.path / f"{name}{REVOKED_SUFFIX}", b"", OWNER_ONLY)
             self._save([entry for party, entry in entries.items() if party != name])
             (self.path / f"{name}.toml").unlink(missing_ok=True)
         self._reload()
+        log.log(
+            logging.INFO if announced else logging.WARNING,
+            "A server that uses the invitation in this folder will go on without it. For any other, check with "
+            "`frugalfed fleet status RUN`, and use `frugalfed fleet remove RUN %s`.",
+            name,
+        )
 
-    def _announce_revoked(self, name: str) -> None:
+    def renew(self, host: str | None, port: int | None) -> bool:
+        """Make new certificates and a new password for the server. Returns whether the broker's address has changed."""
+        with self._locked():
+            old_host, old_port, _ = Broker((self.path / _ADDRESS).read_text().strip()).location
+            host = old_host if host is None else host
+            port = old_port if port is None else port
+            _check_address(host, port)
+            # The earlier names stay in the certificate, for the invitations that are out.
+            hosts = list(dict.fromkeys([host, *hosts_in((self.path / "broker.crt").read_bytes())]))
+            files = certificates(hosts, (self.path / "ca.key").read_bytes()) | {_ADDRESS: _address(host, port)}
+            moved = (host, port) != (old_host, old_port)
+            if moved:
+                configuration = (self.path / "mosquitto.conf").read_text()
+                listener = f"listener {_listener(hosts, port)}"
+                files["mosquitto.conf"] = re.sub(r"(?m)^listener .*", listener, configuration, count=1).encode()
+            entries = self._entries()
+            kept = [
+                Invitation.read(path)
+                for name in entries.keys() - {SERVER}
+                if (path := self.path / f"{name}.toml").exists()
+            ]
+            for name, content in files.items():
+                write_atomically(self.path / name, content, OWNER_ONLY)
+            for invitation in kept:
+                self._invite(invitation.name, invitation.password)
+            self._save(list((entries | {SERVER: self._invite(SERVER)}).values()))
+        self._reload()
+        return moved
+
+    def _announce_revoked(self, name: str) -> bool:
         """Mosquitto sends no will for a party that it throws out, so the server would wait for it."""
         try:
             broker = Broker.invited(self.path / f"{name}.toml")
@@ -125,9 +175,8 @@ class BrokerFolder:
             with connection.opened():
                 connection.publish(broker.topic("from", name), messages.encode(messages.Gone(0, messages.REVOKED)))
         except Error:
-            log.warning(
-                "The server could not be told. If a run is going on, use `frugalfed fleet remove RUN %s`.", name
-            )
+            return False
+        return True
 
     def _broker_process(self) -> int | None:
         """Only if that process is a Mosquitto in this folder, since a number in an old file may be anybody's now."""

@@ -1,8 +1,9 @@
 """A fleet's own authority, and the broker's certificate from it."""
 
 import ipaddress
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 from frugalfed.core.extras import optional
 
@@ -13,17 +14,31 @@ _USES = (
 )
 
 
-def certificates(host: str) -> dict[str, bytes]:
-    """By file name, in PEM form."""
-    x509 = optional("cryptography.x509", "mqtt", "Setting up a fleet")
+def _x509() -> Any:
+    return optional("cryptography.x509", "mqtt", "Setting up a fleet")
+
+
+def _subject_name(host: str) -> Any:
+    try:
+        return _x509().IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return _x509().DNSName(host.encode("idna").decode())
+
+
+def hosts_in(certificate: bytes) -> list[str]:
+    extensions = _x509().load_pem_x509_certificate(certificate).extensions
+    return [str(name.value) for name in extensions.get_extension_for_class(_x509().SubjectAlternativeName).value]
+
+
+def certificates(hosts: Sequence[str], authority_key: bytes | None = None) -> dict[str, bytes]:
+    """By file name, in PEM form. With the key of an earlier authority, those who trust that one trust these too."""
+    x509 = _x509()
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    try:
-        address = x509.IPAddress(ipaddress.ip_address(host))
-    except ValueError:
-        address = x509.DNSName(host.encode("idna").decode())
     keys = {role: ec.generate_private_key(ec.SECP256R1()) for role in ("ca", "broker")}
+    if authority_key:
+        keys["ca"] = cast(ec.EllipticCurvePrivateKey, serialization.load_pem_private_key(authority_key, None))
     names = {role: x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"frugalfed {role}")]) for role in keys}
     files = {}
     now = datetime.now(UTC)
@@ -46,7 +61,7 @@ def certificates(host: str) -> dict[str, bytes]:
             now + _VALID,
         )
         if role == "broker":
-            extensions.append((x509.SubjectAlternativeName([address]), False))
+            extensions.append((x509.SubjectAlternativeName(list(map(_subject_name, hosts))), False))
         for extension, critical in extensions:
             builder = builder.add_extension(extension, critical)
         files[f"{role}.crt"] = builder.sign(keys["ca"], hashes.SHA256()).public_bytes(pem)

@@ -53,6 +53,8 @@ def _start_on_loopback(ray: ModuleType, cpus: int | None) -> None:
         PYTHONUSERBASE=site.getuserbase(),
         FRUGALFED_HOME=str(Path.home()),
         HOME=str(home),
+        # Windows keeps it under this name.
+        USERPROFILE=str(home),
     ):
         # A TPU would be looked up at a metadata address too.
         ray.init("local", num_cpus=cpus, resources={"TPU": 0}, include_dashboard=False, logging_level=logging.ERROR)
@@ -62,3 +64,4 @@ def restore_home() -> None:
     """In an actor of a Ray that was started here: users' simulators get their own HOME back."""
     if home := os.environ.pop("FRUGALFED_HOME", None):
         os.environ["HOME"] = home
+        os.environ["USERPROFILE"] = home
