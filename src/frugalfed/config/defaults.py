@@ -67,6 +67,13 @@ def with_earlier_selector(problem: Streamed, description: Mapping[str, Any]) -> 
     return with_default(problem, Rehearsal() if description.get("selector") == Rehearsal.name else Fresh())
 
 
+def with_earlier_directions(part: Any, described: Any) -> Any:
+    """A scalar run goes on with the directions that it began with. Up to release 0.2 they were signs, and unnamed."""
+    if isinstance(part, FedRZOScalar) and "direction" not in described.get("settings", described):
+        return replace(part, direction="signs")
+    return part
+
+
 def with_a_limit(plan: Plan, problem: Problem, method: Method) -> Plan:
     if not plan.endless:
         return plan

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.config.defaults import with_earlier_directions
 from frugalfed.config.references import load_problem, load_reference, load_torch_model, reference_to
 from frugalfed.config.registry import CLASSES, is_built_in
 from frugalfed.core.errors import InputError
@@ -154,12 +155,13 @@ def rebuild_on_device(role: str, described: Any, owned: Mapping[str, Any]) -> An
 def given_or_rebuilt(role: str, given: Any, description: Mapping[str, Any]) -> Any:
     """The part that was `given`, or else the one in a run's description."""
     try:
-        return rebuild(description.get(role)) if given is None else given
-    except NotRebuildable as part:
+        part = rebuild(description.get(role)) if given is None else given
+    except NotRebuildable as name:
         raise InputError(
-            f"The run's {role} was made in Python ({part}), so its folder cannot make it again. Pass it in Python as "
+            f"The run's {role} was made in Python ({name}), so its folder cannot make it again. Pass it in Python as "
             f"{role}=."
         ) from None
+    return with_earlier_directions(part, description.get(role))
 
 
 def check_same(role: str, given: Any, saved: Any) -> None:

@@ -62,6 +62,8 @@ class Network(Protocol):
     stores_scalar_log: bool = False
     # False where memory matters more than speed, so that NumPy stands in for the kernels.
     compiled: bool = True
+    # The matrices that `w` is made of, a row each: units, inputs, and 1 if biases follow. None if it has no matrix.
+    blocks: Array | None = None
 
     @property
     def has_kernels(self) -> bool:

@@ -19,7 +19,7 @@ from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.replies import NOT_FINITE, WRONG_SHAPE, Expectation, ReplySet, StackedSet, fault
 from frugalfed.runtime.run_warnings import RunWarnings
 from frugalfed.runtime.stages.base import Attachment
-from frugalfed.runtime.stages.model_copy import STALE, model_update
+from frugalfed.runtime.stages.model_copy import STALE, model_update, model_updates
 
 
 class RunContext(NamedTuple):
@@ -146,9 +146,12 @@ class RoundServer:
         if copy_of is None and not more and not self._attachments:
             return self.exchange(kind, payload, clients, None)
         method = self._context.parts.method
-        extras = {client: self._download(client) | model_update(method, copy_of, client) | more for client in clients}
+        updates = zip(clients, model_updates(method, copy_of, clients), strict=True)
+        extras = {client: self._download(client) | update | more for client, update in updates}
         replies = self.exchange(kind, payload, clients, extras)
-        stale = [client for client, reply in replies.items() if STALE in reply.extras] if copy_of else []
+        if copy_of is None or isinstance(replies, StackedSet):
+            return replies
+        stale = [client for client, reply in replies.items() if STALE in reply.extras]
         if not stale:
             return replies
         whole_model = model_update(method, copy_of, None)

@@ -19,7 +19,7 @@ def simulated_population(parts: Parts, backend: SimulatedBackend, budget: Budget
     _check_room(parts)
     stores = feed_of(parts.problem, parts.seed)
     clients = Clients(parts, stores, budget.check)
-    backend.attach(parts, clients, budget)
+    backend.attach(parts, clients, stores, budget)
     return Population(backend, _Everyone(len(parts.problem.names), stores), clients, _LocalScorer(parts, stores))
 
 
