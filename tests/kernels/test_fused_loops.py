@@ -7,6 +7,7 @@ import pytest
 from support import blobs, client_of
 
 import frugalfed as ff
+from frugalfed.kernels.layouts import RANK_ONE, SIGNS, SPHERE
 from frugalfed.methods.local import Estimator, gradient_steps, zeroth_order_steps
 
 MODELS = [
@@ -37,7 +38,9 @@ def assert_same_move(start, fused, plain):
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 @pytest.mark.parametrize(("task", "batch_size"), [("classify", 9), ("regress", 1), ("classify", 500)])
 class TestAgainstTheDefinition:
-    @pytest.mark.parametrize("rule", [(1, False, False), (3, True, False), (2, False, True)])
+    @pytest.mark.parametrize(
+        "rule", [(1, SPHERE, False), (3, SIGNS, False), (2, SPHERE, True), (17, RANK_ONE, False), (3, RANK_ONE, True)]
+    )
     def test_zeroth_order(self, model, task, batch_size, rule):
         fused, plain, x = twins(model, task, batch_size)
         ours, wanted = (zeroth_order_steps(c, x, range(2, 7), 1e-3, 0, Estimator(0.2, *rule)) for c in (fused, plain))

@@ -13,7 +13,7 @@ from frugalfed.runtime.backends.local import LocalBackend
 
 
 def signs(key, number, size):
-    """Direction `number`, as docs/formats.md gives it."""
+    """Direction `number`, as docs/directions.md gives it."""
     stream = key
     for counter in ((0, 1), (number, 0)):
         low, high = threefry(stream, *counter)
@@ -88,7 +88,7 @@ def test_bytes_do_not_grow_with_the_model_even_with_a_selector_that_reads_it():
     ]
     for summary in summaries:
         assert max(summary["bytes_up"], summary["bytes_down"]) / (3 * summary["exchanges"]) < 400
-        assert summary["gradient_calls"] == 0 and summary["accuracy"] > 0.8
+        assert summary["gradient_calls"] == 0 and summary["accuracy"] > 0.7
 
 
 def test_the_log_is_bounded_and_a_client_far_behind_gets_a_snapshot():

@@ -25,7 +25,7 @@ SAME = (
 
 def both_ways(monkeypatch, problem, method, **options):
     together = [ff.run(problem, method, threads=threads, **options) for threads in (1, 3)]
-    monkeypatch.setattr(Cohorts, "of", lambda parts: None)
+    monkeypatch.setattr(Cohorts, "of", lambda *_: None)
     apart = ff.run(problem, method, **options)
     for result in together:
         assert [result.summary[key] for key in SAME] == [apart.summary[key] for key in SAME]

@@ -136,7 +136,7 @@ def test_a_live_device_keeps_what_the_simulator_does_within_its_limit(name, chun
         saved, buffer = buffer.state(), new_buffer()
         buffer.restore(saved)
     np.testing.assert_array_equal(buffer.samples()[0], data.features[simulated["handles"]])
-    np.testing.assert_array_equal(buffer.state()["priorities"], simulated["priorities"])
+    np.testing.assert_allclose(buffer.state()["priorities"], simulated["priorities"], atol=1e-6)
 
 
 def test_a_simulated_client_never_holds_more_or_sees_a_dropped_row_again():

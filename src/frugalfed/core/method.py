@@ -22,7 +22,7 @@ class FusedLoops(Protocol):
     """Compiled twins of the two local loops in `methods.local`."""
 
     def zeroth_order(
-        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
+        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: int, central: bool
     ) -> Walk: ...
 
     def descend(
@@ -60,8 +60,8 @@ class Client(Differentiable, Protocol):
     def loss(self, x: Array, effort: int) -> float:
         """f(x) averaged over `effort` draws that training does not use."""
 
-    def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
-        """This client's direction of length `radius`: on the sphere, or made of signs."""
+    def direction(self, like: Array, number: int, radius: float, signs: int = False) -> Array:
+        """This client's direction of length `radius`: on the sphere, made of `signs`, or with 2 rank-one signs."""
 
     def size_of(self, x: Array) -> int:
         """The number of parameters that x stands for."""
@@ -120,6 +120,8 @@ class SharedProblem(Protocol):
     stores_scalar_log: bool
     # False where memory matters more than speed, so that NumPy stands in for the kernels.
     compiled: bool
+    # The matrices that a model is made of, as in `Network.blocks`.
+    blocks: Array | None
     # Only a black box has one.
     space: Space
 
@@ -183,6 +185,8 @@ class Method(Protocol):
     takes_head_start: ClassVar[bool] = False
     # Whether a live device should do without the compiled kernels, which cost it more memory than they save it time.
     runs_uncompiled: ClassVar[bool] = False
+    # False if `reply` never reads the model that its local steps end at, which a cohort then need not keep.
+    reads_last_iterate: ClassVar[bool] = True
 
     def round(self, state: State, server: Server) -> State:
         """The server half: the next state, whose "x" is the model. Leave `state` unchanged."""
@@ -207,7 +211,7 @@ class Method(Protocol):
         return None
 
     def fits_cohort(self, request: Request) -> bool:
-        """Whether `reply` keeps no state for this request, and only calls one fused loop.
+        """Whether `reply` changes no state for this request, and only calls one fused loop.
 
         A whole cohort is then answered in one call. A subclass may do more, so it must define this again to keep it.
         """
@@ -241,6 +245,14 @@ class Replicating(Method):
     @abstractmethod
     def model_update(self, state: State, client: int | None) -> Payload:
         """The server half: what brings this client's copy up to date, or with None any copy at all."""
+
+    def model_updates(self, state: State, clients: Sequence[int]) -> list[Payload]:
+        """Each client's `model_update`. A method can do here once what all of them need."""
+        return [self.model_update(state, client) for client in clients]
+
+    def reaches(self, copy: State, update: Payload) -> bool:
+        """Whether the update goes back as far as a sound copy. If so, simulated clients may share one catch-up."""
+        return False
 
     @abstractmethod
     def catch_up(self, copy: State, update: Payload, problem: SharedProblem) -> State | None:

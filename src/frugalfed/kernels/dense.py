@@ -1,4 +1,4 @@
-"""The pieces of a dense network that both fused loops share.
+"""The pieces of a dense network that the fused loops share.
 
 A layer is its weights, one row a unit, and then its biases if the network has any.
 `beta` is the softplus sharpness, or 0 for ReLU.
@@ -13,7 +13,7 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, spliced
 from frugalfed.kernels.layouts import PARITY, SOFTMAX
 from frugalfed.kernels.matrices import add_product, product
-from frugalfed.kernels.vectors import add_scaled, exponentiate
+from frugalfed.kernels.vectors import add_scaled, copy_row, exponentiate
 
 f32 = np.float32
 
@@ -63,6 +63,16 @@ def room_for(sizes: Array, count: int, layers: int) -> int:
     return total
 
 
+@inner
+def size_of(layout: Layout) -> int:
+    """The number of parameters."""
+    sizes, bias, _, _, _ = layout
+    total = 0
+    for index in range(sizes.size - 1):
+        total += (sizes[index] + bias) * sizes[index + 1]
+    return total
+
+
 @spliced
 def block(store: Array, sizes: Array, count: int, index: int) -> Array:
     """Layer `index`'s outputs, within one array that has room for every layer's."""
@@ -81,6 +91,14 @@ def later_layers(
         following = block(store, sizes, count, index)
         start = layer(parameters, start, bias, current, following)
         current = following
+
+
+@inner
+def forward(w: Array, layout: Layout, batch: Array, store: Array) -> None:
+    """Fill `store` with every layer's outputs."""
+    sizes, bias, beta, _, _ = layout
+    split = layer(w, 0, bias, batch, block(store, sizes, len(batch), 0))
+    later_layers(w, split, sizes, bias, beta, store, len(batch))
 
 
 @inner
@@ -107,6 +125,35 @@ def carry_back(slopes: Array, weights: Array, beta: float, inputs: Array, spare:
     earlier = spare[: inputs.size].reshape(inputs.shape)
     add_product(earlier, slopes, False, weights, no_ahead)
     through_activation(earlier, inputs, beta)
+
+
+@inner
+def add_gradients(
+    w: Array, layout: Layout, batch: Array, store: Array, spare: Array, first: int, total: Array, ahead: Array
+) -> None:
+    """Backpropagate the slopes in the last block of `store`, and add the layers' gradients from `first` on to `total`.
+
+    The addresses `ahead` are fetched meanwhile.
+    """
+    sizes, bias, beta, _, _ = layout
+    count = len(batch)
+    end = w.size
+    for index in range(sizes.size - 2, first - 1, -1):
+        units = sizes[index + 1]
+        width = sizes[index]
+        slopes = block(store, sizes, count, index)
+        inputs = block(store, sizes, count, index - 1) if index else batch
+        start = end - units * (width + bias)
+        split = start + units * width
+        biases = total[split:end]
+        lines = ahead.size if index == first else 0
+        add_product(total[start:split].reshape(units, width), slopes, True, inputs, ahead[:lines])
+        for row in range(count):
+            add_scaled(biases, biases, 1.0, slopes[row])
+        if index > first:
+            carry_back(slopes, w[start:split].reshape(units, width), beta, inputs, spare, ahead[:0])
+            copy_row(inputs, 0, spare[: inputs.size], 0)
+        end = start
 
 
 @inner

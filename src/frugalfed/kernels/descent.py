@@ -68,7 +68,7 @@ def _step(
 @kernel
 def descent_loop(
     share: Share,
-    start: Array,
+    starts: Array,
     held: Rows,
     cohort: Array,
     layout: Layout,
@@ -76,18 +76,20 @@ def descent_loop(
     rule: Descent,
     out: tuple[Array, Array],
 ) -> None:
-    """Fills `out` with each client's last iterate and first loss."""
-    features, labels, every_row, weights = held
+    """Fills `out` with each client's last iterate and first loss. `starts` has one row, or one for each client."""
+    features, labels, every_row, every_weight = held
     sizes, bias, beta, head, l2 = layout
     round, batch_size, first, last = draws
     models, losses = out
     one_batch = rule[3]
-    x = aligned(start.size)
+    x = aligned(starts.shape[1])
     while True:
         client = count_up(share[0], CLAIMED)
         if client >= len(cohort):
             break
         rows = every_row[cohort[client, BEGIN] : cohort[client, END]]
+        weights = every_weight[cohort[client, BEGIN] : cohort[client, END]]
+        start = starts[client % len(starts)]
         count = min(batch_size, rows.size)
         picks = np.empty(count, np.int64)
         ahead = np.empty(lines_ahead(features, count, rows.size), np.int64)

@@ -16,6 +16,15 @@ PRIORITY = 4
 # The columns of a cohort, which has a row for each client: where the client's rows begin and end in `Rows.rows`, its
 # key for minibatches, and its key for directions.
 BEGIN, END, KEY, DIRECTION_KEY = range(4)
+# The table of several clients' stores has BEGIN, END and KEY too. Then come the samples stored, the arrivals seen, and
+# the turns taken.
+HELD, SEEN, TURNS = range(3, 6)
+# What a direction is made of. The first two are also False and True, for an argument named `signs`.
+SPHERE = 0
+SIGNS = 1
+RANK_ONE = 2
+# The columns of a model's blocks, which have a row for each matrix: its units, its inputs, and 1 if biases follow it.
+UNITS, WIDTH, BIAS = range(3)
 # The places of a crew's counters.
 CLAIMED = 0
 FINISHED = 1

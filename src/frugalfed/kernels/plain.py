@@ -18,7 +18,7 @@ from frugalfed.kernels.layouts import BATCH, DIRECTION, NOISE, PARITY_WORD, PRIO
 _WORD = 0xFFFFFFFF
 _DIRECTIONS_AT_ONCE = 64
 
-__all__ = ["batch_picks", "direction", "noise_key", "replay", "survivors", "uniforms"]
+__all__ = ["batch_picks", "direction", "noise_key", "replay", "replay_rank_one", "survivors", "uniforms"]
 
 
 def _word_pair(key: Any, first: Any, second: Any) -> Any:
@@ -65,6 +65,32 @@ def replay(start: Array, key: int, first: int, amounts: Array) -> Array:
     x = start.copy()
     for j in np.flatnonzero(amounts).tolist():
         x += amounts[j] * _signs(key, 0, first + j, x.size)
+    return x
+
+
+def _rank_one_signs(blocks: Array, key: int, round: int, number: int) -> Array:
+    """A rank-one direction, as ±1 for each parameter."""
+    signs = _signs(key, round, number, int(blocks.sum()))
+    parts = []
+    for units, width, bias in blocks.tolist():
+        by_unit = signs[:units]
+        by_input = signs[units : units + width]
+        by_bias = signs[units + width : units + width + bias]
+        parts += [by_unit[:, None] * by_input, by_unit[:, None] * by_bias]
+        signs = signs[units + width + bias :]
+    return np.concatenate(parts, axis=None)
+
+
+def replay_rank_one(start: Array, blocks: Array, key: int, round: int, first: int, amounts: Array) -> Array:
+    """The definition of a replay, which `docs/directions.md` puts in words. `amounts` has a row for each step."""
+    x = start.astype(np.float32)
+    number = first
+    for step in amounts.astype(np.float32):
+        change = np.zeros(x.size, np.float32)
+        for amount in step:
+            change += amount * _rank_one_signs(blocks, key, round, number)
+            number += 1
+        x += change
     return x
 
 

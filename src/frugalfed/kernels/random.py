@@ -115,11 +115,16 @@ def noise_key(key: int, round: int, number: int) -> int:
     return subkey(key, round, NOISE, number)
 
 
+@inner
+def uniform(stream: int, number: int) -> float:
+    return ((word_pair(stream, number, number >> 32) & _LOW_WORD) + 0.5) / 2.0**32
+
+
 @kernel
 def uniforms(key: int, numbers: Array) -> Array:
     """One uniform in (0, 1) for each number, whichever others come with it."""
     stream = subkey(key, 0, PRIORITY, 0)
     out = np.empty(numbers.size)
     for i in range(numbers.size):
-        out[i] = ((word_pair(stream, numbers[i], numbers[i] >> 32) & _LOW_WORD) + 0.5) / 2.0**32
+        out[i] = uniform(stream, numbers[i])
     return out

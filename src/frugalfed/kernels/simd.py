@@ -58,6 +58,9 @@ class Vector:
     def __mul__(self, other: "Vector | float") -> "Vector":
         return self._with(other, "mul", "fmul")
 
+    def __truediv__(self, other: "Vector | float") -> "Vector":
+        return self._with(other, "udiv", "fdiv")
+
     def __xor__(self, other: "Vector | int") -> "Vector":
         return self._with(other, "xor")
 

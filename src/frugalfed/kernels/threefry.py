@@ -8,6 +8,7 @@ from numba import types
 
 from frugalfed.kernels.layouts import PARITY_WORD, ROTATIONS
 from frugalfed.kernels.simd import INDEX, LANES, WORD, Matrix, Vector, written
+from frugalfed.kernels.vectors import ROOT_HALF
 
 # Counters in a block. Each gives two words, and so four normals or 64 signs.
 BLOCK = 32
@@ -19,7 +20,6 @@ NORMAL_ROUNDS = 13
 # Bit patterns of a float32.
 _SIGN = 0x80000000
 _ONE = 0x3F800000
-_ROOT_HALF = 0x3F3504F3
 
 
 def _threefry(builder: Any, key: Any, first: Vector, second: Vector, rounds: int) -> tuple[Vector, Vector]:
@@ -47,9 +47,9 @@ def _block(builder: Any, key: Any, number: Any, rounds: int) -> tuple[Vector, Ve
 def _normal_pair(word: Vector) -> tuple[Vector, Vector]:
     """Box-Muller on a word's two halves, with polynomials that are good to 2e-4 in place of log, sin and cos."""
     # The low half plus ½ is 2^(exponent − 1) times a mantissa in [√½, √2).
-    shifted = (word << 1 & 0x1FFFE | 1).number().bits() + (2**32 - _ROOT_HALF)
+    shifted = (word << 1 & 0x1FFFE | 1).number().bits() + (2**32 - ROOT_HALF)
     exponent = (shifted >> 23).number()
-    rest = ((shifted & 0x7FFFFF) + _ROOT_HALF).bits() + -1.0
+    rest = ((shifted & 0x7FFFFF) + ROOT_HALF).bits() + -1.0
     square = rest * rest.polynomial(-1.9999342, 0.99888249, -0.67264895, 0.54220634, -0.35442572)
     length = (square + (exponent + -17.0) * (-2 * math.log(2))).sqrt()
     # The top 15 bits give an angle within half a turn, and the next one mirrors it.

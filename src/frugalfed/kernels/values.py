@@ -6,23 +6,26 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import (
     Layout,
+    add_gradients,
     batch_loss,
     block,
-    carry_back,
-    later_layers,
+    forward,
     layer,
     room_for,
     through_activation,
 )
-from frugalfed.kernels.matrices import add_product, product
-from frugalfed.kernels.vectors import add_scaled, aligned, copy_row, dot
+from frugalfed.kernels.matrices import product
+from frugalfed.kernels.vectors import add_scaled, aligned, dot
 
 
 @kernel
 def values_and_sum(
-    w: Array, direction: Array, batch: Array, labels: Array, layout: Layout, first: int, total: Array
+    w: Array, direction: Array, batch: Array, labels: Array, layout: Layout, first: int, total: Array, ahead: Array
 ) -> Array:
-    """⟨∇l, direction⟩ for each row, over the layers from `first` on. Gradients are added to `total`, if not empty."""
+    """⟨∇l, direction⟩ for each row, over the layers from `first` on. Gradients are added to `total`, if not empty.
+
+    The addresses `ahead` are fetched meanwhile.
+    """
     sizes, bias, beta, head, _ = layout
     count = len(batch)
     layers = sizes.size - 1
@@ -31,8 +34,7 @@ def values_and_sum(
     tangents = aligned(room)
     spare = aligned(room)
     picks = np.arange(count)
-    split = layer(w, 0, bias, batch, block(store, sizes, count, 0))
-    later_layers(w, split, sizes, bias, beta, store, count)
+    forward(w, layout, batch, store)
 
     # Forward mode: carry the outputs' rate of change along `direction` through the layers.
     end = 0
@@ -60,20 +62,6 @@ def values_and_sum(
     for row in range(count):
         values[row] = dot(slopes[row], before[row])
 
-    # Backpropagate to sum the gradients. With an empty `total`, the loop is skipped.
-    stop = first - 1 if total.size else layers
-    for index in range(layers - 1, stop, -1):
-        units = sizes[index + 1]
-        width = sizes[index]
-        inputs = block(store, sizes, count, index - 1) if index else batch
-        start = end - units * (width + bias)
-        biases = total[start + units * width : end]
-        add_product(total[start : start + units * width].reshape(units, width), slopes, True, inputs, picks[:0])
-        for row in range(count):
-            add_scaled(biases, biases, 1.0, slopes[row])
-        if index > first:
-            carry_back(slopes, w[start : start + units * width].reshape(units, width), beta, inputs, spare, picks[:0])
-            copy_row(inputs, 0, spare[: inputs.size], 0)
-        slopes = inputs
-        end = start
+    if total.size:
+        add_gradients(w, layout, batch, store, spare, first, total, ahead)
     return values

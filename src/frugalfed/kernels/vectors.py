@@ -28,6 +28,8 @@ from frugalfed.kernels.simd import (
 CACHE_LINE = 64
 # Adding this to a float rounds it to a whole number, which its last bits then hold.
 _ROUNDER = 1.5 * 2**23
+# The bits of √½ as a float32.
+ROOT_HALF = 0x3F3504F3
 
 
 @written()
@@ -62,18 +64,43 @@ def add_scaled(builder: Any, out: Matrix, base: Matrix, scale: Any, change: Matr
 
 
 @written()
+def clear(builder: Any, out: Matrix) -> None:
+    """Set every entry to zero."""
+    zeros = Vector.spread(builder, FLOAT(0), LANES)
+    each_span(builder, out.size, lambda span: span.store(out.data, zeros))
+
+
+@written()
 def copy_row(builder: Any, target: Matrix, row: Any, source: Matrix, source_row: Any) -> None:
     """Copy a row of `source` into a row of `target`. A vector counts as one row."""
     each_span(builder, source.width, lambda span: span.store(target.row(row), span.load(source.row(source_row))))
 
 
-def _exp(x: Vector) -> Vector:
+@written()
+def copy_range(builder: Any, target: Matrix, start: Any, source: Matrix, source_start: Any, length: Any) -> None:
+    """Copy `length` floats of `source` from `source_start` on, into `target` from `start` on."""
+    to = builder.gep(target.data, [start])
+    origin = builder.gep(source.data, [source_start])
+    each_span(builder, length, lambda span: span.store(to, span.load(origin)))
+
+
+def exp_of(x: Vector) -> Vector:
     """eˣ for x ≤ 0, to a float's precision. It stops at e⁻⁶⁰, since products with less would be slow subnormals."""
     x = x.larger(Vector.spread(x.builder, FLOAT(-60), LANES))
     rounded = x * (1 / math.log(2)) + _ROUNDER
     whole = rounded - _ROUNDER
     rest = x - whole * 0.693359375 - whole * (math.log(2) - 0.693359375)
     return rest.polynomial(*(1 / math.factorial(k) for k in range(8))) * (rounded.bits() + 127 << 23).bits()
+
+
+def log_of(x: Vector) -> Vector:
+    """log x for x ≥ 1, to a float's precision. A NaN stays."""
+    # x is 2^exponent times a mantissa m in [√½, √2), and log m = 2 atanh((m − 1) / (m + 1)).
+    shifted = x.bits() - ROOT_HALF
+    mantissa = ((shifted & 0x7FFFFF) + ROOT_HALF).bits()
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    rest = ratio * (ratio * ratio).polynomial(*(2 / k for k in range(1, 10, 2)))
+    return rest + (shifted >> 23).number() * math.log(2) + x * 0.0
 
 
 @written(types.UniTuple(types.float32, 2))
@@ -86,7 +113,7 @@ def exponentiate(builder: Any, matrix: Matrix, row: Any) -> tuple[Any, Any]:
     total = Register(Vector.spread(builder, FLOAT(0), LANES))
 
     def body(span: Span) -> None:
-        shares = _exp(span.load(data, -math.inf) - Vector.spread(builder, top, LANES))
+        shares = exp_of(span.load(data, -math.inf) - Vector.spread(builder, top, LANES))
         span.store(data, shares)
         total.set(total.get() + shares)
 

@@ -31,7 +31,7 @@ class Differencing(NamedTuple):
 @kernel
 def zeroth_order_loop(
     share: Share,
-    start: Array,
+    starts: Array,
     held: Rows,
     cohort: Array,
     layout: Layout,
@@ -39,13 +39,13 @@ def zeroth_order_loop(
     rule: Differencing,
     out: tuple[Array, ...],
 ) -> None:
-    """Fills `out` with the fields of a `Walk`, a row for each client."""
-    features, labels, every_row, weights = held
+    """Fills `out` with the fields of a `Walk`, a row for each client. The models are left out if they have no room."""
+    features, labels, every_row, every_weight = held
     sizes, bias, beta, head, l2 = layout
     round, batch_size, first, last = draws
     step, radius, directions, signs, central, direction_round = rule
     models, losses, informative, differences = out
-    n = start.size
+    n = starts.shape[1]
     # The first layer's parameters end at `split`. The rest are the tail.
     split = (sizes[0] + bias) * sizes[1]
     x = aligned(n)
@@ -58,6 +58,7 @@ def zeroth_order_loop(
         if client >= len(cohort):
             break
         rows = every_row[cohort[client, BEGIN] : cohort[client, END]]
+        weights = every_weight[cohort[client, BEGIN] : cohort[client, END]]
         count = min(batch_size, rows.size)
         picks = np.empty(count, np.int64)
         ahead = np.empty(lines_ahead(features, count, rows.size), np.int64)
@@ -70,7 +71,7 @@ def zeroth_order_loop(
         v_tail = v[split:]
         v_all = v[:n]
         nothing_ahead = ahead[:0]
-        copy_row(x, 0, start, 0)
+        copy_row(x, 0, starts, client % len(starts))
         for number in range(first, last):
             gather(cohort[client, KEY], round, number, features, rows, picks, batch, ahead)
             # The first layer is linear in its parameters, so every point of this step shares `base`.
@@ -113,6 +114,7 @@ def zeroth_order_loop(
                 # A step's moves add up in `update`. The first one reads x, and the last one writes it.
                 amount = -step * n / (radius * radius) * difference * scale / directions
                 add_scaled(x if j == directions - 1 else update, update if j else x, amount, v)
-        copy_row(models, client, x, 0)
+        if models.size:
+            copy_row(models, client, x, 0)
         count_up(share[0], FINISHED)
     stay_awake(share)

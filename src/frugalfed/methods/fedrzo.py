@@ -12,7 +12,7 @@ from frugalfed.core.messages import Request
 from frugalfed.core.method import Client, Server
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.methods.feasibility import projection_reply
-from frugalfed.methods.local import Estimator, zeroth_order_steps
+from frugalfed.methods.local import DIRECTIONS, Estimator, zeroth_order_steps
 from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
 
 
@@ -34,6 +34,7 @@ class FedRZO(ZerothOrderMethod):
         feasible: Whether the answer is moved into every client's constraint set.
         directions: The number of random directions that are averaged in one step.
         direction: `sphere` to draw directions uniformly, or `signs` for directions whose entries differ only in sign.
+            With `rank-one`, a linear layer's signs are an outer product, which makes several directions cheap.
         difference: `forward` to compare x + v with x, or `central` to compare it with x − v.
         output: `last` for the last iterate, or `random` for one drawn uniformly from all steps. The paper's analysis
             is about `random`.
@@ -52,14 +53,14 @@ class FedRZO(ZerothOrderMethod):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.whole("directions", self.directions)
-        checks.one_of("direction", self.direction, ("sphere", "signs"))
+        checks.one_of("direction", self.direction, DIRECTIONS)
         checks.one_of("difference", self.difference, ("forward", "central"))
         checks.one_of("output", self.output, ("last", "random"))
         checks.whole("diagnostic_samples", self.diagnostic_samples, 2)
 
     @cached_property
     def estimator(self) -> Estimator:
-        return Estimator(self.radius, int(self.directions), self.direction == "signs", self.difference == "central")
+        return Estimator(self.radius, int(self.directions), DIRECTIONS[self.direction], self.difference == "central")
 
     def round(self, state: State, server: Server) -> State:
         work = self.work(state["x"], server)

@@ -7,6 +7,10 @@ import numpy as np
 
 from frugalfed.core.method import Client, Differentiable
 from frugalfed.core.types import Array, Walk
+from frugalfed.kernels.layouts import RANK_ONE, SIGNS, SPHERE
+
+# The kinds of direction, by the names that the methods' `direction` takes.
+DIRECTIONS = {"sphere": SPHERE, "signs": SIGNS, "rank-one": RANK_ONE}
 
 
 class Estimator(NamedTuple):
@@ -14,7 +18,8 @@ class Estimator(NamedTuple):
 
     radius: float
     directions: int = 1
-    signs: bool = False
+    # One of the values of `DIRECTIONS`.
+    signs: int = SPHERE
     central: bool = False
 
     def __call__(self, client: Client, x: Array, sample: int) -> tuple[Array, float, Array]:

@@ -15,7 +15,7 @@ from frugalfed.core.method import Client, Replicating, Server, SharedProblem
 from frugalfed.core.needs import Needs
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels import routines
-from frugalfed.methods.local import Estimator, zeroth_order_steps
+from frugalfed.methods.local import DIRECTIONS, Estimator, zeroth_order_steps
 from frugalfed.methods.zeroth_order import SLOPE, ZerothOrderMethod, loss_entry
 
 # Replaying a scalar costs a pass over the model, so even a huge model's log stops here.
@@ -39,18 +39,23 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         decay_every: The number of rounds between two decays of the step size.
         radius: η, the distance between the two points of a difference.
         directions: The number of random directions that are averaged in one step.
+        direction: `signs` draws a sign for each parameter. With `rank-one`, a linear layer's signs are an outer
+            product, which is much faster.
     """
 
     needs: ClassVar[Needs] = Needs(no_constraints=True)
     runs_uncompiled: ClassVar[bool] = True
+    reads_last_iterate: ClassVar[bool] = False
 
     local_steps: int | Sequence[int] | Callable[[int], int] = 5
     directions: int = 10
+    direction: str = "rank-one"
     feasible: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.whole("directions", self.directions)
+        checks.one_of("direction", self.direction, ("signs", "rank-one"))
 
     def start(self, state: State, server: Server) -> State:
         key = int(server.generator("shared directions").integers(2**63))
@@ -81,12 +86,17 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
             return state, self.slope_reply(client, x)
         client.share_directions(state["key"])
         first = state["version"] // self.directions
-        estimator = Estimator(self.radius, int(self.directions), signs=True)
+        estimator = Estimator(self.radius, int(self.directions), DIRECTIONS[self.direction])
         steps = range(first, first + work["steps"])
         _, loss, informative, differences = zeroth_order_steps(client, x, steps, work["step"], 0.0, estimator)
         # A step is −γ (n/η²) mean(d v), and v is η/√n times its signs.
         scalars = -work["step"] * math.sqrt(client.size_of(x)) / (self.radius * self.directions) * differences
-        return state, {"scalars": scalars.astype(np.float32).ravel(), "informative": informative} | loss_entry(loss)
+        # A cohort's differences have one more axis, for its clients.
+        scalars = scalars.astype(np.float32).reshape(*scalars.shape[:-2], -1)
+        return state, {"scalars": scalars, "informative": informative} | loss_entry(loss)
+
+    def fits_cohort(self, request: Request) -> bool:
+        return request.kind == "train"
 
     def declare(self, round: int, size: int) -> Declaration:
         steps = self.steps_in(round)
@@ -101,22 +111,25 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         )
 
     def model_update(self, state: State, client: int | None) -> Payload:
-        update = {"key": state["key"], "version": state["version"], "crc": _crc(state["x"])}
-        if client is not None:
-            client_version = state["held"][client] if client < len(state["held"]) else 0
-            missed = state["version"] - client_version
-            if missed <= len(state["log"]):
-                return update | {"log": state["log"][len(state["log"]) - missed :]}
-        return update | {"x": state["x"]}
+        return _update(state, client, _crc(state["x"]))
+
+    def model_updates(self, state: State, clients: Sequence[int]) -> list[Payload]:
+        if type(self).model_update is not FedRZOScalar.model_update:
+            return super().model_updates(state, clients)
+        crc = _crc(state["x"])
+        return [_update(state, client, crc) for client in clients]
+
+    def reaches(self, copy: State, update: Payload) -> bool:
+        return "x" in update or 0 <= update["version"] - copy.get("version", 0) <= len(update["log"])
 
     def catch_up(self, copy: State, update: Payload, problem: SharedProblem) -> State | None:
+        if not self.reaches(copy, update):
+            return None
         x = update.get("x")
-        version = copy.get("version", 0)
         if x is None:
             log = update["log"]
+            version = copy.get("version", 0)
             missed = update["version"] - version
-            if not 0 <= missed <= len(log):
-                return None
             x = self._applied(copy["x"], update["key"], version, log[len(log) - missed :], problem)
         if _crc(x) != update["crc"]:
             return None
@@ -126,6 +139,9 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         """The model after these scalars. Under bounds, it is clipped after each step's directions."""
         if problem.stores_scalar_log:
             return np.append(x, scalars)
+        if self.direction == "rank-one" and problem.blocks is not None:
+            by_step = scalars.reshape(-1, self.directions)
+            return routines(problem.compiled).replay_rank_one(x, problem.blocks, key, 0, version, by_step)
         at_once = self.directions if problem.bounded else max(scalars.size, 1)
         for done in range(0, scalars.size, at_once):
             x = problem.clip(routines(problem.compiled).replay(x, key, version + done, scalars[done : done + at_once]))
@@ -135,6 +151,17 @@ class FedRZOScalar(Replicating, ZerothOrderMethod):
         slopes = server.ask("slope", {}, expect=SLOPE, copy_of=state)
         step = self.step_for_slope(slopes, state["x"].size, server)
         return step * math.sqrt(self.directions)
+
+
+def _update(state: State, client: int | None, crc: int) -> Payload:
+    """The scalars that a client has missed, if the log still has them, or else the model."""
+    update = {"key": state["key"], "version": state["version"], "crc": crc}
+    if client is not None:
+        client_version = state["held"][client] if client < len(state["held"]) else 0
+        missed = state["version"] - client_version
+        if missed <= len(state["log"]):
+            return update | {"log": state["log"][len(state["log"]) - missed :]}
+    return update | {"x": state["x"]}
 
 
 def _crc(x: Array) -> int:

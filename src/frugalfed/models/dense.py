@@ -10,6 +10,7 @@ from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
 
 Layers = list[tuple[Array, Array]]
+_NOTHING_AHEAD = np.empty(0, np.int64)
 
 
 class DenseNetwork(Network):
@@ -26,6 +27,7 @@ class DenseNetwork(Network):
         self.l2 = float(l2)
         self.buffers = {}
         self._shapes = [(units, width) for width, units in pairwise(sizes)]
+        self.blocks = np.array([(units, width, bias) for units, width in self._shapes], np.int64)
         self.size = sum(units * (width + bias) for units, width in self._shapes)
         self.last_layer = slice(self.size - sizes[-1] * (sizes[-2] + bias), self.size)
 
@@ -141,7 +143,7 @@ class DenseNetwork(Network):
         first_layer = len(self._shapes) - 1 if last_layer else 0
         if self.has_kernels:
             kernel: Any = values_and_sum
-            values = kernel(*arrays, self.layout, first_layer, total)
+            values = kernel(*arrays, self.layout, first_layer, total, _NOTHING_AHEAD)
         else:
             values = self._plain_values(w, direction, features, labels, first_layer, total)
         if self.l2:

@@ -15,6 +15,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.network import Network
 from frugalfed.core.types import Array, State
 from frugalfed.data.schema import Schema
+from frugalfed.models.torch_blocks import blocks_of
 from frugalfed.models.torch_calling import calling_of, trial_rows
 from frugalfed.models.torch_raw import TakingRawRows
 from frugalfed.models.torch_replica import Replica, flat
@@ -62,6 +63,7 @@ class TorchNetwork(Network):
             self.calling = calling_of(self._module.eval(), schema, width or schema.width, shape)
             rows = trial_rows(schema, width or schema.width)
             self.size, self.last_layer = self._layout(rows)
+        self.blocks = blocks_of(self._module)
         for part, mode in modes.items():
             part.training = mode
         self._threads = threading.local()

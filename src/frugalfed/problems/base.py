@@ -18,6 +18,7 @@ from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels import routines
+from frugalfed.kernels.layouts import RANK_ONE
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.cohort import PooledRows
 
@@ -62,6 +63,7 @@ class BaseClient(ABC):
     bounded = False
     may_fail = False
     compiled = True
+    blocks: Array | None = None
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
@@ -90,8 +92,13 @@ class BaseClient(ABC):
     def upper_loss(self, x: Array, y: Array, effort: int) -> float:
         return _mean([self.upper(x, y, MEASURING + draw) for draw in range(effort)])
 
-    def direction(self, like: Array, number: int, radius: float, signs: bool = False) -> Array:
-        drawn = routines(self.compiled).direction(*self.directions, number, signs, like.size, float(radius))
+    def direction(self, like: Array, number: int, radius: float, signs: int = False) -> Array:
+        kernels = routines(self.compiled)
+        if signs == RANK_ONE and self.blocks is not None:
+            amount = np.array([[radius / math.sqrt(like.size)]])
+            drawn = kernels.replay_rank_one(np.zeros(like.size), self.blocks, *self.directions, number, amount)
+        else:
+            drawn = kernels.direction(*self.directions, number, bool(signs), like.size, float(radius))
         return drawn.astype(like.dtype, copy=False)
 
     def size_of(self, x: Array) -> int:
@@ -130,6 +137,7 @@ class Problem(ABC):
     bounded = False
     stores_scalar_log = False
     compiled = True
+    blocks: Array | None = None
     space: Space
     # The part of a method's state that holds a model's parameters.
     model_key = "x"

@@ -32,6 +32,7 @@ class Learner(BaseClient):
         self.held = held
         self.weight = weight
         self.compiled = network.compiled
+        self.blocks = network.blocks
         self._batch: tuple[int, tuple[Array, Array, Array]] | None = None
 
     def hold(self, rows: Array, weights: Array, weight: float) -> None:
@@ -105,7 +106,7 @@ class Learner(BaseClient):
         return Cohort(network, held, members, visit.round, round, visit.batch_size, self.usage, self.allowance)
 
     def zeroth_order(
-        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
+        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: int, central: bool
     ) -> Walk:
         walks: Any = self._as_cohort(steps).zeroth_order(x, steps, step, radius, directions, signs, central)
         return Walk(walks.x[0], walks.loss.item(), walks.informative.item(), walks.differences[0])
@@ -130,7 +131,7 @@ class LoggedLearner(Learner):
         return self
 
     def zeroth_order(
-        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: bool, central: bool
+        self, x: Array, steps: range, step: float, radius: float, directions: int, signs: int, central: bool
     ) -> Walk:
         network: Any = self.network
         self.spend(len(steps) * (directions + 1))

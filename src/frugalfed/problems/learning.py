@@ -84,6 +84,7 @@ class Learning(Problem):
         # The data as it was given, before any reader has turned its text into inputs.
         self._unread = data
         self.stores_scalar_log = self.network.stores_scalar_log
+        self.blocks = self.network.blocks
         reader = self.network.reader
         if data.schema.text and reader is None:
             raise SettingError("model", "must read the text column. Use ff.Pretrained, or --model hf:NAME.")
@@ -117,7 +118,7 @@ class Learning(Problem):
 
     def pooled_rows(self) -> PooledRows | None:
         data = self.data
-        if not (self.divisible and self.network.has_kernels and isinstance(data.features, np.ndarray)):
+        if not (type(self) is Learning and self.network.has_kernels and isinstance(data.features, np.ndarray)):
             return None
         counts = [len(rows) for rows in data.rows]
         held = Rows(data.features, data.labels, np.concatenate(data.rows), NO_VALUES)

@@ -6,6 +6,7 @@ two of its turns, so it keeps the same samples as if it had seen each one on arr
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from frugalfed.core.seeds import generator, key_of
 from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
+from frugalfed.kernels.crew import ALONE, Crew
 from frugalfed.problems.base import Problem
 from frugalfed.problems.evaluation import Question, marks_of
 from frugalfed.problems.learner import Learner
@@ -20,10 +22,13 @@ from frugalfed.problems.learning import Learning
 from frugalfed.selection.baselines import FullData
 from frugalfed.selection.default import selector_of
 from frugalfed.selection.ode import ODE
+from frugalfed.selection.packing import packed, unpack
 from frugalfed.selection.store import SlotStore
-from frugalfed.selection.stores import Stores
+from frugalfed.selection.stores import Occasion, Stores
+from frugalfed.selection.twins import Offer, twin_of
 
 _ROWS_AT_ONCE = 1024
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Feed(Stores):
@@ -39,6 +44,13 @@ class Feed(Stores):
         self._network = problem.network
         self._seed = seed
         self._chunk = self.selector.chunk(stream.chunk)
+        # A selector that decides alone keeps the same samples whatever the chunk, and larger chunks are faster.
+        is_free = self._chunk == 1 and self.selector.decides_alone
+        self._at_once = int(self.selector.most_at_once if is_free else self._chunk)
+        has_kernels = problem.network.has_kernels and problem.compiled and isinstance(problem.data.features, np.ndarray)
+        self._twin = twin_of(self.selector) if has_kernels else None
+        self.fits_cohort = self._twin is not None
+        self._keys = [key_of(seed, name, "store") for name in problem.data.names]
         self._first_model = problem.network.initial(seed)
         self._one_pass = lru_cache(512)(partial(stream.one_pass, problem.data))
         # The working copy of each store that this round has touched.
@@ -46,7 +58,7 @@ class Feed(Stores):
 
     def _store(self, client: int) -> SlotStore:
         if client not in self._open:
-            key = key_of(self._seed, self._data.names[client], "store")
+            key = self._keys[client]
             fetch = self._data.features.__getitem__
             store = SlotStore(
                 self.selector, self.stream.slots, self._data.classes, key, fetch, self._network, self._chunk
@@ -67,26 +79,49 @@ class Feed(Stores):
         """The rows of a client's arrivals, from number `first` to the end of `round`."""
         count = len(self._data.rows[client])
         last = self.stream.arrived(count, round + 1)
+        if first == last:
+            return _NO_ROWS
         passes = [self._one_pass(client, self._seed, number) for number in range(first // count, last // count + 1)]
         rows = passes[0] if len(passes) == 1 else np.concatenate(passes)
         return rows[first % count :][: last - first]
 
-    def _caught_up(self, client: int, round: int) -> SlotStore:
-        """The client's store, once it has been offered every arrival up to the end of `round`."""
-        store = self._store(client)
-        rows = self._arrivals(client, store, round)
-        # A selector that decides alone keeps the same samples whatever the chunk, and larger chunks are faster.
-        chunk = self.selector.most_at_once if self._chunk == 1 and self.selector.decides_alone else self._chunk
+    def catch_up(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
+        behind = []
+        for client in clients:
+            store = self._store(client)
+            rows = self._arrivals(client, store, round)
+            if len(rows):
+                behind.append((store, rows))
+        if self._twin is None:
+            for store, rows in behind:
+                self._offer_plainly(store, rows)
+        elif behind:
+            # With the longest first, the threads end at about the same time.
+            behind.sort(key=lambda pair: -len(pair[1]))
+            stores, arrivals = zip(*behind, strict=True)
+            offered = packed(stores, arrivals, self._data.features, self._data.labels)
+            states = [store.state for store in stores]
+            network: Any = self._network
+            counts = list(map(len, arrivals))
+            self._twin(self.selector, Offer(offered, states, counts, network, self._at_once, occasion, crew))
+            unpack(offered, stores, arrivals)
+
+    def _offer_plainly(self, store: SlotStore, rows: Array) -> None:
         while len(rows):
             # Chunks are cut by arrival number, as a device cuts them.
-            size = chunk - store.state["seen"] % chunk
+            size = self._at_once - store.state["seen"] % self._at_once
             store.offer(rows[:size], self._data.labels[rows[:size]])
             rows = rows[size:]
-        return store
+
+    def _caught_up(self, client: int, round: int, occasion: Occasion) -> SlotStore:
+        """The client's store, once it has been offered every arrival up to the end of `round`."""
+        self.catch_up([client], round, occasion, ALONE)
+        return self._store(client)
 
     def head_start(self, client: int, round: int, step: float) -> Array | None:
-        learns = type(self.selector).head_start is not Selector.head_start
-        return self.selector.head_start(self._caught_up(client, round), step) if learns else None
+        if type(self.selector).head_start is Selector.head_start:
+            return None
+        return self.selector.head_start(self._caught_up(client, round, Occasion.HEAD_START), step)
 
     def next_arrivals(self, rounds: int) -> Array:
         """The rows that arrive in the round after so many, at any client."""
@@ -101,10 +136,17 @@ class Feed(Stores):
         """Give `learner` its stored rows. With a `download` it takes part, and this returns its upload."""
         if isinstance(self.selector, FullData):
             return {}
-        store = self._caught_up(learner.visit.index, learner.visit.round)
-        upload = {} if download is None else store.take_part(model, download)
-        learner.hold(store.state["handles"], *store.weights())
+        self._caught_up(learner.visit.index, learner.visit.round, Occasion.TURN)
+        upload, rows, weights, weight = self.take_turn(learner.visit.index, model, download)
+        learner.hold(rows, weights, weight)
         return upload
+
+    def take_turn(
+        self, client: int, model: Array | None, download: Payload | None
+    ) -> tuple[Payload, Array, Array, float]:
+        store = self._store(client)
+        upload = {} if download is None else store.take_part(model, download)
+        return upload, store.state["handles"], *store.weights()
 
     @cached_property
     def _finite_rows(self) -> Array:
@@ -162,7 +204,7 @@ class Feed(Stores):
         """The rows that a client holds after so many rounds, and their weights. Looking changes nothing."""
         if isinstance(self.selector, FullData):
             return self._data.rows[client], None
-        store = self._caught_up(client, rounds - 1)
+        store = self._caught_up(client, rounds - 1, Occasion.LOOK)
         self.settle(keep=False)
         return store.state["handles"], store.weights()[0]
 

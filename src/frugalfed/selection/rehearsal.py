@@ -11,11 +11,11 @@ from frugalfed.core.types import Array, Payload
 from frugalfed.selection.fresh import FLOOR, chances_of_labels
 
 # The stored samples' share of a step between turns. The rest is the arrivals'.
-_STORED_SHARE = 0.2
+STORED_SHARE = 0.2
 # The priority that a stored sample loses at each turn.
-_AGEING = 2.0
+AGEING = 2.0
 # The scale of the Gumbel noise on a new sample's priority.
-_NOISE = 0.5
+NOISE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,7 @@ class Rehearsal(Selector):
         stored = store.samples()
         if len(stored):
             weights = self.weights(store)[0]
-            gradient = gradient + self._gradient(store, stored, _STORED_SHARE * weights / weights.mean())
+            gradient = gradient + self._gradient(store, stored, STORED_SHARE * weights / weights.mean())
         state["own"] = state.get("own", state["model"]) - np.float32(state["step"]) * gradient
 
     def priorities(self, store: Store, arrivals: Samples) -> Array:
@@ -66,10 +66,10 @@ class Rehearsal(Selector):
         if state.get("step"):
             if "gradients" in state and state["seen"] % self.batch == 0:
                 self._step(store)
-            weight = (1 - _STORED_SHARE) * len(arrivals) / self.batch
+            weight = (1 - STORED_SHARE) * len(arrivals) / self.batch
             gradient = self._gradient(store, arrivals, np.full(len(arrivals), weight))
             state["gradients"] = state["gradients"] + gradient if "gradients" in state else gradient
-        priorities = _AGEING * state["turns"] - _NOISE * np.log(-np.log(store.uniform(arrivals)))
+        priorities = AGEING * state["turns"] - NOISE * np.log(-np.log(store.uniform(arrivals)))
         if store.classes > 1:
             return priorities + np.log(1 - chances_of_labels(store, arrivals) + FLOOR)
         return priorities

@@ -33,7 +33,7 @@ class SlotStore:
         self.selector = selector
         self.slots = slots
         self.classes = max(classes, 1)
-        self._key = key
+        self.key = key
         self._fetch = fetch
         self._network = network
         self.chunk = chunk
@@ -80,7 +80,7 @@ class SlotStore:
         return samples.labels.astype(np.int64) if self.classes > 1 else np.zeros(len(samples), np.int64)
 
     def uniform(self, samples: Samples) -> Array:
-        return self._routines.uniforms(self._key, samples.numbers)
+        return self._routines.uniforms(self.key, samples.numbers)
 
     def offer(self, handles: Array, labels: Array, priorities: Array | None = None) -> None:
         """Offer the next arrivals, in order. Only an oracle gives `priorities`."""
@@ -120,7 +120,7 @@ class SlotStore:
         weights, weight = self.selector.weights(self) if stored else (np.empty(0), 0.0)
         if len(weights) != stored:
             raise ValueError(f"the selector gave {len(weights)} weights for {stored} samples")
-        total = float(np.sum(weights))
+        total = float(np.add.reduce(weights))
         if total > 0:
             return np.asarray(weights) * (stored / total), float(weight)
         return np.ones(stored), 0.0

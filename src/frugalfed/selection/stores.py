@@ -1,10 +1,22 @@
 """Where clients on a stream keep their samples."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.kernels.crew import Crew
 from frugalfed.problems.evaluation import Question
+
+
+class Occasion(Enum):
+    """What follows when a store has been offered its arrivals."""
+
+    TURN = auto()
+    # A turn that begins with the selector's `head_start`.
+    HEAD_START = auto()
+    # The store is looked at and then dropped, so only the samples that it keeps matter.
+    LOOK = auto()
 
 
 class Stores:
@@ -12,6 +24,9 @@ class Stores:
 
     The simulator's is `Feed`, and a live device's is `LiveStore`.
     """
+
+    # Whether `catch_up` and `take_turn` can stand in for `serve`.
+    fits_cohort = False
 
     def __init__(self) -> None:
         # Each client's store as of the last round that was accepted.
@@ -23,6 +38,16 @@ class Stores:
     def serve(self, learner: Any, model: Array | None, download: Payload | None) -> Payload:
         """Give a `Learner` its stored rows. With a `download` it takes part in a round, and this returns its upload."""
         return {}
+
+    def catch_up(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
+        """Offer these clients every arrival up to the end of `round`, all at once."""
+        raise NotImplementedError
+
+    def take_turn(
+        self, client: int, model: Array | None, download: Payload | None
+    ) -> tuple[Payload, Array, Array, float]:
+        """As `serve`, for a client that has caught up: its upload, its stored rows, their weights and its own."""
+        raise NotImplementedError
 
     def head_start(self, client: int, round: int, step: float) -> Array | None:
         """What the client's selector adds to the new model before the local steps."""

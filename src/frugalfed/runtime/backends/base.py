@@ -9,16 +9,18 @@ from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.population import Backend
+from frugalfed.selection.stores import Stores
 from frugalfed.storage import wire
 
 
 class SimulatedBackend(Backend):
     """Has simulated clients answer, and counts the bytes that their messages would have on a wire."""
 
-    def attach(self, parts: Parts, clients: Clients, budget: Budget) -> None:
+    def attach(self, parts: Parts, clients: Clients, stores: Stores, budget: Budget) -> None:
         """Called once, before the backend is connected."""
         self.parts = parts
         self.clients = clients
+        self.stores = stores
         # Only users' functions can hang. A model's kernels may be compiling, which must not be broken off.
         self._calling = budget.calling if parts.problem.offers.black_box else nullcontext
 

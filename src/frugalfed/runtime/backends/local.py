@@ -15,6 +15,7 @@ from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.crew import ALONE, Crew
 from frugalfed.runtime.backends.base import SimulatedBackend
 from frugalfed.runtime.short_cut import Cohorts
+from frugalfed.runtime.stages.store import StoreStage
 
 
 @dataclass
@@ -58,7 +59,8 @@ class LocalBackend(SimulatedBackend):
 
     @contextmanager
     def connected(self) -> Iterator[None]:
-        self._cohorts = Cohorts.of(self.parts)
+        self._cohorts = Cohorts.of(self.parts, self.clients, self.stores)
+        self._store_stage = StoreStage(self.parts, self.stores)
         with DaemonPool(max(self.threads - 1, 1)) as self._pool:
             self._crew = Crew(self._pool, self.threads - 1)
             yield
@@ -79,9 +81,10 @@ class LocalBackend(SimulatedBackend):
         self, threaded: bool, cohorts: Cohorts | None, indices: Sequence[int], requests: Sequence[Request]
     ) -> Sequence[Reply | None]:
         crew = self._crew if threaded else ALONE
-        if cohorts and (stacked := cohorts.serve(indices, requests[0], crew)):
+        if cohorts and (stacked := cohorts.serve(indices, requests, crew)):
             cohorts.add_means(stacked, crew)
             return stacked
+        self._store_stage.catch_up_ahead(indices, requests[0], crew)
         if threaded:
             return self._serve_on_threads(indices, requests)
         return list(map(self.clients.serve, indices, requests))

@@ -15,7 +15,7 @@ import numpy as np
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, RunFailed
 from frugalfed.core.extras import optional
-from frugalfed.core.messages import Reply, Request
+from frugalfed.core.messages import Reply, Request, StackedReplies
 from frugalfed.core.notices import log
 from frugalfed.core.paths import USER_MODULES
 from frugalfed.kernels.crew import ALONE
@@ -49,8 +49,9 @@ class Shard:
         restore_home()
         sys.path += folders
         self._parts: Parts = optional("ray", "ray", "The ray backend").get(stored[0])
-        self._clients = Clients(self._parts, feed_of(self._parts.problem, self._parts.seed))
-        self._cohorts = Cohorts.of(self._parts)
+        stores = feed_of(self._parts.problem, self._parts.seed)
+        self._clients = Clients(self._parts, stores)
+        self._cohorts = Cohorts.of(self._parts, self._clients, stores)
         self._attempt = -1
         self._numerics = ExitStack()
         self._numerics.enter_context(repeatable(self._parts.problem))
@@ -62,9 +63,9 @@ class Shard:
         requests = [job.request for job in jobs]
         for request in {id(request): request for request in requests}.values():
             _make_writable(request)
-        if jobs and self._cohorts and self._cohorts.can_serve(requests):
-            stacked = self._cohorts.serve([job.client for job in jobs], requests[0], ALONE)
-            if stacked:
+        if jobs and self._cohorts and not self._cohorts.keeps_state and self._cohorts.can_serve(requests):
+            stacked = self._cohorts.serve([job.client for job in jobs], requests, ALONE)
+            if isinstance(stacked, StackedReplies):
                 return [(reply, ClientState({}, {})) for reply in stacked]
         return [self._serve_one(job) for job in jobs]
 

@@ -1,22 +1,44 @@
 """On a stream, a client trains only on the samples that its selector has kept."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 
 from frugalfed.aggregation.base import Aggregator, Stack
-from frugalfed.core.messages import Reply
+from frugalfed.core.messages import Reply, Request
 from frugalfed.core.method import Replicating
 from frugalfed.core.selector import Selector, Uploads
 from frugalfed.core.types import Array, Payload, State
+from frugalfed.kernels.crew import Crew
 from frugalfed.models.trained import TrainedModel
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.stages.base import Attachment, Stage, Turn, prefixed, unprefixed
-from frugalfed.selection.stores import Stores
+from frugalfed.selection.stores import Occasion, Stores
 
 _PREFIX = "s."
 # In a request's extras: the model for the selector, and the mark of a client's first request in a real round.
 _MODEL = "model"
 _TAKES_PART = "part"
+
+
+class Supply(NamedTuple):
+    """What one client of a cohort gets from its store.
+
+    Attributes:
+        rows: The rows that it trains on.
+        weights: Their weights.
+        weight: The client's weight.
+        start: Where its local steps start, if not at the request's model.
+        extras: Its selector's upload, as a reply carries it.
+    """
+
+    rows: Array
+    weights: Array
+    weight: float
+    start: Array | None
+    extras: Payload
 
 
 class StoreStage(Stage):
@@ -36,19 +58,52 @@ class StoreStage(Stage):
             turn.answer({}, turn.weight)
 
     def _supply(self, turn: Turn) -> None:
-        extras = turn.request.extras
-        download = unprefixed(_PREFIX, extras) if _TAKES_PART in extras else None
-        if download is not None and self._takes_head_start and "step" in turn.request.payload:
-            self._add_head_start(turn)
-        model = extras.get(_MODEL) if turn.model is None else turn.model
-        turn.extras |= prefixed(_PREFIX, self._stores.serve(turn.opened.client, model, download))
-
-    def _add_head_start(self, turn: Turn) -> None:
         request = turn.request
-        head_start = self._stores.head_start(turn.index, request.round, request.payload["step"])
-        if head_start is not None and np.isfinite(head_start).all():
-            moved = request.payload | {"x": request.payload["x"] + head_start}
-            turn.work = msgspec.structs.replace(request, payload=moved)
+        if (start := self._moved_start(turn.index, request)) is not None:
+            turn.work = msgspec.structs.replace(request, payload=request.payload | {"x": start})
+        upload = self._stores.serve(turn.opened.client, *_for_selector(request, turn.model))
+        turn.extras |= prefixed(_PREFIX, upload)
+
+    def supply_cohort(
+        self, indices: Sequence[int], requests: Sequence[Request], copy: Array | None, crew: Crew
+    ) -> list[Supply]:
+        """The stage's work for several clients at once. `copy` is their copy of the model, if they keep one."""
+        self._stores.catch_up(indices, requests[0].round, self._occasion(requests[0]), crew)
+        supplies = []
+        for index, request in zip(indices, requests, strict=True):
+            start = self._moved_start(index, request)
+            upload, rows, weights, weight = self._stores.take_turn(index, *_for_selector(request, copy))
+            supplies.append(Supply(rows, weights, weight, start, prefixed(_PREFIX, upload)))
+        return supplies
+
+    def catch_up_ahead(self, indices: Sequence[int], request: Request, crew: Crew) -> None:
+        """For clients that will answer one by one, work through their arrivals together first."""
+        if self._stores.fits_cohort and (request.probe or _TAKES_PART in request.extras):
+            self._stores.catch_up(indices, request.round, self._occasion(request), crew)
+
+    def _occasion(self, request: Request) -> Occasion:
+        if self._wants_head_start(request):
+            return Occasion.HEAD_START
+        return Occasion.LOOK if request.probe else Occasion.TURN
+
+    def _wants_head_start(self, request: Request) -> bool:
+        return self._takes_head_start and _TAKES_PART in request.extras and "step" in request.payload
+
+    def _moved_start(self, index: int, request: Request) -> Array | None:
+        """The request's model plus the client's head start, if it has a sound one."""
+        if not self._wants_head_start(request):
+            return None
+        head_start = self._stores.head_start(index, request.round, request.payload["step"])
+        if head_start is None or not np.isfinite(head_start).all():
+            return None
+        return request.payload["x"] + head_start
+
+
+def _for_selector(request: Request, copy: Array | None) -> tuple[Array | None, Payload | None]:
+    """The model for a client's selector, and its download if the client takes part."""
+    extras = request.extras
+    model = extras.get(_MODEL) if copy is None else copy
+    return model, unprefixed(_PREFIX, extras) if _TAKES_PART in extras else None
 
 
 class _AggregatedUploads(Uploads):

@@ -1,0 +1,105 @@
+"""Rank-one directions, held to the code and the words of docs/directions.md."""
+
+import re
+import zlib
+
+import numpy as np
+import pytest
+from support import ROOT, blobs
+
+import frugalfed as ff
+from frugalfed.kernels import compiled, plain
+from frugalfed.runtime.backends.local import LocalBackend
+
+PAGE = (ROOT / "docs" / "directions.md").read_text()
+SHAPES = [[(1, 1, 0)], [(5, 70, 1), (3, 5, 1)], [(33, 2, 0), (1, 130, 0), (2, 33, 1)]]
+
+
+def block_of(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+@pytest.fixture(scope="module")
+def page():
+    names = {}
+    exec(block_of("python"), names)
+    return names
+
+
+def awkward_numbers(rng, count):
+    """Numbers of very different sizes, whose sum depends on its order. Some are subnormal, and some are ±0."""
+    scales = rng.choice([0, 1e-42, 1e-8, 1e-4, 1e-2, 1, 100], count)
+    return (rng.normal(size=count) * scales).astype(np.float32)
+
+
+def size_of(blocks):
+    return sum(units * (inputs + bias) for units, inputs, bias in blocks)
+
+
+def test_the_page_prints_what_it_shows(capsys):
+    exec(block_of("python"), {})
+    assert capsys.readouterr().out == block_of("text")
+
+
+@pytest.mark.parametrize("routines", [plain, compiled], ids=["plain", "compiled"])
+@pytest.mark.parametrize("blocks", SHAPES, ids=str)
+@pytest.mark.parametrize(("key", "version", "directions"), [(0, 0, 1), (2**63 - 1, 2**32 - 6, 10), (77, 130, 13)])
+def test_a_replay_has_the_page_s_bits(page, routines, blocks, key, version, directions):
+    rng = np.random.default_rng(0)
+    x = awkward_numbers(rng, size_of(blocks))
+    scalars = awkward_numbers(rng, 3 * directions)
+    found = routines.replay_rank_one(x, np.array(blocks), key, 0, version, scalars.reshape(3, directions))
+    page["replay"](x, blocks, key, version, scalars, directions)
+    assert found.tobytes() == x.tobytes()
+
+
+def test_a_step_too_large_to_draw_at_once_keeps_its_order():
+    rng = np.random.default_rng(0)
+    blocks = np.array([(1, 20_000, 0), (3, 2, 1)])
+    arguments = awkward_numbers(rng, size_of(blocks)), blocks, 5, 0, 0, awkward_numbers(rng, 20).reshape(2, 10)
+    assert compiled.replay_rank_one(*arguments).tobytes() == plain.replay_rank_one(*arguments).tobytes()
+
+
+@pytest.mark.parametrize("tabled", [0, 7, 10])
+def test_a_table_of_sums_gives_the_same_bits(page, tabled):
+    rng = np.random.default_rng(0)
+    blocks = SHAPES[1]
+    x = awkward_numbers(rng, size_of(blocks))
+    step = awkward_numbers(rng, 10)
+    masks = sum(np.array(page["bits_of"](9, j, np.sum(blocks))) << j for j in range(10))
+    mixed = np.array([masks[left] ^ masks[right] for left, right in page["places_of"](blocks)])
+    table = np.zeros(1, np.float32)
+    for scalar in step[:tabled]:
+        table = np.concatenate([table + scalar, table - scalar])
+    change = table[mixed % 2**tabled]
+    for j in range(tabled, 10):
+        change += np.where(mixed >> j & 1, -step[j], step[j])
+    assert (x + change).tobytes() == compiled.replay_rank_one(x, np.array(blocks), 9, 0, 0, step[None]).tobytes()
+
+
+def test_directions_have_the_identity_as_their_mean_square():
+    blocks = np.array([(3, 2, 1), (2, 3, 1)])
+    one = np.ones((1, 1))
+    drawn = np.array([compiled.replay_rank_one(np.zeros(17), blocks, 1, 0, number, one) for number in range(4000)])
+    assert set(drawn.ravel()) == {-1, 1}
+    np.testing.assert_allclose(drawn.T @ drawn / 4000, np.eye(17), atol=0.06)
+
+
+def test_the_page_follows_a_run_from_its_requests_alone(page):
+    seen = []
+
+    class Watched(LocalBackend):
+        def _serve(self, indices, requests):
+            seen.extend(request.extras for index, request in zip(indices, requests, strict=True) if index == 0)
+            return super()._serve(indices, requests)
+
+    problem = ff.Learning(blobs(), ff.MLP(hidden=[12]))
+    method = ff.FedRZOScalar(step_size=0.01, local_steps=[1, 2], directions=3, participation=0.5)
+    ff.run(problem, method, 12, backend=Watched(1))
+    x = problem.start(0)["x"].copy()
+    version = 0
+    for extras in seen:
+        page["replay"](x, problem.blocks.tolist(), extras["n.key"], version, extras["n.log"], 3)
+        version = extras["n.version"]
+        assert zlib.crc32(x.tobytes()) == extras["n.crc"]
+    assert version > 30
