@@ -20,7 +20,7 @@ def simulated_population(parts: Parts, backend: SimulatedBackend, budget: Budget
     _check_room(parts)
     stores = feed_of(parts.problem, parts.seed)
     clients = Clients(parts, stores, budget.check)
-    backend.attach(parts, clients, budget)
+    backend.attach(parts, clients, stores, budget)
     attendance = Sleepers(parts, sleep, stores) if sleep else _Everyone(len(parts.problem.names), stores)
     return Population(backend, attendance, clients, _LocalScorer(parts, stores))
 
