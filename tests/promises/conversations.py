@@ -25,7 +25,7 @@ RUNS = {
     "scalar-stream": {"problem": STREAM, "method": ff.FedRZOScalar(step_size=0.01, local_steps=1, directions=2)},
     "private": {"problem": ROWS, "method": ff.FedAvg(), "privacy": ff.Privacy(8, unit="row")},
     "gathering": {"problem": ROWS, "method": ff.FedRZOScalar(local_steps=1, directions=2), "gather": 1},
-    "black-box": {"problem": ff.BlackBox({"a": print}, np.ones(2)), "method": ff.FedRZO(step_size=0.1)},
+    "black-box": {"problem": ff.BlackBox({"a": lambda x, rng: 0.0}, np.ones(2)), "method": ff.FedRZO(step_size=0.1)},
 }
 
 
