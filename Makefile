@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo check test test-newest test-lowest lint bench bench-speed bench-devices bench-sleeping bench-faults bench-black-boxes bench-privacy bench-text bench-rest
+.PHONY: demo check test test-newest test-lowest lint bench bench-speed bench-devices bench-sleeping bench-faults bench-boards bench-black-boxes bench-privacy bench-text bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
@@ -37,9 +37,11 @@ define test-in
 	$(1)/bin/pytest -q -n $(WORKERS)
 endef
 
+C_FILES = $(wildcard src/frugalfed/firmware/*.[ch] src/frugalfed/firmware/example/*.[ch] tests/firmware/*.c benchmarks/*.c)
 lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/clang-format --dry-run --Werror $(C_FILES)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
@@ -63,6 +65,10 @@ bench-sleeping: .venv-demo/.installed
 
 bench-faults: .venv/.installed
 	FRUGALFED_FAULTS=120 .venv/bin/pytest -q tests/fleet/test_random_faults.py
+
+# Needs a C compiler, gcc-arm-none-eabi, picolibc-arm-none-eabi and qemu-system-arm. DATA holds activity/ and heart/.
+bench-boards: .venv-demo/.installed
+	.venv-demo/bin/python benchmarks/boards.py $(DATA)
 
 bench-black-boxes: .venv-demo/.installed
 	.venv-demo/bin/pip install -q coco-experiment

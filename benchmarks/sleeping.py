@@ -114,7 +114,9 @@ def late_replies(folder):
     print("| Task | Dropped | At half weight |")
     for name, problem in list(problems(folder).items())[1:3]:
         methods = [WithLateReplies(step_size=0.1, late_weight=weight) for weight in (0.0, 0.5)]
-        print(f"| {name} |", " | ".join(accuracy(problem, method, 100, 10, gather=GATHER + 2) for method in methods), "|")
+        print(
+            f"| {name} |", " | ".join(accuracy(problem, method, 100, 10, gather=GATHER + 2) for method in methods), "|"
+        )
 
 
 def long_run(_, rounds=100_000):
@@ -133,7 +135,10 @@ def long_run(_, rounds=100_000):
         if record["round"] % (rounds // 5) == 0:
             sizes = [sum(path.stat().st_size for path in Path(scratch, name).iterdir()) for name in ("run", "a")]
             memory = psutil.Process().memory_info().rss
-            print(f"| {record['round']:,} | {memory / 1e6:.0f} | {sizes[0] / 1e6:.1f} | {sizes[1] / 1e6:.1f} |", flush=True)
+            print(
+                f"| {record['round']:,} | {memory / 1e6:.0f} | {sizes[0] / 1e6:.1f} | {sizes[1] / 1e6:.1f} |",
+                flush=True,
+            )
 
     for _ in range(10):
         add_row()

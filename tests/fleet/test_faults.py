@@ -290,7 +290,7 @@ def test_a_bad_device_that_is_alone_in_a_round_costs_only_that_round(broker, sit
 def test_noise_on_a_topic_and_bad_counts_are_dropped_and_named(broker, sites, monkeypatch):
     def noisy(answer, request):
         own = changed({"by_class": np.zeros(7)})(answer, request) if request.kind == "evaluate" else answer
-        return [b"", b"F\x02\xc1", b"F\x02\x91\x02", b"F\x02\x94\x03\x01\xa0" + b"\x91" * 5000, own]
+        return [b"", b"F\x03\xc1", b"F\x03\x91\x02", b"F\x03\x94\x03\x01\xa0" + b"\x91" * 5000, own]
 
     meddling(monkeypatch, "a", noisy)
     with pytest.warns(ff.RunWarning) as caught:
@@ -398,7 +398,7 @@ def test_a_server_that_stops_before_its_devices_are_ready_still_has_a_result(bro
     employed = Device._make_worker
     monkeypatch.setattr(Device, "_make_worker", lambda self, remote: time.sleep(2) or employed(self, remote))
     with pytest.warns(ff.RunWarning, match="ran out before one round"):
-        summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2).summary
+        summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2, deadline=0.2).summary
     assert (summary["rounds"], len(summary["absent"])) == (0, 3)
 
 

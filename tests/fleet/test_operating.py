@@ -94,7 +94,7 @@ def test_a_fleet_goes_on_across_a_renewal_and_a_revocation_while_the_broker_is_d
     sites, folder, run = write_sites(tmp_path / "sites", "abc"), tmp_path / "f", tmp_path / "run"
     for name in ("server", "a", "b"):
         (tmp_path / f"old-{name}.toml").write_bytes((folder / f"{name}.toml").read_bytes())
-    options = "--clients 2 --label ill --method fedavg --round-interval 0.05 --quorum all --deadline 600"
+    options = "--clients 2 --label ill --method fedavg --round-interval 0.05 --quorum all --deadline 600 --json"
     server = fleet("serve", "--invite", "f/server.toml", *options.split(), "--out", run)
     device, _ = (fleet("join", sites[name], "--invite", f"old-{name}.toml") for name in "ab")
     goes_on(run)

@@ -70,7 +70,7 @@ def test_every_row_is_learned_once_and_every_order_is_obeyed(command, mosquitto,
     run = tmp_path / "run"
 
     def serve():
-        return command("serve", *SERVE.split(), "--round-interval", 0.1, "--deadline", 3, "--out", run)
+        return command("serve", *SERVE.split(), "--round-interval", 0.1, "--deadline", 3, "--json", "--out", run)
 
     def figures():
         return orders.status(run)["figures"] if (run / "status.json").exists() else {}

@@ -21,7 +21,7 @@ STREAM = ff.RemoteLearning(label="ill", drop=["note"], model=ff.MLP(hidden=[2]),
 # For each conversation, the arguments of `serve`.
 RUNS = {
     "fedavg": {"problem": ROWS, "method": ff.FedAvg(step_size=0.1)},
-    "fedrzo": {"problem": ROWS, "method": ff.FedRZO(step_size=0.01), "aggregator": ff.Robust()},
+    "fedrzo": {"problem": ROWS, "method": ff.FedRZO(step_size=0.01)},
     "scalar-stream": {"problem": STREAM, "method": ff.FedRZOScalar(step_size=0.01, local_steps=1, directions=2)},
     "private": {"problem": ROWS, "method": ff.FedAvg(), "privacy": ff.Privacy(8, unit="row")},
     "gathering": {"problem": ROWS, "method": ff.FedRZOScalar(local_steps=1, directions=2), "gather": 1},

@@ -107,7 +107,7 @@ def test_a_run_of_release_0_2_predicts_as_it_did_and_ends_as_an_unbroken_one(kin
         np.testing.assert_allclose(resumed.x[-6:], LATER[kind]["unbroken"], atol=1e-3)
     else:
         assert np.array_equal(resumed.x, ff.resume(twin).x) and not np.array_equal(resumed.x, saved.x)
-        assert resumed.summary["releases"] == saved.summary["releases"]
+        assert resumed.summary["releases"] == [own | {"failure_chance": 0} for own in saved.summary["releases"]]
         assert resumed.summary["epsilon"] == pytest.approx(saved.summary["epsilon"])
 
 

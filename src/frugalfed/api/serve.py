@@ -2,13 +2,16 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
 from frugalfed.api.result import Result, result_of
 from frugalfed.api.start_from import Earlier, earlier_run, first_state
 from frugalfed.config.run_config import RunConfig
+from frugalfed.config.serialiser import rebuild
 from frugalfed.config.served_run import before_devices, serve_run
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method
@@ -18,6 +21,7 @@ from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.topics import SERVER
 from frugalfed.fleet.transport import Transport
+from frugalfed.models.builtin import MLP
 from frugalfed.privacy.account import Privacy
 from frugalfed.problems.base import CallRules
 from frugalfed.problems.black_box import BlackBox
@@ -79,7 +83,8 @@ def serve(
         call_timeout: The seconds after which a black box's call counts as failed.
         parallel_calls: How many calls `FedSearch` may make at once at one device.
         privacy: A `Privacy`, for differential privacy over all that the run releases.
-        start_from: An earlier run or its folder, whose model or answer is the first.
+        start_from: An earlier run or its folder, whose model or answer is the first. A label or an MLP that is left
+            out is that run's.
         gather: For devices that sleep. A round stays open until so many have answered, whoever they are.
     """
     if not isinstance(problem, RemoteLearning | BlackBox | None):
@@ -112,9 +117,21 @@ def serve(
     with folder.claimed() if folder else nullcontext() as description:
         # Opened now, so that a wrong folder is refused before any device is waited for.
         earlier = None if description or start_from is None else earlier_run(start_from)
+        schema = earlier.model.schema if earlier and "features" in earlier.summary and earlier.model else None
+        if earlier and schema:
+            config = _inheriting(config, schema.label.name, earlier.settings["model"])
+        elif description and start_from is not None and (stored := description["problem"]):
+            config = _inheriting(config, stored["label"], stored["model"])
+        options: dict[str, Any] = {"callback": callback, "progress": progress, "earlier_schema": schema}
         start = partial(first_state, earlier)
-        return result_of(
-            lambda: serve_run(
-                config, transport, folder, description, callback=callback, progress=progress, first_state=start
-            )
-        )
+        return result_of(lambda: serve_run(config, transport, folder, description, first_state=start, **options))
+
+
+def _inheriting(config: RunConfig, label: str | None, model: dict[str, Any] | None) -> RunConfig:
+    """A label or an MLP that is left out is that of the run which this one starts from."""
+    problem = config.problem or RemoteLearning()
+    if not isinstance(problem, RemoteLearning):
+        return config
+    if problem.model is None and model and model["type"] == MLP.__name__:
+        problem = replace(problem, model=rebuild(model))
+    return replace(config, problem=replace(problem, label=problem.label or label))

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import frugalfed
-from frugalfed.cli import compare, demo, export, fleet, join, predict, report, reproduce, resume, serve, train
+from frugalfed.cli import bridge, compare, demo, export, fleet, join, predict, report, reproduce, resume, serve, train
 from frugalfed.cli.options.flags import Group, Leaf
 from frugalfed.cli.output import speaking
 
@@ -28,6 +28,7 @@ for command in (
     reproduce.reproduce,
     serve.serve,
     join.join,
+    bridge.bridge,
 ):
     app.command(cls=Leaf)(speaking(command))
 

@@ -17,7 +17,9 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.needs import Offers
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import State
+from frugalfed.data.schema import Schema
 from frugalfed.fleet.black_box_spec import ProblemSpec
+from frugalfed.fleet.boards.board_run import lack_of_the_core
 from frugalfed.fleet.messages import RemoteSettings
 from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.admission import Admission
@@ -60,6 +62,12 @@ def _admission(problem: RemoteLearning | BlackBox | None) -> Admission:
     if isinstance(problem, BlackBox):
         return Admission(None, True, ProblemSpec.of(problem))
     return Admission(problem or RemoteLearning(), boxes=problem is None)
+
+
+def _for_boards(admission: Admission, config: RunConfig, earlier_schema: Schema | None) -> Admission:
+    stream = admission.learning.stream if admission.learning else None
+    lack = lack_of_the_core(config.method, stream, config.aggregator, private=config.privacy is not None)
+    return replace(admission, boards_lack=lack, earlier_schema=None if lack else earlier_schema)
 
 
 def _going_on(config: RunConfig, folder: RunFolder, description: dict[str, Any], membership: Membership) -> RunConfig:
@@ -116,6 +124,7 @@ def serve_run(
     callback: Callback | None,
     progress: bool,
     first_state: Callable[[Parts], State | None] = lambda parts: None,
+    earlier_schema: Schema | None = None,
 ) -> Solution:
     """Serve a run to its end.
 
@@ -127,6 +136,7 @@ def serve_run(
         callback: Gets each evaluation's record.
         progress: Whether to show progress.
         first_state: Gives a new run another first model than its problem's.
+        earlier_schema: That model's encoding.
     """
     rules = config.fleet
     assert rules is not None
@@ -137,7 +147,7 @@ def serve_run(
         earlier_members = Membership.read(folder)
         config = _going_on(config, folder, description, earlier_members)
     config = replace(config, problem=with_selector(config.problem, config.method))
-    admission = _admission(config.problem)
+    admission = _for_boards(_admission(config.problem), config, earlier_schema)
     run = earlier_members.run if earlier_members else secrets.token_hex(8)
     secret = Secret()
     if folder and config.account:

@@ -62,6 +62,10 @@ class Answer(_Message, tag=2):
     # A `Reply` in the wire format; empty if the request's allowance of calls ran out.
     reply: bytes
 
+    @property
+    def size(self) -> int:
+        return len(self.reply)
+
 
 class Gone(_Message, tag=3):
     """Sent on leaving, or by the broker for a device that has died."""

@@ -91,6 +91,9 @@ class Loop:
         """The last evaluation's record."""
         return self._history.latest
 
+    def method_state(self) -> State:
+        return self._state.method
+
     def begin_with(self, start: State | None) -> None:
         """Take another first model than the problem's. The folder keeps it, for a run that dies before a checkpoint."""
         if start is not None:

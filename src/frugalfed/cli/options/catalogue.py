@@ -208,6 +208,11 @@ JOINING = {
     "model": Option("Parts that are not built in", "MODEL", _text, "This device's copy: file.py:name or hf:NAME."),
     "device": replace(TRAINING["device"], group="Parts that are not built in"),
 }
+BRIDGING = {
+    "name": Option("Board", "NAME", _text, "The board's name, and its login at the broker. An invitation has it."),
+    "baud": Option("Board", "N", _whole, "The port's bits a second (115200)."),
+    **_BROKER,
+}
 
 
 def _first(options: dict[str, Option], *names: str) -> dict[str, Option]:
@@ -219,4 +224,4 @@ def _first(options: dict[str, Option], *names: str) -> dict[str, Option]:
 TRAINING = _first(TRAINING, "label", "client", "method", "model", "rounds", "out")
 SERVING = _first(SERVING, "invite", "clients", "label", "method", "model", "rounds", "out")
 JOINING = _first(JOINING, "invite", "out")
-OPTIONS = JOINING | SERVING | TRAINING
+OPTIONS = BRIDGING | JOINING | SERVING | TRAINING

@@ -10,7 +10,7 @@ from frugalfed.api.result import Result
 from frugalfed.api.serve import serve
 from frugalfed.cli.options import parts
 from frugalfed.cli.options.parts import LEARNING_SECTIONS, accepted, known, picked, refuse, section_of
-from frugalfed.cli.options.settings import Settings
+from frugalfed.cli.options.settings import SECTIONS, Settings
 from frugalfed.cli.predictions import csv_lines
 from frugalfed.config.defaults import default_method
 from frugalfed.config.references import is_reference, load_problem, load_reference
@@ -19,9 +19,11 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
 from frugalfed.core.selector import Selector
+from frugalfed.fleet.boards.bridge import Bridge
 from frugalfed.fleet.mqtt.broker import Broker
+from frugalfed.fleet.mqtt.transport import MqttTransport
 from frugalfed.fleet.remote_learning import RemoteLearning
-from frugalfed.fleet.topics import is_name
+from frugalfed.fleet.topics import SERVER, check_name, is_name
 from frugalfed.io.lines import standard_input
 from frugalfed.problems.objectives import OBJECTIVES
 
@@ -112,3 +114,16 @@ def join_with(settings: Settings, out: TextIO) -> Result | None:
     if settings.get("predict"):
         arguments["predict"] = csv_lines(out)
     return join(source, name=name, broker=broker, **arguments)
+
+
+def bridge_with(settings: Settings) -> int:
+    """Returns the checksum of the board's last model."""
+    refuse(settings, (), SECTIONS, "the server sets that.")
+    if "source" not in settings:
+        raise InputError("Name the board's serial port, such as /dev/ttyUSB0, COM3 or socket://HOST:PORT.")
+    broker = _broker(settings)
+    name = broker.name_of(settings.get("name"))
+    if name in (None, SERVER):
+        raise SettingError("name", "is needed: give this board a name that no other device has, or its own `invite`.")
+    check_name("name", name)
+    return Bridge(settings["source"], settings.get("baud", 115_200), str(name), MqttTransport(broker)).run()

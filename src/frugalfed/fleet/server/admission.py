@@ -13,13 +13,14 @@ from frugalfed.core.notices import counted, log, some_of
 from frugalfed.data import compatibility
 from frugalfed.data.data_warnings import odd_columns
 from frugalfed.data.dataset import DataSpec
+from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary
 from frugalfed.fleet.black_box_spec import ProblemSpec
 from frugalfed.fleet.messages import RunSpec, Summary
 from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.membership import Member, Membership
 from frugalfed.fleet.server.presence import Presence
-from frugalfed.io.names import in_order
+from frugalfed.io.names import in_order, plain_name
 from frugalfed.privacy.policy import Policy
 from frugalfed.problems.base import Problem
 from frugalfed.problems.worst_class import WorstClass
@@ -33,6 +34,14 @@ def _only_listens(summary: Summary) -> bool:
 def _some(group: Mapping[str, Summary]) -> list[Summary]:
     """A few stand for a group, so that a large fleet need not compare every pair."""
     return list(islice(group.values(), 16))
+
+
+def _is_within(schema: Schema, earlier: Schema) -> bool:
+    def names(of: Schema) -> set[str]:
+        return {plain_name(column.name) for column in (*of.columns, of.label)}
+
+    same_task = bool(schema.classes) == bool(earlier.classes)
+    return same_task and names(schema) <= names(earlier) and set(schema.classes or ()) <= set(earlier.classes or ())
 
 
 def _other_kind(summary: Summary, on_rows: bool) -> str | None:
@@ -50,12 +59,16 @@ class Admission:
         boxes: Whether it takes devices with black boxes. With both, the first devices decide.
         black_box: The shared part of the black box, if the server has it.
         closed_because: Why no new device may join once the run has begun, if none may.
+        boards_lack: Why no board with the C core can join, if none can.
+        earlier_schema: Where they can: the encoding of the run that this one starts from, which they have built in.
     """
 
     learning: RemoteLearning | None
     boxes: bool
     black_box: ProblemSpec | None = None
     closed_because: str | None = None
+    boards_lack: str | None = None
+    earlier_schema: Schema | None = None
 
     def conflict(self, summary: Summary, others: list[Summary]) -> str | None:
         """Why a device cannot begin the run with these others."""
@@ -81,7 +94,7 @@ class Admission:
                 groups.append({name: summary})
         best = max(groups, key=len, default={})
         faults = {name: self.conflict(summary, _some(best)) for name, summary in trainers.items() if name not in best}
-        names = in_order([*best, *listeners]) if best else []
+        names = in_order([*best, *listeners]) if best or self.earlier_schema else []
         return names, {name: fault for name, fault in faults.items() if fault}
 
     def misfit(self, summary: Summary, run_spec: RunSpec, returning: bool) -> str | None:
@@ -108,14 +121,29 @@ class Admission:
         learning = self.learning
         assert learning
         tables = self._training_tables(summaries)
-        schema, notes = privacy.merged_schema(list(tables.values()), learning.read_options(), learning.labels, liars)
-        notes.insert(1 if schema.classes else 0, f"Devices: {some_of(list(tables))}.")
-        problem = learning.problem(DataSpec(names=list(tables), schema=schema))
+        schema, notes = self._schema(list(tables.values()), len(tables) < len(summaries), privacy, liars)
+        names = list(tables or summaries)
+        notes.insert(1 if schema.classes else 0, f"Devices: {some_of(names)}.")
+        problem = learning.problem(DataSpec(names=names, schema=schema))
         run_spec = RunSpec(schema, digest=problem.network.digest())
         if isinstance(problem, WorstClass):
             counts = [compatibility.class_counts(summary, schema) for summary in tables.values()]
             run_spec.rarity = problem.rarity_of(np.array(counts)).tolist()
-        return Membership(run, run_spec, members, len(members), notes, odd_columns(tables))
+        return Membership(run, run_spec, members, len(members), notes, odd_columns(tables) if tables else [])
+
+    def _schema(
+        self, tables: list[TableSummary], has_listeners: bool, privacy: Policy, liars: int
+    ) -> tuple[Schema, list[str]]:
+        """The earlier run's encoding is kept for boards, unless the first devices all bring rows that go beyond it."""
+        assert self.learning
+        earlier = self.earlier_schema
+        kept = ["The columns, their scaling and the classes are those of the run that this one starts from."]
+        if earlier and any(compatibility.misfit(table, earlier) for table in tables):
+            earlier = None
+        if earlier and has_listeners:
+            return earlier, kept
+        merged, notes = privacy.merged_schema(tables, self.learning.read_options(), self.learning.labels, liars)
+        return (earlier, kept) if earlier and _is_within(merged, earlier) else (merged, notes)
 
     def _training_tables(self, summaries: Mapping[str, Summary]) -> dict[str, TableSummary]:
         tables = {

@@ -58,7 +58,7 @@ class Exchanges:
             decoded_reply(self._presence, self._names[index], pending.replies.get(self._names[index]), request)
             for index, request in zip(indices, requests, strict=True)
         ]
-        exchange = Exchange(replies, bytes_down, sum(len(reply or b"") for reply in pending.replies.values()))
+        exchange = Exchange(replies, bytes_down, sum(pending.sizes.values()))
         # A reply that cannot be used still counts, or a device that always sends such would hold the run up for ever.
         if len(pending.replies) < self._needed(indices, training):
             raise BelowQuorum(exchange)

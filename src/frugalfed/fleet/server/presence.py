@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import msgspec
 
@@ -30,6 +31,7 @@ from frugalfed.fleet.messages import (
     Rest,
     RollCall,
     Summary,
+    Up,
     Work,
 )
 from frugalfed.fleet.topics import SERVER, is_name
@@ -82,6 +84,18 @@ class Pending:
     largest: int = 0
     waiting: set[str] = field(default_factory=set)
     replies: dict[str, bytes | None] = field(default_factory=dict)
+    # The bytes that each reply took on its way.
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Door(Protocol):
+    """Stands between the server and devices that do not speak its messages. It is called with the lock held."""
+
+    def heard(self, name: str, data: bytes) -> bool:
+        """Whether this came from such a device."""
+
+    def passes_on(self, name: str | None, message: Down) -> bool:
+        """Whether this was for such a device alone."""
 
 
 class Presence:
@@ -116,6 +130,7 @@ class Presence:
         self.membership_changed = False
         # Set by an operator's order to finish.
         self.finishing = False
+        self.door: Door | None = None
         self._complain = complain
         self._transport = transport
         self._call = RollCall(self.session, time.time())
@@ -172,8 +187,12 @@ class Presence:
             self.applying.pop(name, None)
 
     def send(self, name: str | None, message: Down) -> None:
-        topic = self._transport.topic("all") if name is None else self._transport.topic("to", name)
-        self._link.publish(topic, messages.encode(message))
+        with self.changed:
+            if not (self.door and self.door.passes_on(name, message)):
+                self.publish(name, messages.encode(message))
+
+    def publish(self, name: str | None, data: bytes) -> None:
+        self._link.publish(self._transport.topic("all") if name is None else self._transport.topic("to", name), data)
 
     def revoked_at_the_broker(self) -> list[str]:
         return self._transport.revoked()
@@ -227,7 +246,8 @@ class Presence:
             self._heard_server(data)
         elif self._answering and is_name(name) and name != SERVER:
             with self.changed:
-                self._heard_device(name, data)
+                if not (self.door and self.door.heard(name, data)):
+                    self._heard_device(name, data)
                 self.changed.notify()
 
     def _heard_server(self, data: bytes) -> None:
@@ -254,17 +274,20 @@ class Presence:
         except ValueError as error:
             self.complain(name, f"sent a message that was dropped: {str(error)[:200]}")
         else:
-            device = self.devices.setdefault(name, DeviceStatus(name))
-            if isinstance(message, Hello):
-                self._greeted(device, message)
-            elif isinstance(message, Gone) and message.why == REVOKED:
-                self.dismiss(name, REVOKED)
-            elif message.instance != device.instance:
-                return
-            elif isinstance(message, Gone):
-                self._left(device, message)
-            else:
-                self._answered(device, message)
+            self.take(name, message)
+
+    def take(self, name: str, message: Up) -> None:
+        device = self.devices.setdefault(name, DeviceStatus(name))
+        if isinstance(message, Hello):
+            self._greeted(device, message)
+        elif isinstance(message, Gone) and message.why == REVOKED:
+            self.dismiss(name, REVOKED)
+        elif message.instance != device.instance:
+            return
+        elif isinstance(message, Gone):
+            self._left(device, message)
+        else:
+            self._answered(device, message)
 
     def _left(self, device: DeviceStatus, gone: Gone) -> None:
         if self.settings.gathers and gone.why in (STOPPED, LOST):
@@ -291,8 +314,10 @@ class Presence:
         if answer.sequence >= pending.sequence and device.name in pending.waiting:
             pending.waiting.remove(device.name)
             pending.replies[device.name] = answer.reply
+            pending.sizes[device.name] = answer.size
             if len(answer.reply) > pending.largest:
                 pending.replies[device.name] = None
+                pending.sizes[device.name] = 0
                 self.complain(device.name, f"sent an oversized reply ({len(answer.reply):,} bytes), which was dropped")
 
     def _greeted(self, device: DeviceStatus, hello: Hello) -> None:

@@ -17,6 +17,7 @@ from frugalfed.fleet.server.admission import Admission, wait_for_initial_members
 from frugalfed.fleet.server.attendance import FleetAttendance
 from frugalfed.fleet.server.backend import FleetBackend
 from frugalfed.fleet.server.exchanges import Exchanges
+from frugalfed.fleet.server.gateway import Gateway
 from frugalfed.fleet.server.gathering import GatheredScorer, Gathering
 from frugalfed.fleet.server.membership import Membership
 from frugalfed.fleet.server.order_desk import OrderDesk
@@ -73,6 +74,9 @@ class FleetServer:
         if membership:
             settings = _with_agreement(settings, membership)
         self._presence = Presence(transport, settings, self._complain)
+        schema = membership.run_spec.schema if membership else admission.earlier_schema
+        self._gateway = Gateway(self._presence, schema, admission.boards_lack)
+        self._presence.door = self._gateway
         self._presence.left = dict(membership.left) if membership else {}
 
     @contextmanager
@@ -156,6 +160,7 @@ class FleetServer:
         presence = self._presence
         assert self._membership is not None
         self._loop = loop
+        self._gateway.begin(loop.parts, loop.method_state)
         presence.announce(_with_agreement(settings, self._membership))
         solution = loop.run(description, progress)
         status = solution.summary["status"]
@@ -165,6 +170,7 @@ class FleetServer:
 
     def _end(self, end: End) -> None:
         self._presence.send(None, end)
+        self._gateway.see_off()
         if self._desk:
             self._desk.note_finished()
 

@@ -121,7 +121,7 @@ class Visits:
                 continue
             errand = sent.errand
             data = self._pending.replies.pop(name)
-            errand.bytes_up += len(data or b"")
+            errand.bytes_up += self._pending.sizes.pop(name)
             reply = decoded_reply(self._presence, name, data, sent.request)
             if reply and STALE in reply.extras and not sent.has_whole_model:
                 if index in self._presence.present:
