@@ -67,9 +67,8 @@ def costs_on_m4(model, folder):
     }
     arrays = [f"const uint8_t {name}[] = {{{', '.join(map(str, frame.encoded()))}}};" for name, frame in sent.items()]
     (folder / "frames.h").write_text("\n".join(arrays) + "\n")
-    memory = "-Wl,--defsym=__flash=0,--defsym=__flash_size=1M,--defsym=__ram=0x20000000,--defsym=__ram_size=1M"
     sources = ["frugalfed.c", Path(__file__).with_name("board_costs.c").absolute()]
-    flags = ["-Wl,--defsym=__stack_size=8K", memory, *M4, "--oslib=semihost", "-I."]
+    flags = ["-Texample/mps2.ld", *M4, "--oslib=semihost", "-I."]
     output_of(folder, "arm-none-eabi-gcc", *flags, *sources, "-lm", "-o", "costs.elf")
     emulator = "qemu-system-arm -M mps2-an386 -display none -serial none -monitor none -semihosting -icount shift=0"
     *costs, reply, version = map(int, output_of(folder, *emulator.split(), "-kernel", "costs.elf").split())

@@ -15,14 +15,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import psutil
-from devices import broker
+from devices import processes
+from fleet_scale import started_broker
 
 import frugalfed as ff
 from frugalfed.fleet.memory import MemoryTransport
 
 QUIET = {"progress": False, "eval_every": 10**6}
 GATHER = 5
-ROUNDS = 600
+ROUNDS = 1000
 STREAM = ff.Stream(slots=5, period=50)
 NETWORK = ff.MLP(hidden=[32])
 
@@ -36,7 +37,8 @@ def on_mosquitto(folder):
     table = pl.concat(map(pl.read_csv, activity_files(folder)))
     people = {str(user): rows.drop("user") for (user,), rows in table.group_by("user")}
     problem = ff.RemoteLearning(label="activity", time="window", model=NETWORK, stream=STREAM)
-    with tempfile.TemporaryDirectory() as scratch, broker(Path(scratch)) as address, ThreadPoolExecutor(32) as pool:
+    with tempfile.TemporaryDirectory() as scratch, processes() as start, ThreadPoolExecutor(32) as pool:
+        address = started_broker(start, Path(scratch))
         shared = {"rounds": ROUNDS, "broker": address, "clients": len(people), "progress": False, "deadline": 120}
         for name, rows in people.items():
             pool.submit(ff.join, rows, name=name, broker=address)

@@ -89,9 +89,9 @@ def test_frames_that_are_lost_repeated_or_garbled_cost_only_time(exported, broke
             board.restore(saved[-3] or saved[-2])
 
     python = started(ff.join, pumps(), name="python", broker=broker.address, keep=["stamp"])
-    with listening(broker, "frugalfed/+/to/board") as heard:
-        with board.linked(broker.address, "board", Sensing(board, run.model, 0, trouble=0.25), 0.01):
-            result = serve(broker, run, 30, clients=2, quorum="all", eval_every=1, callback=reset)
+    way = Sensing(board, run.model, 0, trouble=0.25)
+    with listening(broker, "frugalfed/+/to/board") as heard, board.linked(broker.address, "board", way, 0.01):
+        result = serve(broker, run, 30, clients=2, quorum="all", eval_every=1, callback=reset)
     assert board.checksum() == checksum(result) == checksum(python.result(PATIENCE))
     assert result.summary["function_calls"] > 55 * 55 and Kind.PIECE in {frame[0] for frame in heard}
 

@@ -9,6 +9,8 @@ import msgspec
 import numpy as np
 import pytest
 from fleets import PATIENCE, InMemory, served, site, started
+from host_board import OK, HostBoard, built
+from pilots import COMPILER, needs
 
 import frugalfed as ff
 from frugalfed.config import served_run
@@ -80,8 +82,37 @@ def test_a_recorded_device_is_told_what_it_was_told_then(name):
     assert result.summary["status"] == "finished" and result.x == pytest.approx(np.array(RECORDED[name]["x"]), abs=1e-5)
 
 
+BOARDS = sorted(SCRIPT["FOLDER"].glob("*-board"))
+
+
+@pytest.mark.parametrize("folder", BOARDS, ids=lambda folder: folder.name)
+def test_a_recorded_board_gets_the_very_same_frames(folder):
+    broker = InMemory(None)
+    heard = queue.SimpleQueue()
+    link = broker.address.link(
+        Party("a", ["frugalfed/default/to/a", "frugalfed/default/all"], lambda _, data: heard.put(data))
+    )
+    with link.opened(), SCRIPT["serving_a_board"](folder, broker) as server:
+        for _ in range(2):
+            assert unpacked(heard.get(timeout=PATIENCE))[0] == ROLL_CALL
+        for direction, data in json.loads((folder / "frames.json").read_text()):
+            if direction == "from":
+                link.publish("frugalfed/default/from/a", bytes.fromhex(data))
+            else:
+                assert heard.get(timeout=PATIENCE).hex() == data
+        assert server.result(PATIENCE).summary["rounds"] == 3
+
+
+@pytest.mark.parametrize("folder", BOARDS, ids=lambda folder: folder.name)
+def test_todays_core_takes_up_a_recorded_boards_state(folder, tmp_path):
+    needs(COMPILER)
+    board = HostBoard(built(ff.load(folder).model, tmp_path))
+    assert board.restore((folder / "board-state").read_bytes()) == OK
+    assert board.greet().hex() == json.loads((folder / "frames.json").read_text())[0][1]
+
+
 def test_there_are_recordings():
-    assert len(RECORDED) >= len(SCRIPT["RUNS"])
+    assert len(RECORDED) >= len(SCRIPT["RUNS"]) and BOARDS
 
 
 def test_a_device_of_a_later_release_and_protocol_is_admitted(broker, monkeypatch):

@@ -25,8 +25,6 @@ from frugalfed.selection.fresh import Fresh
 
 _HEADER = "frugalfed_model.h"
 _SLOTS = 5
-# One device's few samples are noisier than a fleet's mean.
-_ALONE = 0.3
 
 
 def _text(text: str) -> str:
@@ -71,7 +69,7 @@ def _constants(model: TrainedModel, slots: int) -> dict[str, Any]:
         "softplus": network.beta,
         "parameters": parameters,
         "slots": slots,
-        "step": _ALONE * untried_step(method, network.size),
+        "step": untried_step(method, network.size),
         "radius": method.radius,
         "l2": network.l2,
         "selector": Fresh(),

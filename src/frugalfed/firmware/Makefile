@@ -1,15 +1,12 @@
 # `make host` builds the example for this computer, and `make m4` and `make m0` for QEMU's boards.
 CFLAGS ?= -O2
 ARM_CC ?= arm-none-eabi-gcc
-# The boards' memory in bytes. The linker refuses a model that does not fit.
-M4_RAM ?= 4M
 M0_RAM ?= 16K
 
 RULES = -std=c99 -Wall -Wextra -Werror -pedantic -ffp-contract=off -I.
 SOURCES = frugalfed.c example/main.c example/csv.c
 INPUTS = $(SOURCES) frugalfed.h frugalfed_model.h example/board.h example/csv.h
-ARM = $(RULES) -Os -mthumb -fno-math-errno -ffunction-sections -fdata-sections --specs=picolibc.specs \
-	-Wl,--gc-sections,--defsym=__flash=0,--defsym=__ram=0x20000000,--defsym=__stack_size=1024
+ARM = $(RULES) -Os -mthumb -fno-math-errno -ffunction-sections -fdata-sections --specs=picolibc.specs
 
 .PHONY: host m4 m0 clean
 
@@ -21,12 +18,11 @@ device: $(INPUTS) example/board_host.c
 	$(CC) $(RULES) $(CFLAGS) $(SOURCES) example/board_host.c -lm -o $@
 
 device-m4.elf: $(INPUTS) example/board_mps2.c
-	$(ARM_CC) -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 \
-		-Wl,--defsym=__flash_size=2M,--defsym=__ram_size=$(M4_RAM) $(ARM) \
+	$(ARM_CC) -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -Texample/mps2.ld $(ARM) \
 		$(SOURCES) example/board_mps2.c -lm -o $@
 
 device-m0.elf: $(INPUTS) example/board_microbit.c
-	$(ARM_CC) -mcpu=cortex-m0 -Wl,--defsym=__flash_size=256K,--defsym=__ram_size=$(M0_RAM) $(ARM) \
+	$(ARM_CC) -mcpu=cortex-m0 -Wl,--defsym=board_ram=$(M0_RAM) -Texample/microbit.ld $(ARM) \
 		$(SOURCES) example/board_microbit.c -lm -o $@
 
 clean:
