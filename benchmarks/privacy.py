@@ -43,7 +43,7 @@ def by_row(folder):
         return np.mean(model.predict(test) == test["num"].to_numpy())
 
     for method in (ff.FedAvg(), ff.FedRZOScalar()):
-        found = [[accuracy(method, epsilon, seed) for seed in range(100)] for epsilon in EPSILONS]
+        found = [[accuracy(method, epsilon, seed) for seed in range(40)] for epsilon in EPSILONS]
         show(f"Heart by row, {type(method).__name__}", found)
 
 

@@ -374,33 +374,64 @@ static void draw_step(ff_device *device, uint32_t first) {
     }
 }
 
-/* The order of these sums is what keeps a device's model the same as the server's. */
-static float signed_sum(const float *amounts, uint32_t count, uint32_t signs) {
-    float sum = 0;
-    for (uint32_t i = 0; i < count; i++) {
-        sum += signs >> i & 1 ? -amounts[i] : amounts[i];
+/* The sums of the first amounts under each pattern of signs, so that a parameter adds only the
+ * rest. A small model keeps the table small, for the sake of the stack. */
+#define TABLE_BITS (FF_PARAMETERS > 1000 ? 6u : 3u)
+
+typedef struct {
+    float table[1 << TABLE_BITS];
+    const float *amounts;
+    uint32_t tabled;
+    uint32_t count;
+} signed_sums;
+
+static void tabulate(signed_sums *sums, const float *amounts, uint32_t count) {
+    sums->amounts = amounts;
+    sums->count = count;
+    sums->tabled = count < TABLE_BITS ? count : TABLE_BITS;
+    sums->table[0] = 0;
+    for (uint32_t i = 0; i < sums->tabled; i++) {
+        for (uint32_t signs = 0; signs < 1u << i; signs++) {
+            sums->table[signs | 1u << i] = sums->table[signs] - amounts[i];
+            sums->table[signs] += amounts[i];
+        }
     }
-    return sum;
+}
+
+/* The order of these additions is what keeps a device's model the same as the server's. */
+static void move_row(float *row, size_t size, const signed_sums *sums, uint32_t of_unit,
+                     const uint16_t *of_inputs, uint32_t first) {
+    const float *rest = sums->amounts + sums->tabled;
+    const float *end = sums->amounts + sums->count;
+    const uint32_t tabled = sums->tabled;
+    for (size_t i = 0; i < size; i++) {
+        uint32_t signs = (of_unit ^ of_inputs[i]) >> first;
+        float sum = sums->table[signs & ((1u << tabled) - 1)];
+        signs >>= tabled;
+        for (const float *amount = rest; amount < end; amount++, signs >>= 1) {
+            sum += signs & 1 ? -*amount : *amount;
+        }
+        row[i] += sum;
+    }
 }
 
 /* Moves the layers from `from` on by `count` amounts, along the step's directions from `first`. */
 static void move_layers(const ff_device *device, size_t from, float *parameters,
                         const float *amounts, uint32_t first, uint32_t count) {
     const uint16_t *of_units = device->masks;
+    signed_sums sums;
+    tabulate(&sums, amounts, count);
     for (size_t layer = 0; layer < FF_LAYERS; layer++) {
         const size_t width = ff_widths[layer];
         const size_t units = ff_widths[layer + 1];
         const uint16_t *of_inputs = of_units + units;
-        for (size_t unit = 0; layer >= from && unit < units; unit++) {
-            float *weights = parameters + unit * width;
-            for (size_t i = 0; i < width; i++) {
-                const uint32_t signs = (uint32_t)(of_units[unit] ^ of_inputs[i]);
-                weights[i] += signed_sum(amounts, count, signs >> first);
+        if (layer >= from) {
+            for (size_t unit = 0; unit < units; unit++, parameters += width) {
+                move_row(parameters, width, &sums, of_units[unit], of_inputs, first);
             }
-            const uint32_t signs = (uint32_t)(of_units[unit] ^ of_inputs[width]);
-            parameters[units * width + unit] += signed_sum(amounts, count, signs >> first);
+            move_row(parameters, units, &sums, of_inputs[width], of_units, first);
+            parameters += units;
         }
-        parameters += layer >= from ? layer_size(layer) : 0;
         of_units = of_inputs + width + 1;
     }
 }
