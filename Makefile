@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Timings must not run beside each other.
 .NOTPARALLEL:
 
-.PHONY: demo check test test-newest test-lowest lint bench bench-speed bench-devices bench-sleeping bench-faults bench-boards bench-black-boxes bench-privacy bench-text bench-rest
+.PHONY: demo docs check test test-newest test-lowest lint bench bench-speed bench-devices bench-sleeping bench-faults bench-boards bench-black-boxes bench-privacy bench-text bench-rest
 
 demo: .venv-demo/.installed
 	.venv-demo/bin/frugalfed demo
@@ -20,6 +20,9 @@ check: lint
 
 test: lint
 	.venv/bin/pytest -q -n $(WORKERS)
+
+docs: .venv/.installed
+	.venv/bin/sphinx-build -q --fresh-env --fail-on-warning docs build/site
 
 # NEWEST is the newest Python that the dependencies allow.
 NEWEST ?= python3.14

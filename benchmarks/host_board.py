@@ -58,8 +58,10 @@ class HostBoard:
     def news(self):
         return self.device.raw[self._news]
 
-    def set_sleeps(self):
+    def wake(self):
+        """As a board that wants to sleep again."""
         self.device[self._sleeps] = 1
+        self.device[self._news] = IN_RUN
 
     def checksum(self):
         return self.core.ff_checksum(self.device)

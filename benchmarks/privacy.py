@@ -110,7 +110,9 @@ def robust(_):
         data, flipped = (ff.load_dataset("mnist", clients=CLIENTS, partition=partition) for _ in range(2))
         rows = np.concatenate(flipped.rows[:LIARS])
         flipped.labels[rows] = 9 - flipped.labels[rows]
-        methods = [ff.FedAvg(step_size=0.05), ff.FedRZOScalar(step_size=0.002)][: 1 + (partition == "dirichlet:1")]
+        methods = [ff.FedAvg(step_size=0.05), ff.FedRZOScalar(step_size=0.002, direction="signs")][
+            : 1 + (partition == "dirichlet:1")
+        ]
         for method, rule in ((method, rule) for method in methods for rule in (ff.Mean(), ff.Robust())):
             found = [
                 ff.run(

@@ -68,7 +68,7 @@ class Mosquitto:
         self.start()
 
     def start(self):
-        program = present(Path(shutil.which("mosquitto") or "/usr/sbin/mosquitto"))
+        program = present(Path(shutil.which("mosquitto") or "/usr/sbin/mosquitto"), "Install Debian's mosquitto")
         self.process = subprocess.Popen([program, "-c", "mosquitto.conf"], cwd=self.folder, stderr=subprocess.DEVNULL)
         until(self._listens)
 

@@ -18,10 +18,10 @@ from frugalfed.problems.base import Visit
 ROOT = Path(__file__).parents[1]
 
 
-def present(path):
+def present(path, remedy="docs/contributing.md says where the tests find their data"):
     """Data from outside the project: its absence skips a test, but fails one in CI."""
     if not path.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent. {remedy}")
     return path
 
 

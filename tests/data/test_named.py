@@ -65,7 +65,7 @@ def test_fedrzo_reaches_ninety_percent_on_mnist(seed):
 
 
 def test_debians_fashion_mnist_is_found(monkeypatch):
-    present(Path(IMAGE_SETS["fashion-mnist"].system_folder))
+    present(Path(IMAGE_SETS["fashion-mnist"].system_folder), "Install Debian's dataset-fashion-mnist")
     monkeypatch.setattr("frugalfed.data.images._fetch", None)
     data = ff.load_dataset("fashion-mnist")
     assert (data.train_rows, len(data.test_labels), data.labels[:3].tolist()) == (60_000, 10_000, [9, 0, 0])

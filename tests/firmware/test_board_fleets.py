@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from fleets import PATIENCE, listening, started, until
-from host_board import IN_RUN, MAY_SLEEP, REFUSED, RUN_ENDED, HostBoard, built
+from host_board import MAY_SLEEP, REFUSED, RUN_ENDED, HostBoard, built
 from pilots import COMPILER, STREAM, needs, pilot, pumps, raw_rows
 
 import frugalfed as ff
@@ -124,8 +124,7 @@ def test_boards_that_sleep_make_rounds_with_python_devices(exported, broker, tmp
     while not server.done():
         for name, board in boards.items():
             if board.news != RUN_ENDED:
-                board.set_sleeps()
-                board.device[board._news] = IN_RUN
+                board.wake()
                 with board.linked(broker.address, name, ways[name], 0.2):
                     until(lambda board=board: board.news in (MAY_SLEEP, RUN_ENDED))
                 assert sum(frame[0] == Kind.SCALARS for frame in board.sent) <= 1

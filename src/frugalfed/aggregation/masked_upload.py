@@ -83,12 +83,12 @@ class Upload:
 
         So the server can never get both a client's own seed and all the seeds that it shares.
         """
-        words = work.get("words")
-        if not is_array(words, (len(self._peers), SEED)):
-            refuse("it does not bring the peers' word on who uploaded")
         uploaded = self._uploaded
         if uploaded is None:
             return {}
+        words = work.get("words")
+        if not is_array(words, (len(self._peers), SEED)):
+            refuse("it does not bring the peers' word on who uploaded")
         assert words is not None
         agreeing = sum(
             hmac.compare_digest(words[peer].tobytes(), self._word(peer, peer).tobytes())

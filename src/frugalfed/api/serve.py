@@ -21,7 +21,7 @@ from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.topics import SERVER
 from frugalfed.fleet.transport import Transport
-from frugalfed.models.builtin import MLP
+from frugalfed.models.builtin import MLP, Linear
 from frugalfed.privacy.account import Privacy
 from frugalfed.problems.base import CallRules
 from frugalfed.problems.black_box import BlackBox
@@ -119,7 +119,8 @@ def serve(
         earlier = None if description or start_from is None else earlier_run(start_from)
         schema = earlier.model.schema if earlier and "features" in earlier.summary and earlier.model else None
         if earlier and schema:
-            config = _inheriting(config, schema.label.name, earlier.settings["model"])
+            model = earlier.settings["model"]
+            config = _inheriting(config, schema.label.name, model if model["type"] == MLP.__name__ else None)
         elif description and start_from is not None and (stored := description["problem"]):
             config = _inheriting(config, stored["label"], stored["model"])
         options: dict[str, Any] = {"callback": callback, "progress": progress, "earlier_schema": schema}
@@ -132,6 +133,6 @@ def _inheriting(config: RunConfig, label: str | None, model: dict[str, Any] | No
     problem = config.problem or RemoteLearning()
     if not isinstance(problem, RemoteLearning):
         return config
-    if problem.model is None and model and model["type"] == MLP.__name__:
+    if problem.model is None and model and model["type"] in (MLP.__name__, Linear.__name__):
         problem = replace(problem, model=rebuild(model))
     return replace(config, problem=replace(problem, label=problem.label or label))

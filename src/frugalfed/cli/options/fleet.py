@@ -62,8 +62,9 @@ def _learning(settings: Settings) -> RemoteLearning | None:
     if not picked(settings, _LEARNING) and not any(section_of(settings, name) for name in LEARNING_SECTIONS):
         return None
     kind = OBJECTIVES.get(settings.get("objective", "plain"), OBJECTIVES["plain"])
+    inherits_model = "start_from" in settings and "model" not in settings and not section_of(settings, "model")
     return RemoteLearning(
-        model=parts.build_model(settings),
+        model=None if inherits_model else parts.build_model(settings),
         stream=parts.build_stream(settings),
         settings=accepted("problem", settings, kind, "data", "model", "stream", "task"),
         **_read_options(settings) | picked(settings, ("objective", "labels", "warm_up")),
