@@ -14,6 +14,7 @@ from support import cli_json, sha
 import frugalfed as ff
 from frugalfed.fleet import messages
 from frugalfed.fleet.device.device import Device
+from frugalfed.fleet.device.joining import Joining
 from frugalfed.fleet.messages import Answer, Work
 from frugalfed.runtime.backends.local import LocalBackend
 from frugalfed.storage import wire
@@ -380,9 +381,7 @@ def test_the_odd_one_among_the_first_devices_is_refused_even_if_it_came_first(br
 def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, monkeypatch):
     silent, send = [], Device._send
     monkeypatch.setattr(Device, "_send", lambda self, message: self in silent or send(self, message))
-    monkeypatch.setattr(
-        Device, "_make_worker", lambda self, remote, own=Device._make_worker: first(self) or own(self, remote)
-    )
+    monkeypatch.setattr(Joining, "worker", lambda self, remote, own=Joining.worker: first(self) or own(self, remote))
 
     def first(device):
         if not silent:
@@ -395,8 +394,8 @@ def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, m
 
 
 def test_a_server_that_stops_before_its_devices_are_ready_still_has_a_result(broker, sites, monkeypatch):
-    employed = Device._make_worker
-    monkeypatch.setattr(Device, "_make_worker", lambda self, remote: time.sleep(2) or employed(self, remote))
+    employed = Joining.worker
+    monkeypatch.setattr(Joining, "worker", lambda self, remote: time.sleep(2) or employed(self, remote))
     with pytest.warns(ff.RunWarning, match="ran out before one round"):
         summary = served(broker, sites, ff.RemoteLearning(label="ill"), max_seconds=0.2, deadline=0.2).summary
     assert (summary["rounds"], len(summary["absent"])) == (0, 3)

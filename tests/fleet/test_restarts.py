@@ -13,6 +13,8 @@ import frugalfed as ff
 from frugalfed.fleet.device import sent_log
 from frugalfed.fleet.device.device import Device
 from frugalfed.fleet.device.folder import DeviceFolder
+from frugalfed.fleet.device.joining import Joining
+from frugalfed.fleet.device.live_store import LiveStore
 from frugalfed.fleet.server import orders
 from frugalfed.storage import arrays
 
@@ -47,6 +49,28 @@ def test_a_restarted_device_knows_its_files_layout_its_notation_and_the_rows_tha
     assert (summary["arrivals"], summary["unlabelled_rows"], summary["malformed_rows"]) == (12, 1, 0)
     assert [line["id"] for line in printed] == [*(f"r{row}" for row in range(10)), "late", "next"]
     assert all(line["prediction"] for line in printed)
+
+
+def test_an_interrupt_between_reading_a_row_and_learning_it_loses_nothing(broker, tmp_path, monkeypatch):
+    problem = ff.RemoteLearning(label="y", labels=["a", "b"], warm_up=10, stream=ff.Stream(slots=5))
+    (path := tmp_path / "log").write_text("u,y\n" + "".join(f"{row * 7 % 10},{'ab'[row % 2]}\n" for row in range(60)))
+    arrive = LiveStore.arrive
+    arrivals = []
+
+    def interrupted(self, *arguments):
+        arrivals.append(self.counts["arrivals"])
+        if len(arrivals) == 50:
+            raise KeyboardInterrupt
+        arrive(self, *arguments)
+
+    monkeypatch.setattr(LiveStore, "arrive", interrupted)
+    server = started(ff.serve, problem, METHOD, 1, broker=broker.address, gather=1)
+    for _ in range(3):
+        with suppress(KeyboardInterrupt):
+            result = ff.join(path, name="a", broker=broker.address, follow=True, once=True, out=tmp_path / "a")
+            if result and result.summary["status"] == "finished":
+                break
+    assert server.result(PATIENCE).summary["arrivals"] == 60 < len(arrivals)
 
 
 def stopped_run(broker, folder):
@@ -87,10 +111,10 @@ def test_a_device_that_is_coming_back_gets_the_last_model_or_says_that_it_lacks_
     served(broker, {name: SITES[name] for name in "ab"}, REMOTE, METHOD, 1, **options)
     loading = threading.Event()
     may_go_on = threading.Event()
-    make_worker = Device._make_worker
+    make_worker = Joining.worker
 
     def slow(self, settings):
-        if self._name == "b":
+        if self._rules.name == "b":
             loading.set()
             may_go_on.wait(PATIENCE)
         return make_worker(self, settings)
@@ -100,7 +124,7 @@ def test_a_device_that_is_coming_back_gets_the_last_model_or_says_that_it_lacks_
             threading.Timer(0.1, may_go_on.set).start()
         return loading.is_set()
 
-    monkeypatch.setattr(Device, "_make_worker", slow)
+    monkeypatch.setattr(Joining, "worker", slow)
     devices = [started(ff.join, SITES[name], name=name, broker=broker.address) for name in "ab"]
     options["broker"] = broker.address
     result = ff.serve(REMOTE, METHOD, 10**6, callback=finish, eval_every=1, deadline=2 if patient else 0.3, **options)

@@ -4,21 +4,18 @@ import queue
 import secrets
 import time
 from collections import deque
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
-from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.errors import InputError, RunFailed, SettingError
-from frugalfed.core.notices import log, warn
+from frugalfed.core.notices import log
 from frugalfed.core.release import RELEASE
-from frugalfed.core.secrets import Secret
-from frugalfed.core.types import Metrics
 from frugalfed.fleet import messages
 from frugalfed.fleet.abilities import installed_abilities
+from frugalfed.fleet.device.ending import RESTING, last_solution
 from frugalfed.fleet.device.folder import DeviceFolder
+from frugalfed.fleet.device.joining import Builder, Joining, plan_of
 from frugalfed.fleet.device.site_rules import SiteRules
 from frugalfed.fleet.device.sources import Source
 from frugalfed.fleet.device.worker import Worker
@@ -37,15 +34,7 @@ from frugalfed.fleet.messages import (
     Up,
     Work,
 )
-from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.fleet.transport import Party, Transport
-from frugalfed.privacy.account import NOT_COVERED, RULES
-from frugalfed.privacy.ledger import Ledger
-from frugalfed.privacy.planning import policy_of
-from frugalfed.privacy.policy import Policy
-from frugalfed.problems.base import Problem
-from frugalfed.runtime.numerics import repeatable
-from frugalfed.runtime.parts import Parts
 from frugalfed.storage.outcome import Solution
 
 # Seconds between greetings that get no answer, at first and at most.
@@ -55,22 +44,6 @@ _LAST_GREETING = 30.0
 _SAVE_EVERY = 5.0
 # Seconds that a device which wants to sleep waits for a silent server.
 _WAKING = 30.0
-# The status of a run that goes on without this device for now, and of one that has ended without it.
-_RESTING = "running"
-_OUTDATED = "outdated"
-
-
-class Builder(Protocol):
-    """Makes a run's parts from the server's settings, of classes that the device has. See `config/device.py`."""
-
-    def learning(self, settings: RemoteSettings) -> RemoteLearning | None: ...
-
-    def aggregator(self, settings: RemoteSettings) -> Aggregator: ...
-
-    def parts(self, settings: RemoteSettings, problem: Problem, privacy: Policy) -> Parts: ...
-
-    def description(self, parts: Parts) -> dict[str, Any]:
-        """For the device's folder."""
 
 
 class Device:
@@ -95,17 +68,11 @@ class Device:
         once: bool = False,
     ) -> None:
         self._source = source
-        self._rules = rules
         self._name = rules.name
-        self._builder = builder
+        self._joining = Joining(source, rules, builder, folder)
         self._folder = folder
-        self._secret = folder.secret() if folder else Secret()
-        self._ledger = folder.ledger(rules.max_epsilon) if folder else Ledger(rules.max_epsilon, None, lambda _: None)
         self._once = once
         self._abilities = installed_abilities()
-        self._saved_state = folder.saved_state() if folder else None
-        # The run that it can go on with at once.
-        self._known_run = folder.run if folder and source.resumes_at_once((self._saved_state or {}).get("live")) else ""
         self._instance = secrets.randbelow(2**32 - 1) + 1
         # Messages from the server and events from the source, for the device's own thread.
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -115,9 +82,9 @@ class Device:
         self._summary: Summary | None = None
         self._admitted = False
         self._worker: Worker | None = None
-        self._numerics = ExitStack()
         self._last_answer: Answer | None = None
         self._busy = False
+        self._idle = False
         # When it last did each of these.
         self._heard_at = time.monotonic()
         self._greeted = 0.0
@@ -132,7 +99,7 @@ class Device:
     def run(self) -> Solution | None:
         """Work until the run ends or the user interrupts. Returns the last model that came."""
         self._source.send_events_to(self._inbox.put)
-        with self._link.opened(), self._numerics:
+        with self._link.opened(), self._joining.numerics:
             log.info("Device %r is waiting for its server.", self._name)
             try:
                 end = self._serve()
@@ -143,7 +110,8 @@ class Device:
                 about = f" in {error.setting}" if isinstance(error, SettingError) else ""
                 self._send(Gone(self._instance, (type(error.__cause__ or error).__name__ + about)[:64]))
                 raise
-            return self._ended(end)
+            self._leave(end)
+            return last_solution(end, self._worker, self._folder)
 
     def _send(self, message: Up) -> None:
         data = messages.encode(message)
@@ -174,7 +142,7 @@ class Device:
             predicts=self._source.predicts,
             lacks_model=self._source.predicts and worker is not None and not worker.has_trained_model,
             abilities=self._abilities,
-            run=self._known_run,
+            run=self._joining.known_run,
             leaves=self._once,
         )
         self._send(hello)
@@ -200,10 +168,14 @@ class Device:
             if time.monotonic() > self._ticked + 0.5:
                 self._tick()
             try:
+                self._idle = True
                 event = self._put_off.popleft() if self._put_off else self._inbox.get(timeout=1)
             except queue.Empty:
-                continue
+                event = None
+            self._idle = False
             match event:
+                case None:
+                    pass
                 case Work():
                     self._work(event)
                 case RemoteSettings():
@@ -214,7 +186,7 @@ class Device:
                     if self._settings and event.session == self._settings.session:
                         return event
                 case Rest():
-                    return End(0, _RESTING, "")
+                    return End(0, RESTING, "")
                 case Exception():
                     raise event
                 case _:
@@ -242,15 +214,14 @@ class Device:
         was_admitted = self._admitted
         if known is None or known.run != settings.run:
             self._apply(settings)
-        elif _plan_of(settings) != _plan_of(known):
+        elif plan_of(settings) != plan_of(known):
             raise InputError("The server has changed the run's privacy or its plan since this device accepted them.")
         if self._summary is None:
             # An earlier waking has applied for it, and this one is still warming up.
             settings = msgspec.structs.replace(settings, run_spec=None)
-        welcomed_back = settings.gathers and settings.run_spec is not None and settings.run == self._known_run
+        welcomed_back = settings.gathers and settings.run_spec is not None and settings.run == self._joining.known_run
         if settings.run_spec and self._worker is None:
-            self._worker = self._make_worker(settings)
-            self._known_run = settings.run
+            self._worker = self._joining.worker(settings)
             self._read_what_has_come()
         self._settings = settings
         self._admitted = settings.run_spec is not None
@@ -277,55 +248,17 @@ class Device:
         self._heard_at = time.monotonic()
 
     def _apply(self, settings: RemoteSettings) -> None:
-        """Hold a new run to the owner's rules, and prepare the summary that applies to join it."""
+        """Leave any earlier run, and prepare the summary that applies to join this one."""
         if self._settings:
             log.info("The server has begun a new run.")
         if self._once and not settings.gathers:
             raise SettingError("once", "needs a server with `gather`, whose rounds stay open for devices that sleep.")
-        if self._folder:
-            self._folder.check_run(settings.run)
-        if not self._folder or self._folder.run != settings.run:
-            self._saved_state = None
         self._worker = None
         self._summary = None
         self._admitted = False
-        self._numerics.close()
-        learning = self._builder.learning(settings)
-        self._rules.check_aggregator(self._builder.aggregator(settings))
-        self._rules.check_unit(settings.privacy, learning.group if learning else None)
-        self._ledger.accept(settings.run, settings.privacy)
-        secret = self._secret.child("joining", settings.run, _plan_of(settings))
-        privacy = policy_of(settings.privacy, secret, self._ledger.charge)
-        self._source.open(settings, learning, privacy, (self._saved_state or {}).get("live"))
+        self._joining.apply(settings)
         self._summary = self._source.summary()
         self._greet_after = 5 * _FIRST_GREETING
-
-    def _make_worker(self, settings: RemoteSettings) -> Worker:
-        problem = self._source.problem(settings)
-        if settings.run_spec and settings.run_spec.digest not in (None, problem.model_digest()):
-            raise InputError(
-                "This device's model has other frozen weights or another size than the server's. Use the same one."
-            )
-        # Bound to the rows and to the plan, so that nothing else ever meets the same noise.
-        secret = self._secret.child(settings.run, problem.fingerprint())
-        if settings.privacy and settings.privacy.rules == RULES:
-            secret = secret.child(_plan_of(settings), msgspec.msgpack.encode(settings.run_spec))
-        parts = self._builder.parts(settings, problem, policy_of(settings.privacy, secret, self._ledger.charge))
-        worker = Worker(parts, self._source)
-        self._numerics.enter_context(repeatable(problem))
-        if (
-            self._folder
-            and self._folder.begin_run(settings.run, self._builder.description(parts))
-            and self._saved_state
-        ):
-            worker.restore(self._saved_state)
-            log.info("Going on with the state in %s.", self._folder.folder.path)
-        self._saved_state = None
-        worker.warm_up()
-        self._source.begin()
-        worker.unsaved = self._source.has_state
-        log.info("Device %r has joined the run.", self._name)
-        return worker
 
     def _take(self, event: Any) -> None:
         """Hand the source one of its own events, and tell the server if that changes anything for it."""
@@ -371,37 +304,12 @@ class Device:
             self._worker.unsaved = False
             self._folder.save(self._worker.snapshot())
 
-    def _ended(self, end: End) -> Solution | None:
+    def _leave(self, end: End) -> None:
+        # An interrupt may have landed between reading a row and learning it. The last save has no such gap.
+        if end.status == "interrupted" and not self._idle and self._source.can_read_again:
+            return
         # Rows that wait for a model get their predictions when a device with a folder comes back.
-        self._source.flush(anyway=not (self._folder and end.status in (_RESTING, "interrupted")))
+        self._source.flush(anyway=not (self._folder and end.status in (RESTING, "interrupted")))
         if self._worker:
             self._worker.unsaved |= self._source.has_state
         self._save()
-        if end.status == "failed":
-            raise RunFailed(f"The server ended the run: {end.message}")
-        latest = self._worker.latest if self._worker else None
-        if latest is None:
-            if end.status == "interrupted":
-                raise KeyboardInterrupt
-            if end.round:
-                raise RunFailed("The run has ended before this device got any of its models.")
-            return None
-        ending: Metrics = {"status": end.status}
-        if latest.summary["rounds"] < end.round:
-            own_round = latest.summary["rounds"]
-            message = f"The run ended after round {end.round:,}, and this device's model is of round {own_round:,}."
-            warn(message)
-            ending = {"status": _OUTDATED, "message": message}
-        solution = replace(latest, summary=latest.summary | ending)
-        shareable = self._worker.shareable_summary(solution) if self._worker else None
-        if self._folder:
-            self._folder.save_solution(solution, shareable)
-        if shareable is None:
-            return solution
-        return replace(solution, summary=solution.summary | {"warnings": [*solution.summary["warnings"], NOT_COVERED]})
-
-
-def _plan_of(settings: RemoteSettings) -> bytes:
-    """What must not change within a run. Without privacy, a server may choose its method once its devices are there."""
-    fixed = (settings.method, settings.learning, settings.seed) if settings.privacy else ()
-    return msgspec.json.encode((settings.privacy, settings.aggregator, *fixed), order="sorted")

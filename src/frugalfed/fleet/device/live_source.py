@@ -22,6 +22,7 @@ from frugalfed.fleet.device.sources import RowSource
 from frugalfed.fleet.device.stream_reader import Bookmark, Line, StreamReader
 from frugalfed.fleet.messages import RemoteSettings, Summary
 from frugalfed.fleet.remote_learning import RemoteLearning
+from frugalfed.io.following import FollowedFile
 from frugalfed.io.table import Table
 from frugalfed.models.trained import TrainedModel
 from frugalfed.privacy.policy import Policy
@@ -72,6 +73,7 @@ class LiveSource(RowSource):
         self._id = id
         self._predict = predict
         self.predicts = predict is not None
+        self.can_read_again = isinstance(given, FollowedFile)
         self._late_labels: LateLabels | None = None
         self._bookmark: Bookmark | None = None
         self._ended = False

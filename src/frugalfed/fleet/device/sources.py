@@ -41,6 +41,8 @@ class Source(ABC):
     has_state = False
     # Whether it answers rows, and so needs every model that is evaluated.
     predicts = False
+    # Whether it can go back to where its last `snapshot` was.
+    can_read_again = False
     # Nothing that rests on fewer rows leaves the device.
     min_count = 1
     # False for a device that only tests.
