@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from frugalfed.core.errors import RunFailed
 from frugalfed.core.notices import warn
+from frugalfed.core.types import Metrics
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.worker import Worker
 from frugalfed.fleet.messages import (
@@ -27,7 +28,7 @@ def last_solution(end: End, worker: Worker | None, folder: DeviceFolder | None) 
         if end.round:
             raise RunFailed("The run has ended before this device got any of its models.")
         return None
-    summary = worker.latest.summary | {"status": end.status}
+    summary: Metrics = worker.latest.summary | {"status": end.status}
     if summary["rounds"] < end.round:
         message = f"The run ended after round {end.round:,}, and this device's model is of round {summary['rounds']:,}."
         warn(message)
