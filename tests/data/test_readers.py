@@ -175,7 +175,7 @@ def changed(row, column, cell):
         (changed(5, "seen", "2023-02-30"), "row 5: column 'seen' holds dates"),
         (changed(4, "ward", "a,b"), "row 4 has 7 cells"),
         (changed(4, "ward", '"open'), "row 4: a quote opens"),
-        (changed(6, "site", ""), "row 6 has no client"),
+        (CLEAN.replace("Nice", ""), "row 22 has no client"),
         (CLEAN[:-22], "row 41 has"),
         (CLEAN.replace("age", "ward", 1), "more than one column named 'ward'"),
         (CLEAN.replace("ill", "il", 1), "Did you mean 'il'"),

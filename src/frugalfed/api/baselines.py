@@ -12,6 +12,7 @@ from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
 from frugalfed.reports.formats import JUDGED
+from frugalfed.tasks.context import Context
 
 ALONE = "alone"
 POOLED = "pooled"
@@ -81,8 +82,8 @@ class Sites:
         tested = np.concatenate(rows_by_site)
         model = results[0].model
         labels = data.test_labels[tested]
-        owners = data.test_clients[tested]
-        sums = evaluation.sums_by_client(model, np.concatenate(outputs), labels, owners, len(results))
+        context = Context.of_tests(data).of_rows(tested)
+        sums = evaluation.sums_by_client(model, np.concatenate(outputs), labels, context, len(results))
         return evaluation.figures(sums, model, data.names, final=True)
 
 

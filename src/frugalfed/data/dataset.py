@@ -16,6 +16,7 @@ from frugalfed.core.seeds import generator
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Schema
 from frugalfed.data.sparse import SparseRows
+from frugalfed.data.splits import Split, set_aside, set_groups_aside, set_latest_aside
 
 DEFAULT_TEST_SHARE = 0.2
 
@@ -40,13 +41,17 @@ class DataSpec:
     def describe(self) -> str:
         """What was understood, as a few lines of text."""
         label = self.schema.label.name
+        if self.schema.task == "survival":
+            return f"Model the time in {label!r} to the event in {self.schema.event!r}"
+        if self.schema.task == "count":
+            return f"Model the count {label!r}"
         return f"Classify {label!r} into {self.classes} classes" if self.classes else f"Regress {label!r}"
 
     def fingerprint(self) -> str:
         return self._digest([0] * len(self.names)).hexdigest()
 
     def _digest(self, sizes: list[int]) -> Any:
-        return hashlib.sha256(repr((self.names, sizes, self.schema.classes)).encode())
+        return hashlib.sha256(repr((self.names, sizes, self.schema.classes or self.schema.task)).encode())
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,6 +63,7 @@ class Dataset(DataSpec):
         schema: How raw columns became these inputs.
         features: The training rows' inputs, in float32.
         labels: The training rows' labels, in float32: a class's position in `schema.classes`, or a standardised number.
+            For survival it is the rank of the row's time, which is negative if the event had not happened by then.
         rows: For each client, its training rows' numbers: in time order if `timed`, or else in file order.
         test_features: The test rows' inputs, in float32.
         test_labels: The test rows' class positions or standardised numbers. A class that training never saw is -1.
@@ -69,8 +75,11 @@ class Dataset(DataSpec):
         notes: What was understood, left out or assumed.
         texts: The training rows' free text, until a model has read it.
         test_texts: The test rows' free text, until a model has read it.
-        groups: Under privacy, each training row's group as a number, if the table has groups.
+        groups: Each training row's group as a number, if the table has groups.
         test_groups: The same for the test rows.
+        times: Each training row's time, if the test rows are the latest ones.
+        test_previous: For a number with a time column, the label that came before each test row's.
+        min_count: A client tells nothing that fewer of its rows share.
         reading: How `read_table` read it, for a run that must encode the raw rows in another way.
     """
 
@@ -88,6 +97,9 @@ class Dataset(DataSpec):
     test_texts: Array = field(default_factory=lambda: np.empty(0))
     groups: Array | None = None
     test_groups: Array | None = None
+    times: Array | None = None
+    test_previous: Array | None = None
+    min_count: int = 1
     reading: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
@@ -108,14 +120,19 @@ class Dataset(DataSpec):
         return "\n".join([head, *self.notes, *self._baseline()])
 
     def _baseline(self) -> list[str]:
-        if not (len(self.test_labels) and len(self.labels)):
+        if not (len(self.test_labels) and len(self.labels)) or self.schema.event:
             return []
         if self.schema.classes is None:
-            rmse = np.sqrt(np.mean(np.square(self.test_labels, dtype=np.float64))) * self.schema.label.scale
-            return [f"To beat: always answering the mean has a test RMSE of {rmse:.4g}."]
+            line = f"To beat: always answering the mean has a test RMSE of {self._rmse(0):.4g}"
+            if self.test_previous is not None:
+                line += f", and the same as last time {self._rmse(self.test_previous):.4g}"
+            return [f"{line}."]
         commonest = int(np.bincount(self.test_labels[self.test_labels >= 0].astype(np.int64), minlength=1).argmax())
         share = np.mean(self.test_labels == commonest)
         return [f"To beat: always answering {self.schema.classes[commonest]!r} has a test accuracy of {share:.1%}."]
+
+    def _rmse(self, answers: Array | float) -> float:
+        return np.sqrt(np.mean(np.square(self.test_labels - answers, dtype=np.float64))) * self.schema.label.scale
 
     @cached_property
     def _read(self) -> dict[str, "Dataset"]:
@@ -140,10 +157,17 @@ class Dataset(DataSpec):
             SparseRows(self.features.matrix[kept]) if isinstance(self.features, SparseRows) else self.features[kept]
         )
         tests = {name: getattr(self, name)[:0] for name in ("test_features", "test_labels", "test_clients")}
-        groups = None if self.groups is None else self.groups[kept]
-        rows = np.split(np.arange(len(kept)), np.cumsum(counts)[:-1])
         return replace(
-            self, features=features, labels=self.labels[kept], rows=rows, groups=groups, reading=None, **tests
+            self,
+            features=features,
+            labels=self.labels[kept],
+            rows=np.split(np.arange(len(kept)), np.cumsum(counts)[:-1]),
+            groups=entries_of(self.groups, kept),
+            times=entries_of(self.times, kept),
+            test_groups=None,
+            test_previous=None,
+            reading=None,
+            **tests,
         )
 
     def pooled(self, name: str) -> "Dataset":
@@ -163,13 +187,24 @@ class Dataset(DataSpec):
             test_labels=self.test_labels[tested],
             test_clients=np.zeros(len(tested), np.int64),
             test_texts=self.test_texts[tested] if len(self.test_texts) else self.test_texts,
+            test_groups=entries_of(self.test_groups, tested),
+            test_previous=entries_of(self.test_previous, tested),
             test_names=[],
             origin=None,
         )
 
+    def split(self, share: float, *seed: object) -> Split:
+        """Each client's training rows divided again, in the way that the test rows were chosen."""
+        if self.times is not None:
+            return set_latest_aside(self.rows, self.times, self.groups, share)
+        if self.groups is not None:
+            coins = generator(*seed, "groups").random(self.groups.max() + 1)
+            return set_groups_aside(self.rows, self.groups, coins < share)
+        return set_aside(self.names, self.rows, share, *seed)
+
     def validation(self, share: float = DEFAULT_TEST_SHARE) -> "Dataset":
-        """A copy for tuning, in which each client's held-out training rows replace the test rows."""
-        kept, held = set_aside(self.names, self.rows, share, "validation")
+        """A copy for tuning. Some training rows, chosen as the test rows were, replace the test rows."""
+        kept, held = self.split(share, "validation")
         chosen = np.concatenate(held)
         return replace(
             self,
@@ -177,6 +212,8 @@ class Dataset(DataSpec):
             test_features=self.features[chosen],
             test_labels=self.labels[chosen],
             test_clients=owners(held),
+            test_groups=entries_of(self.groups, chosen),
+            test_previous=None,
             test_names=[],
             test_texts=self.texts[chosen] if len(self.texts) else self.texts,
             origin=None,
@@ -196,6 +233,11 @@ class Dataset(DataSpec):
         return digest.hexdigest()
 
 
+def entries_of(values: Array | None, rows: Array) -> Array | None:
+    """These rows' entries, of something that a data set may lack."""
+    return None if values is None else values[rows]
+
+
 def with_text(features: Array, texts: Array, reader: TextReader | None) -> Array:
     return features if reader is None else np.hstack([features, reader(texts)])
 
@@ -203,32 +245,6 @@ def with_text(features: Array, texts: Array, reader: TextReader | None) -> Array
 def check_test_share(test: float | None) -> None:
     if test is not None and not (checks.is_number(test) and 0 <= test < 1):
         raise SettingError("test", f"must be a share from 0 up to, but not, 1 (0.2 is 20%), not {test!r}.")
-
-
-def set_aside(
-    names: Sequence[str], rows: Sequence[Array], share: float, *seed: object
-) -> tuple[list[Array], list[Array]]:
-    """Split each client's rows into those it trains on and a random share held out. At least one row is trained on."""
-    kept = []
-    held = []
-    for name, client_rows in zip(names, rows, strict=True):
-        rng = generator(*seed, "set aside", name)
-        # Rounding at random keeps the overall share right when clients are tiny.
-        count = min(int(share * len(client_rows) + rng.random()), len(client_rows) - 1)
-        aside = rng.permutation(len(client_rows)) < count
-        kept.append(client_rows[~aside])
-        held.append(client_rows[aside])
-    return kept, held
-
-
-def set_groups_aside(rows: Sequence[Array], groups: Array, share: float, seed: int) -> tuple[list[Array], list[Array]]:
-    """Split each client's rows so that all of a group's are on one side. At least one group is trained on."""
-    aside = generator(seed, "set groups aside").random(len(groups)) < share
-    for client_rows in rows:
-        if aside[groups[client_rows]].all():
-            aside[groups[client_rows[0]]] = False
-    kept = [client_rows[~aside[groups[client_rows]]] for client_rows in rows]
-    return kept, [client_rows[aside[groups[client_rows]]] for client_rows in rows]
 
 
 def owners(rows: Sequence[Array]) -> Array:

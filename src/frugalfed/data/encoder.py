@@ -8,6 +8,7 @@ from frugalfed.core import limits
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
+from frugalfed.data.events import events_in, survival_labels
 from frugalfed.data.labels import class_places
 from frugalfed.data.private_scaling import bucket
 from frugalfed.data.schema import Category, Number, Schema
@@ -56,6 +57,12 @@ def _as_in_training(column: Number, cells: Cells, name: str) -> Array:
         return values * 100
     # Models of release 0.1 may have a sheet's times on the sheet's own day 0.
     return values + WORKBOOK_DAY if date and 0 <= column.mean - WORKBOOK_DAY < 86400 else values
+
+
+def _check_labels(unfit: Array, table: Table, name: str, wanted: str) -> None:
+    if unfit.any():
+        row = int(unfit.argmax())
+        raise InputError(f"{table.place(row)}: the label {name!r} is {table.columns[name][row]}, and must be {wanted}.")
 
 
 class Encoder:
@@ -123,7 +130,7 @@ class Encoder:
             self._check_fit_float32(numbers, cells.table)
         hot = []
         for name in self._categories.keys() & table_names:
-            keys, places = cells.categories(table_names[name])
+            keys, places, *_ = cells.categories(table_names[name])
             hot.append(np.array([*(self._place(name, key) for key in keys), -1])[places])
         return numbers, hot
 
@@ -195,13 +202,18 @@ class Encoder:
         return joined
 
     def targets(self, cells: Cells, name: str) -> Array:
-        """The label column `name` as places among the classes, with -1 for an unknown one; or as scaled numbers."""
+        """The label column `name`, as a `Dataset` holds its labels. An unknown class is -1."""
         if self.schema.classes:
             words, places = cells.table.distinct(name)
             return class_places(self.schema, words)[places].astype(np.float32)
         values = _as_in_training(self.schema.label, cells, name)
         if np.isnan(values).any():
             raise InputError(f"{cells.table.place(int(np.isnan(values).argmax()))} has no number for its label.")
+        if self.schema.event:
+            _check_labels(values < 0, cells.table, name, "a time from 0 upward")
+            return survival_labels(values, events_in(cells.table, self.schema.event, self.schema.positive))
+        if self.schema.task == "count":
+            _check_labels((values < 0) | (values % 1 != 0), cells.table, name, "a count, a whole number from 0 upward")
         return _standardised(values, self.schema.label.mean, self.schema.label.scale)
 
     def unseen_categories(self, cells: Cells) -> list[str]:

@@ -4,24 +4,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.notices import some_of
+from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Array
-from frugalfed.data.dataset import Dataset, owners, set_aside, set_groups_aside, without_empty
+from frugalfed.data.dataset import Dataset, entries_of, owners, without_empty
 from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labels import Labels, group_numbers, labelled_rows, named_groups, places_among
+from frugalfed.data.labels import Labels, group_coins, group_numbers, labelled_rows, named_groups, places_among
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
 from frugalfed.data.schema import Schema
-from frugalfed.data.summaries import TableSummary, summarise_columns
+from frugalfed.data.splits import Split, previous_rows, set_aside, set_groups_aside, set_latest_aside
+from frugalfed.data.summaries import TableSummary, identifiers, summarise_columns
+from frugalfed.data.unnamed_roles import group_warning, time_warning
 from frugalfed.io.arrays import with_column
 from frugalfed.io.cells import Categories, Cells, Numbers
 from frugalfed.io.sources import read_source
 from frugalfed.io.table import Table
+
+# The share of rows that may lack a client or a time.
+_MOST_BLANK = 0.1
+# Fewer rows than this cannot show what a column is.
+_FEWEST_DOUBTED = 40
 
 
 class Pooled(NamedTuple):
@@ -57,6 +65,8 @@ class _TestRows(NamedTuple):
     clients: Array
     texts: Array
     names: list[str]
+    groups: Array | None
+    previous: Array | None
 
 
 class LabelledTable:
@@ -80,8 +90,12 @@ class LabelledTable:
                 "label", f"is needed: name the column to predict. {table.source} has {some_of(table.names, 30)}."
             )
         time = options.time and table.column("time", options.time)
-        if label in (self.client, time):
-            raise SettingError("label", f"is {label!r}, which is the client or time column too. Name another.")
+        group = options.group and table.column("group", options.group)
+        event = options.event and table.column("event", options.event)
+        if label in (self.client, time, group, event):
+            raise SettingError(
+                "label", f"is {label!r}, which is the client, time, group or event column too. Name another."
+            )
         site = whose if isinstance(whose, Site) else None
         if site is None or site.columns is None:
             allowed = set(table.names)
@@ -89,9 +103,18 @@ class LabelledTable:
             allowed = {table.column("columns", name) for name in site.columns}
         if label not in allowed:
             raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
+        if site:
+            options = _within_rules(options, site, table, allowed)
         if site and self.client:
             table = _rows_of(site.name, table, self.client)
-        table = labelled_rows(without_codes(table, options.missing, strict=True), label)
+        table = _with_outcomes(without_codes(table, options.missing, strict=True), label, options)
+        if self.client:
+            words, places = table.distinct(self.client)
+            table = _without_blanks(
+                table, np.array([not word.strip() for word in words])[places], "client", self.client
+            )
+        if time:
+            table = _without_blanks(table, np.isnan(Cells(table, options.notation).numbers(time).values), "time", time)
         self._tested: Table | None = None
         if options.test_client is not None and not site:
             table, self._tested = _held_out(options.test_client, table, self.client)
@@ -108,10 +131,13 @@ class LabelledTable:
         dropped = {table.column("drop", name) for name in options.drop}
         keep = {table.column("keep", name) for name in options.keep}
         categorical = {table.column("categorical", name) for name in options.categorical}
-        categorical |= set(table.format.categorical)
+        if options.edition > 1 or not table.format.frame:
+            categorical |= set(table.format.categorical)
         self.categorical = categorical
         cells = Cells(table, options.notation)
         self.cells = cells
+        self._times = cells.numbers(time).values if time else None
+        self._groups = group_numbers(table, group) if group else None
         self.labels = Labels(cells, label, options.task or ("classify" if label in categorical else None))
         self.divided_at_random = isinstance(whose, Pooled) and self.client is None and whose.partition in (None, "iid")
         if isinstance(whose, Site):
@@ -119,14 +145,14 @@ class LabelledTable:
             rows: list[Array] = [np.arange(len(table))]
         else:
             self.names, rows = self._clients(whose, seed)
-        if time:
-            rows = self._in_time_order(rows, time)
-        group = options.group and table.column("group", options.group)
-        if group:
-            self.rows, self.held = set_groups_aside(rows, group_numbers(table, group), options.test_share or 0.0, seed)
-        else:
-            self.rows, self.held = set_aside(self.names, rows, options.test_share or 0.0, seed)
-        unused = {label, self.client, time, group, table.format.client, table.format.label, *dropped, *self.text}
+        # Each site's rows. Rows that were only divided up here all come from one site.
+        self._series = rows if self.client else [np.arange(len(table))]
+        if self._times is not None:
+            rows = [client_rows[np.argsort(self._times[client_rows], kind="stable")] for client_rows in rows]
+        self.rows, self.held = self._split(rows, group, seed)
+        roles = {label, self.client, time, group, event, table.format.client, table.format.label}
+        self._dropped = [name for name in table.names if name in dropped - roles]
+        unused = {*roles, *dropped, *self.text}
         names = [name for name in table.names if name in allowed and name not in unused]
         cells.read_ahead([name for name in names if name not in categorical])
         self.typed = {name: _typed(cells, name, name in categorical) for name in names}
@@ -139,37 +165,45 @@ class LabelledTable:
         # Training rows that were left out, since the schema lacks their label.
         self.unknown_labels = 0
 
-    def _in_time_order(self, rows: list[Array], time: str) -> list[Array]:
-        times = self.cells.numbers(time).values
-        self._check_filled(np.isnan(times), "time", time)
-        return [client_rows[np.argsort(times[client_rows], kind="stable")] for client_rows in rows]
+    def _split(self, rows: list[Array], group: str | None, seed: int) -> Split:
+        share = self.options.test_share or 0.0
+        if self._times is not None and self.options.tests_on_latest:
+            return set_latest_aside(rows, self._times, self._groups, share)
+        if self._groups is not None and group:
+            return set_groups_aside(rows, self._groups, group_coins(self.table, group, seed) < share)
+        return set_aside(self.names, rows, share, seed)
 
-    def _check_filled(self, missing: Array, role: str, column: str) -> None:
-        if missing.any():
-            place = self.table.place(int(missing.argmax()))
-            raise InputError(f"{place} has no {role} in column {column!r}. Fill it in, or remove the row.")
+    def _divided(self, pooled: Pooled, seed: int) -> list[Array]:
+        """The rows of each made-up client. A group stays at one client."""
+        groups = np.arange(len(self.table)) if self._groups is None else self._groups
+        firsts = np.unique(groups, return_index=True)[1]
+        # Survival compares rows only within a client, so made-up clients would change its model.
+        usual = 1 if self.options.event else min(DEFAULT_CLIENTS, max(len(firsts) // 5, 1))
+        count = usual if pooled.clients is None else pooled.clients
+        has_classes = bool(self.labels.classes)
+        parts = partition_rows(self.labels.places[firsts], count, pooled.partition or "iid", seed, classes=has_classes)
+        return group_rows(owners(parts)[np.argsort(np.concatenate(parts))][groups], count)
 
     def _clients(self, pooled: Pooled, seed: int) -> tuple[list[str], list[Array]]:
         if self.client is None:
-            count = min(DEFAULT_CLIENTS, max(len(self.table) // 5, 1)) if pooled.clients is None else pooled.clients
-            rows = partition_rows(
-                self.labels.places, count, pooled.partition or "iid", seed, classes=bool(self.labels.classes)
-            )
-            return without_empty([str(number) for number in range(count)], rows)
+            rows = self._divided(pooled, seed)
+            return without_empty([str(number) for number in range(len(rows))], rows)
         if pooled != Pooled():
             setting = "partition" if pooled.clients is None else "clients"
             raise SettingError(
                 setting, f"divides pooled rows, but these already have their clients, in {self.client!r}. Leave it out."
             )
         names, owner = named_groups(self.table, self.client)
-        self._check_filled(owner < 0, "client", self.client)
         return names, group_rows(owner, len(names))
 
     def summaries(self) -> Iterator[TableSummary]:
         """Each client's summary of its training rows."""
         form = self.table.format
         min_count = self.options.min_count or 1
-        columns = summarise_columns(self.typed, self.rows, self._disclosed, min_count)
+        edition = self.options.edition
+        longest_series = max(map(len, self.rows if edition == 1 else self._series))
+        identifying = identifiers(self.typed, longest_series, edition)
+        columns = summarise_columns(self.typed, self.rows, identifying, self._disclosed, min_count)
         for rows, held, inputs in zip(self.rows, self.held, columns, strict=True):
             yield TableSummary(
                 rows=len(rows),
@@ -181,7 +215,39 @@ class LabelledTable:
                 notation=self.cells.notation,
             )
 
+    def _sites(self) -> Array:
+        """Each row's place among the series."""
+        return owners(self._series)[np.argsort(np.concatenate(self._series))]
+
+    def _doubts(self, targets: Array) -> list[str]:
+        """Warnings of columns that should have had a role."""
+        options = self.options
+        if len(self.table) < _FEWEST_DOUBTED or self.table.format.image:
+            return []
+        columns: dict[str, Numbers | Categories | None] = {**self.typed, **dict.fromkeys(self._dropped)}
+        doubts = [] if options.group else group_warning(self.table, columns, targets, self._sites())
+        if options.test_share and not (options.time or options.split or options.group):
+            doubts += time_warning(columns, self._series)
+        return doubts
+
+    def _split_notes(self) -> list[str]:
+        options = self.options
+        notes = []
+        if options.test_share and options.group:
+            which = "latest" if options.tests_on_latest else "random"
+            notes.append(f"The test rows are those of {which} groups, by {options.group!r}.")
+        elif options.test_share and options.time:
+            which = "latest rows" if options.tests_on_latest else "random rows, and not its latest"
+            notes.append(f"The test rows are each client's {which}, by {options.time!r}.")
+        if self._groups is not None and len(np.unique(_series(self._sites(), self._groups))) > self._groups.max() + 1:
+            notes.append(
+                f"Some values of {options.group!r} are at several clients. Estimates count each client's apart."
+            )
+        return notes
+
     def dataset(self, schema: Schema, notes: list[str], origin: dict[str, Any] | None = None) -> Dataset:
+        # A server's schema cannot name another column than the one that this site has agreed to.
+        schema = msgspec.structs.replace(schema, task=self.options.schema_task, event=self.options.event)
         encoder = Encoder(schema)
         targets = encoder.targets(self.cells, self.labels.name)
         rows = self.rows
@@ -199,7 +265,16 @@ class LabelledTable:
         if other := self.test_table(encoder.names):
             test = self._encoded_tests(*other, encoder)
         else:
-            test = _TestRows(held_features, targets[aside], owners(self.held), texts[aside], [])
+            previous = _previous(schema, targets, self._times, _series(self._sites(), self._groups))
+            test = _TestRows(
+                held_features,
+                targets[aside],
+                owners(self.held),
+                texts[aside],
+                [],
+                entries_of(self._groups, aside),
+                entries_of(previous, aside),
+            )
         return Dataset(
             features=features,
             labels=targets[used],
@@ -211,10 +286,16 @@ class LabelledTable:
             texts=texts[used],
             test_texts=test.texts,
             test_names=test.names,
+            groups=entries_of(self._groups, used),
+            test_groups=test.groups,
+            times=entries_of(self._times, used) if self.options.tests_on_latest else None,
+            test_previous=test.previous,
+            min_count=self.options.min_count or 1,
             schema=schema,
             timed=bool(self.options.time),
             origin=origin,
-            notes=notes + self.table.notes,
+            notes=notes + self._split_notes() + self.table.notes,
+            doubts=self._doubts(targets),
         )
 
     def test_table(self, inputs: Sequence[str]) -> tuple[Table, str] | None:
@@ -225,7 +306,7 @@ class LabelledTable:
         table = self._tested or without_codes(read_source(self.options.test, wanted), self.options.missing)
         table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
-        return labelled_rows(table, label), label
+        return _with_outcomes(table, label, self.options), label
 
     def _encoded_tests(self, table: Table, label: str, encoder: Encoder) -> _TestRows:
         cells = Cells(table, self.options.notation, notation_of(encoder.schema))
@@ -239,8 +320,57 @@ class LabelledTable:
             names, places = named_groups(table, column)
             new_names = [name for name, place in zip(names, places_among(self.names, names), strict=True) if place < 0]
             clients = np.append(places_among(self.names + new_names, names), -1)[places]
+        # A second table may lack these columns.
+        group, time = (name and table.lookup([name])[0] for name in (self.options.group, self.options.time))
+        groups = group_numbers(table, group) if group else None
+        times = cells.numbers(time).values if time and not encoder.schema.classes else None
+        previous = _previous(encoder.schema, targets, times, _series(clients + 1, groups))
         self.table.notes.extend(table.notes)
-        return _TestRows(features, targets, clients, encoder.texts(table), new_names)
+        return _TestRows(features, targets, clients, encoder.texts(table), new_names, groups, previous)
+
+
+def _within_rules(options: ReadOptions, site: Site, table: Table, allowed: set[str]) -> ReadOptions:
+    """A column that the server names must not shape what leaves a site, unless the owner allows it or named it too."""
+    usable = allowed - set(table.lookup(site.own.drop))
+    for role in ("event", "group", "time"):
+        name = getattr(options, role)
+        if not name or getattr(site.own, role) or table.column(role, name) in usable:
+            continue
+        if role != "time":
+            raise SettingError(role, f"is {name!r}, which this device does not allow. To allow it, set it here too.")
+        options = replace(options, split="random")
+    return options
+
+
+def _series(sites: Array, groups: Array | None) -> Array:
+    """A number for each row, which the rows of one site, or of one group at one site, share."""
+    return sites if groups is None else sites * len(groups) + groups
+
+
+def _previous(schema: Schema, targets: Array, times: Array | None, series: Array) -> Array | None:
+    """For a number, the label before each row's in its series. The first row of a series gets the mean, which is 0."""
+    if times is None or schema.classes or schema.event:
+        return None
+    return np.append(targets, np.float32(0))[previous_rows(series, times)]
+
+
+def _with_outcomes(table: Table, label: str, options: ReadOptions) -> Table:
+    table = labelled_rows(table, label)
+    return labelled_rows(table, table.column("event", options.event), "a word on the event") if options.event else table
+
+
+def _without_blanks(table: Table, blank: Array, role: str, column: str) -> Table:
+    """A few blank cells cost their rows. Many suggest merged cells or the wrong column."""
+    if not blank.any():
+        return table
+    first = table.place(int(blank.argmax()))
+    if blank.all() or blank.sum() > max(len(table) * _MOST_BLANK, 1):
+        raise InputError(
+            f"{first} has no {role} in column {column!r} ({counted(int(blank.sum()), 'such row')}). "
+            "Fill them in, or remove those rows."
+        )
+    table.notes.append(f"Left out {counted(int(blank.sum()), 'row')} without a {role}. The first is {first}.")
+    return table.only(~blank)
 
 
 def _typed(cells: Cells, name: str, categorical: bool) -> Numbers | Categories:

@@ -9,6 +9,7 @@ import numpy as np
 from frugalfed.core import limits
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import counted, some_of
+from frugalfed.core.seeds import key_of
 from frugalfed.core.types import Array
 from frugalfed.data.schema import Moments, Schema
 from frugalfed.data.summaries import Column, LabelSummary, rests_on_few
@@ -42,6 +43,12 @@ def group_numbers(table: Table, column: str) -> Array:
     return np.array([numbers.setdefault(name_key(word), len(numbers)) for word in words], np.int64)[places]
 
 
+def group_coins(table: Table, column: str, seed: int) -> Array:
+    """A number from 0 to 1 for each of those groups. It follows from the group's name, so all sites agree."""
+    keys = dict.fromkeys(map(name_key, table.distinct(column)[0]))
+    return np.array([key_of(seed, "group", key) % 2**32 for key in keys]) / 2**32
+
+
 def places_among(names: list[str], words: list[str]) -> Array:
     """Each word's place among the names, or -1."""
     place_of = {name_key(name): place for place, name in enumerate(names)}
@@ -57,7 +64,7 @@ def as_labels(values: Any) -> list[str]:
 
 def checked_labels(labels: Any, task: str | None) -> list[str]:
     """The classes that a user has declared, if any."""
-    if isinstance(labels, str) or (len(labels) and task == "regress"):
+    if isinstance(labels, str) or (len(labels) and task not in (None, "classify")):
         raise SettingError("labels", "must be a list of the classes, and cannot go with regression.")
     if len(labels) == 1:
         raise SettingError("labels", f"must name at least two classes, not only {labels[0]!r}.")
@@ -97,14 +104,14 @@ def two_classes(labels: list[str], positive: Sequence[str]) -> list[str]:
     return ["other", positive_name]
 
 
-def labelled_rows(table: Table, label: str) -> Table:
+def labelled_rows(table: Table, label: str, what: str = "a label") -> Table:
     words, places = table.distinct(label)
     missing = np.array([is_missing(word) for word in words], bool)[places]
     if missing.all():
         raise InputError(f"{table.source} has no rows with a value in {label!r}.")
     if missing.any():
         first = table.place(int(missing.argmax()))
-        table.notes.append(f"Left out {counted(int(missing.sum()), 'row')} without a label. The first is {first}.")
+        table.notes.append(f"Left out {counted(int(missing.sum()), 'row')} without {what}. The first is {first}.")
     return table.only(~missing)
 
 
@@ -127,7 +134,11 @@ class Labels:
         table = cells.table
         self.name = name
         self._whole_classes = table.format.whole_classes
-        self.numbers = None if task == "classify" else cells.numbers_or_text(name, required=task == "regress")
+        self.numbers = None if task == "classify" else cells.numbers_or_text(name, required=task is not None)
+        # Nothing is told of the times to an event.
+        self._secret = task == "survival"
+        if self.numbers and self.numbers.date and task in ("count", "survival"):
+            raise SettingError("label", f"is {name!r}, which holds dates. The task {task} needs numbers, such as days.")
         if self.numbers and (blank := np.isnan(self.numbers.values)).any():
             row = int(blank.argmax())
             raise BadCells(
@@ -168,6 +179,6 @@ class Labels:
             values = self.numbers.values[rows]
             size, mean, m2 = Moments.of(values)
             few = min_count > 1 and rests_on_few(values[:, None], min_count)[0]
-            summary.moments = (0, 0.0, 0.0) if few else (int(size), float(mean), float(m2))
+            summary.moments = (0, 0.0, 0.0) if few or self._secret else (int(size), float(mean), float(m2))
             summary.values = np.unique(values[np.isin(self.places[rows], common)]).tolist() if self.classes else []
         return summary

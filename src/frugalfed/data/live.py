@@ -53,6 +53,8 @@ def warm_up(rows: Sequence[Table], options: ReadOptions, site: Site) -> tuple[La
         raise InputError("The stream ended before it had rows to begin with.")
     if options.label is None:
         raise SettingError("label", "is needed: name the stream's column to predict.")
+    if options.event:
+        raise SettingError("event", "cannot go with a live stream, since survival compares all of a site's rows.")
     table = _joined(rows)
     unused = filter(None, table.lookup([name for name in (options.client, options.time) if name]))
     options = replace(options, client=None, time=None, test=0.0, test_client=None, drop=[*options.drop, *unused])

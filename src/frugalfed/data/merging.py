@@ -13,7 +13,7 @@ from frugalfed.data.labels import are_quantities, two_classes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Category, Moments, Number, Schema
 from frugalfed.data.summaries import ENOUGH, Column, ColumnSummaries, LabelSummary, TableSummary, named_like_an_id
-from frugalfed.io.names import commonest_spellings, natural_order, plain_name
+from frugalfed.io.names import category_key, commonest_spellings, natural_order, plain_name
 
 
 class _Pool:
@@ -28,6 +28,7 @@ class _Pool:
         # By a column's place: its categories, and the number of cells at the clients that disclosed theirs.
         self.categories: dict[int, set[str]] = {}
         self.disclosed_cells = Counter[int]()
+        self.spellings: dict[int, set[str]] = {}
 
     def add(self, inputs: ColumnSummaries) -> None:
         # Row 0 counts the cells. The other rows are the moments, in which an unscaled column counts for nothing.
@@ -46,6 +47,7 @@ class _Pool:
             place = self._places[plain_name(name)]
             self.categories.setdefault(place, set()).update(categories)
             self.disclosed_cells[place] += int(figures[0, place])
+            self.spellings.setdefault(place, set()).update(inputs.spellings.get(name, ()))
 
     def fit(self, place: int, rows: int, keep: bool) -> Number | Category | str:
         """How a column is encoded, or why it is left out."""
@@ -71,8 +73,10 @@ class _Pool:
                 f"Column {column.name!r} has {kinds:,} categories, and the limit is {limits.MAX_CATEGORIES:,}. "
                 "Group them, or name the column in `drop`."
             )
-        constant = not keep and kinds == 1 and count == rows
-        return "constant" if constant else Category(column.name, sorted(categories, key=natural_order))
+        if not keep and kinds == 1 and count == rows:
+            return "constant"
+        spellings = sorted(word for word in self.spellings[place] if category_key(word) in categories)
+        return Category(column.name, sorted(categories, key=natural_order), blanks=count < rows, spellings=spellings)
 
 
 def _as_pixels(pixels: list[Number], shape: tuple[int, ...]) -> tuple[list[Any], list[str]]:
@@ -203,6 +207,8 @@ def merge(
         text=options.text,
         positive=options.positive,
         missing=options.missing,
+        task=options.schema_task,
+        event=options.event,
         **notation,
     )
     return schema, _understood(schema, left_out | dict.fromkeys(sorted(options.drop), "dropped")) + notes

@@ -10,10 +10,11 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.types import Array
 from frugalfed.data import synthetic
-from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset, check_test_share, owners, set_aside, without_empty
+from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset, check_test_share, owners, without_empty
 from frugalfed.data.images import IMAGE_SETS, read_images
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
 from frugalfed.data.schema import Moments, Number, Schema
+from frugalfed.data.splits import set_aside
 
 NAMES = ("digits", *IMAGE_SETS, "synthetic", "synthetic-leaf")
 

@@ -14,6 +14,13 @@ from frugalfed.data.missing_codes import listed_codes
 from frugalfed.io.cells import Notation
 from frugalfed.io.sources import Wanted
 
+# The rules for reading a table have an edition, since a stored run keeps those that it began with. Edition 1 is that
+# of releases 0.1 and 0.2. It tests on random rows in spite of a time column, takes any column that mostly rises by
+# one for a row number, and ignores a frame's categorical types.
+EDITION = 2
+# The tasks whose label is a number.
+NUMERIC_TASKS = ("regress", "count", "survival")
+
 
 def _listed_names(names: Any) -> list[str]:
     """A setting that may be None, one name or several, as a list."""
@@ -47,9 +54,17 @@ class ReadOptions:
     missing: Any = ()
     test_client: str | None = None
     group: str | None = None
+    event: str | None = None
+    split: str | None = None
+    edition: int = EDITION
 
     def __post_init__(self) -> None:
-        choices = {"task": ("classify", "regress"), "decimal": ".,", "dates": ("day-first", "month-first")}
+        choices = {
+            "task": ("classify", *NUMERIC_TASKS),
+            "decimal": ".,",
+            "dates": ("day-first", "month-first"),
+            "split": ("random",),
+        }
         for setting, allowed in choices.items():
             if getattr(self, setting) is not None:
                 checks.one_of(setting, getattr(self, setting), allowed)
@@ -58,10 +73,8 @@ class ReadOptions:
         positive = [self.positive] if np.isscalar(self.positive) else self.positive
         object.__setattr__(self, "positive", as_labels(positive))
         object.__setattr__(self, "missing", listed_codes(self.missing))
-        if self.positive:
-            if self.task == "regress":
-                raise SettingError("positive", "names a class, and cannot go with regression.")
-            object.__setattr__(self, "task", "classify")
+        object.__setattr__(self, "task", self._implied_task())
+        checks.whole("edition", self.edition, 1, EDITION)
         checks.flag("encode", self.encode)
         if self.min_count is not None:
             checks.whole("min_count", self.min_count)
@@ -78,6 +91,27 @@ class ReadOptions:
         except (LookupError, TypeError):
             raise SettingError("encoding", f"must be like utf-8, cp1251 or gbk, not {self.encoding!r}.") from None
 
+    def _implied_task(self) -> str | None:
+        if self.event is not None:
+            if self.task not in (None, "survival"):
+                raise SettingError("event", f"is for the task survival, and cannot go with {self.task}.")
+            return "survival"
+        if self.task == "survival":
+            raise SettingError("event", "is needed for survival: name the column that says if the event happened.")
+        if self.positive and self.task in NUMERIC_TASKS:
+            raise SettingError("positive", "names a class, and cannot go with regression.")
+        return "classify" if self.positive else self.task
+
+    @property
+    def tests_on_latest(self) -> bool:
+        """Whether rows that are set aside are a client's latest, and not random ones."""
+        return bool(self.time) and self.split is None and self.edition > 1
+
+    @property
+    def schema_task(self) -> str | None:
+        """The task, if a schema must name it."""
+        return self.task if self.task in ("count", "survival") else None
+
     @property
     def test_share(self) -> float | None:
         """The share of rows to set aside, or None if the test rows are a second table."""
@@ -89,5 +123,6 @@ class ReadOptions:
 
     @property
     def wanted(self) -> Wanted:
-        names = [name for name in (self.label, self.client, self.time, self.group) if isinstance(name, str)]
+        roles = (self.label, self.client, self.time, self.group, self.event)
+        names = [name for name in roles if isinstance(name, str)]
         return Wanted(names, self.sheet, self.encoding)

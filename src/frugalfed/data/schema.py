@@ -75,6 +75,10 @@ class Category(msgspec.Struct, frozen=True, tag="category"):
     name: str
     categories: list[str]
     buckets: int = 0
+    # False if it is known that no training row lacked a category.
+    blanks: bool = True
+    # The other ways in which training rows wrote the categories. Before release 0.3 these were not kept.
+    spellings: list[str] | None = None
 
     @property
     def width(self) -> int:
@@ -101,9 +105,14 @@ class Schema(msgspec.Struct, frozen=True, kw_only=True):
     # Columns of free text, which only a pretrained model reads. They are not among `columns`.
     text: Sequence[str] = ()
     # The labels that make up the second of two classes, if they were named. Any other label is the first.
+    # For survival, they are the values that mean that the event happened.
     positive: Sequence[str] = ()
     # Each as "COLUMN=VALUE".
     missing: Sequence[str] = ()
+    # "count" or "survival", for a label that is more than a plain number.
+    task: str | None = None
+    # For survival, the column that says whether a row's time ended with the event.
+    event: str | None = None
 
     @property
     def width(self) -> int:

@@ -16,6 +16,7 @@ from frugalfed.io.names import plain_name
 _ID_NAME = re.compile(
     r"(^|[ .-])(id|uuid|guid|mrn|ssn)$|^(id .*|index|idx|row( ?(no|num|number))?|no\.?|nr|#|unnamed.*|index level \d)$"
 )
+_MEASURE_NAME = re.compile(r"\b(age|year|month|week|day|hour|cycle|visit|dose)s?\b")
 # Fewer values than this cannot show that a column identifies its rows.
 ENOUGH = 20
 # Stored runs depend on the last bits of the moments, and those on this grouping.
@@ -52,6 +53,7 @@ class ColumnSummaries(msgspec.Struct):
         m2: The sum of their squared deviations, or 0 for text.
         categories: By a text column's name. A client withholds them where they would name its rows.
         unscaled: The places of the columns whose mean and spread are withheld, since few rows would decide them.
+        spellings: By a text column's name, the other ways in which its rows write those categories.
     """
 
     columns: list[Column]
@@ -60,6 +62,7 @@ class ColumnSummaries(msgspec.Struct):
     m2: list[Squares]
     categories: dict[str, list[str]] = {}
     unscaled: list[Count] = []
+    spellings: dict[str, list[str]] = {}
 
     def __post_init__(self) -> None:
         if not len(self.columns) == len(self.counts) == len(self.means) == len(self.m2):
@@ -105,19 +108,37 @@ def named_like_an_id(name: str) -> bool:
     return bool(_ID_NAME.search(plain_name(re.sub(r"(?<=[a-z])(?=I[dD]$)", " ", name))))
 
 
-def _identifier(name: str, values: Array, largest_client: int) -> str | None:
-    """The reason to withhold a column of numbers that seems to identify its rows, or None.
+def _is_row_number(name: str, values: Array, longest_series: int, edition: int) -> bool:
+    distinct = len(np.unique(values))
+    # Rows without a label leave a few gaps.
+    counting = len(values) >= ENOUGH and np.mean(np.diff(values) == 1) > 0.9 and distinct > 0.9 * longest_series
+    if edition == 1 or not counting:
+        return bool(counting)
+    # Ages and years rise by one too. A row number comes back only where each site counts from the beginning.
+    is_measure = _MEASURE_NAME.search(plain_name(name)) or 1800 < values.min() < values.max() < 2100
+    return not is_measure and (distinct == len(values) or values.min() <= 2)
+
+
+def identifiers(typed: Mapping[str, Numbers | Categories], longest_series: int, edition: int) -> dict[str, str]:
+    """The columns of numbers that seem to identify their rows, each with the reason to withhold it.
 
     It looks at test rows too, since setting them aside leaves gaps in a count. No value is learnt from them.
+
+    Args:
+        typed: The columns to look at.
+        longest_series: The most rows that one run of row numbers would cover.
+        edition: That of the rules for reading.
     """
-    # A blank among the first rows keeps the column, as in release 0.1, whose runs must find the same inputs.
-    if len(values) < 3 or (values[:50] % 1).any():
-        return None
-    if named_like_an_id(name) and len(np.unique(values)) > min(ENOUGH, 0.9 * len(values)):
-        return "an identifier"
-    # Rows without a label leave a few gaps.
-    counting = np.mean(np.diff(values) == 1) > 0.9 and len(np.unique(values)) > 0.9 * largest_client
-    return "a row number" if counting and len(values) >= ENOUGH else None
+    reasons = {}
+    for name, cells in typed.items():
+        # A blank among the first rows keeps the column, as in release 0.1, whose runs must find the same inputs.
+        if not isinstance(cells, Numbers) or cells.date or len(cells.values) < 3 or (cells.values[:50] % 1).any():
+            continue
+        if named_like_an_id(name) and len(np.unique(cells.values)) > min(ENOUGH, 0.9 * len(cells.values)):
+            reasons[name] = "an identifier"
+        elif _is_row_number(name, cells.values, longest_series, edition):
+            reasons[name] = "a row number"
+    return reasons
 
 
 def rests_on_few(values: Array, min_count: int) -> Array:
@@ -137,22 +158,32 @@ def _may_disclose(name: str, distinct: int, present: int, rows: int) -> bool:
     return repeated or rows < ENOUGH
 
 
+def _other_spellings(cells: Categories, rows: Array, min_count: int) -> list[str]:
+    rows = rows[cells.places[rows] >= 0]
+    distinct, first, counts = np.unique(cells.spelling_places[rows], return_index=True, return_counts=True)
+    common = counts >= min_count
+    pairs = zip(distinct[common].tolist(), cells.places[rows[first[common]]].tolist(), strict=True)
+    return sorted(cells.spellings[place] for place, key in pairs if cells.spellings[place] != cells.keys[key])
+
+
 def summarise_columns(
-    typed: Mapping[str, Numbers | Categories], clients: Sequence[Array], keep: Collection[str], min_count: int
+    typed: Mapping[str, Numbers | Categories],
+    clients: Sequence[Array],
+    identifying: Mapping[str, str],
+    keep: Collection[str],
+    min_count: int,
 ) -> Iterator[ColumnSummaries]:
     """A summary for each client's row numbers in turn.
 
-    Columns in `keep` are disclosed even if they look like identifiers. A figure that rests on fewer than `min_count`
-    rows is withheld.
+    Columns in `keep` are disclosed even if they are `identifying`, or are text that looks so. A figure that rests on
+    fewer than `min_count` rows is withheld.
     """
     columns = [Column.of(name, cells) for name, cells in typed.items()]
-    largest = max(map(len, clients))
     numbers = [(place, cells.values) for place, cells in enumerate(typed.values()) if isinstance(cells, Numbers)]
     texts = [(place, cells) for place, cells in enumerate(typed.values()) if isinstance(cells, Categories)]
-    for place, values in numbers:
-        column = columns[place]
-        if column.name not in keep and column.kind != "dates":
-            column.withheld = _identifier(column.name, values, largest)
+    for column in columns:
+        if column.name not in keep:
+            column.withheld = identifying.get(column.name)
     groups = [dict(numbers[start : start + _COLUMNS_AT_ONCE]) for start in range(0, len(numbers), _COLUMNS_AT_ONCE)]
     matrices = [(list(group), np.column_stack(list(group.values()))) for group in groups]
     withheld = np.array([bool(column.withheld) for column in columns], bool)
@@ -160,6 +191,7 @@ def summarise_columns(
         # The rows are the counts, the means and the sums of squared deviations.
         figures = np.zeros((3, len(columns)))
         categories = {}
+        spellings = {}
         unscaled = np.zeros(len(columns), bool)
         for places, matrix in matrices:
             figures[:, places] = Moments.of(matrix[rows])
@@ -171,6 +203,8 @@ def summarise_columns(
             figures[0, place] = len(present)
             if name in keep or _may_disclose(name, len(distinct), len(present), len(rows)):
                 categories[name] = sorted(cells.keys[category] for category in distinct[counts >= min_count])
+                if others := _other_spellings(cells, rows, min_count):
+                    spellings[name] = others
         figures[1:, unscaled] = 0
         figures[:, withheld | (figures[0] < min_count)] = 0
         if len(rows) < min_count:
@@ -179,4 +213,5 @@ def summarise_columns(
             unscaled = ~withheld
         counts = figures[0].astype(np.int64)
         means, m2 = figures[1:].tolist()
-        yield ColumnSummaries(columns, counts.tolist(), means, m2, categories, np.flatnonzero(unscaled).tolist())
+        places = np.flatnonzero(unscaled).tolist()
+        yield ColumnSummaries(columns, counts.tolist(), means, m2, categories, places, spellings)

@@ -1,5 +1,6 @@
 """From a user's table to an encoded data set."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Sequence
@@ -13,9 +14,9 @@ from frugalfed.core.notices import log, some_of
 from frugalfed.data.data_warnings import odd_columns
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
 from frugalfed.data.labelled import LabelledTable, Pooled
-from frugalfed.data.labels import checked_labels, places_among
+from frugalfed.data.labels import checked_labels, named_groups, places_among
 from frugalfed.data.merging import merge
-from frugalfed.data.options import ReadOptions
+from frugalfed.data.options import EDITION, ReadOptions
 from frugalfed.data.tempering import tempered
 from frugalfed.io.sources import read_source
 
@@ -49,6 +50,8 @@ def read_table(
     test_client: str | None = None,
     group: str | None = None,
     labels: Sequence[Any] = (),
+    event: str | None = None,
+    split: str | None = None,
 ) -> Dataset:
     """Read a table as an encoded data set, divided among clients. docs/data.md has the rules.
 
@@ -56,9 +59,9 @@ def read_table(
         source: A file, a folder with one file for each client, a frame or arrays.
         label: The column to predict: its name or position, or an array.
         client: The column that says whose row it is, or an array.
-        time: The column that orders each client's rows.
+        time: The column that orders each client's rows. The latest ones become the test rows.
         test: The share of its rows that each client sets aside, or a second table.
-        task: `classify` or `regress`. Left out, the label's values decide.
+        task: `classify`, `regress`, `count` or `survival`. Left out, the label's values decide between the first two.
         drop: Columns to leave out.
         keep: Columns to use even if they look like identifiers.
         categorical: Columns whose numbers are codes.
@@ -73,25 +76,48 @@ def read_table(
         text: Columns of free text, for a `Pretrained` model to read.
         encode: With False, every column reaches the model as it is, as token ids must.
         positive: The label to detect, or several that count as one. Every other label becomes the other class.
+            For survival, the value of `event` that means that it happened.
         missing: Codes that stand for a missing value, by column, as in `{"chol": 0}`.
         test_client: A client that takes no part in training. Its rows are the test rows.
         group: The column that says which rows belong together, such as one patient's. They are never split between
-            training and testing, and privacy by group hides them together.
+            training and testing, intervals allow for them, and privacy by group hides them together.
         labels: The classes, which are otherwise those in the table. Under privacy, declared ones cost nothing.
+        event: For survival, the column that says whether the time in `label` ended with the event.
+        split: With `random`, the test rows are random ones in spite of a time column.
 
     Example:
         data = ff.read_table("patients.csv", label="ill", client="hospital")
     """
-    given = dict(locals())
-    declared = checked_labels(labels, task)
-    given |= {"labels": declared, "task": "classify" if declared else task}
+    return _read(dict(locals(), edition=EDITION))
+
+
+def read_stored_table(**arguments: Any) -> Dataset:
+    """The table that a run's folder names. A folder that names no edition of the rules had the first."""
+    defaults = {name: parameter.default for name, parameter in inspect.signature(read_table).parameters.items()}
+    return _read(defaults | {"edition": 1} | arguments)
+
+
+def read_by_edition(data: Dataset, edition: int) -> Dataset:
+    """The data as that edition of the rules reads its table."""
+    reading = data.reading
+    if reading is None or reading["options"].edition == edition:
+        return data
+    arguments = {name: reading[name] for name in ("source", "seed", "labels")} | reading["whose"]._asdict()
+    return _read(arguments | vars(reading["options"]) | {"edition": edition})
+
+
+def _read(given: dict[str, Any]) -> Dataset:
+    source = given["source"]
+    seed = given["seed"]
+    declared = checked_labels(given["labels"], "survival" if given["event"] else given["task"])
+    given |= {"labels": declared, "task": "classify" if declared else given["task"]}
     options = ReadOptions(**{field.name: given[field.name] for field in fields(ReadOptions)})
     checks.whole("seed", seed, 0)
     origin = _origin(given | vars(options))
     reading = {
         "source": origin["source"] if origin else source,
         "options": options,
-        "whose": Pooled(clients, partition),
+        "whose": Pooled(given["clients"], given["partition"]),
         "seed": seed,
         "labels": declared,
     }
@@ -100,11 +126,15 @@ def read_table(
     summaries = list(labelled.summaries()) if compare_clients else []
     schema, notes = merge(summaries or labelled.summaries(), options, labelled.table.source, declared or None)
     classes = labelled.labels.classes
+    if options.event:
+        classes = named_groups(labelled.table, labelled.table.column("event", options.event))[0]
     for name in options.positive:
         if places_among(classes, [name])[0] < 0:
             raise SettingError("positive", f"names {name!r}. {checks.suggestion(name, classes)}")
     if labelled.client:
         clients_note = f"Clients, by {labelled.client!r}: {some_of(labelled.names)}."
+    elif len(labelled.names) == 1:
+        clients_note = "No client column, so all the rows are at one client."
     else:
         clients_note = "No client column, so the rows were divided at random."
     # The note on the classes, if there is one, stays first.
@@ -113,7 +143,8 @@ def read_table(
         notes.append(f"Hardly any row has the label {some_of(lone)}. Check its spelling.")
     data = labelled.dataset(schema, notes, origin)
     log.info("%s", data.describe())
-    return replace(data, doubts=odd_columns(dict(zip(labelled.names, summaries, strict=False))), reading=reading)
+    odd = odd_columns(dict(zip(labelled.names, summaries, strict=False)))
+    return replace(data, doubts=data.doubts + odd, reading=reading)
 
 
 def _labelled(reading: dict[str, Any]) -> LabelledTable:

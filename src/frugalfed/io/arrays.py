@@ -122,9 +122,12 @@ def from_frame(frame: Any, source: str) -> Table:
     except (TypeError, narwhals.exceptions.DuplicateError) as error:
         raise InputError(f"Cannot read {source}: {error}") from None
     columns = {}
+    categorical = set()
     for series in (frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame).iter_columns():
         name = str(series.name)
         kind = series.dtype
+        if kind in (narwhals.Categorical, narwhals.Enum):
+            categorical.add(name)
         if kind.is_nested():
             columns[name] = np.empty(len(series), object)
         elif kind in (narwhals.Boolean, narwhals.Int64, narwhals.UInt64) and series.null_count():
@@ -132,7 +135,7 @@ def from_frame(frame: Any, source: str) -> Table:
             columns[name] = np.strings.lower(as_column(name, series.to_list()).astype(TEXT))
         else:
             columns[name] = as_column(name, series.to_numpy())
-    return Table.of(columns, source)
+    return Table.of(columns, source).saying(categorical=categorical, frame=True)
 
 
 def from_memory(source: Any) -> Table:

@@ -40,10 +40,19 @@ class Numbers(NamedTuple):
 
 
 class Categories(NamedTuple):
-    """A column of text: its different values, and each row's place among them, or -1 for a missing value."""
+    """A column of text.
+
+    Attributes:
+        keys: Its different values.
+        places: Each row's place among `keys`, or -1 for a missing value.
+        spellings: Its different cells, as they are written.
+        spelling_places: Each row's place among `spellings`.
+    """
 
     keys: list[str]
     places: Array
+    spellings: list[str]
+    spelling_places: Array
 
 
 class BadCells(InputError):
@@ -120,7 +129,7 @@ class Cells:
             words, places = self.table.distinct(name)
             keys = {"": -1}
             merged = np.array([keys.setdefault(category_key(word), len(keys) - 1) for word in words], np.int64)
-            self._categories[name] = Categories(list(keys)[1:], merged[places])
+            self._categories[name] = Categories(list(keys)[1:], merged[places], words, places)
         return self._categories[name]
 
     def plain_numbers(self, names: Sequence[str]) -> Array | None:

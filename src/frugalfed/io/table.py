@@ -37,6 +37,7 @@ class Format:
         sparse: A column that is left out is all zeros.
         ragged: A row may leave out a column whose value is missing.
         fractions: A percentage is stored as a fraction, and only displayed with its sign.
+        frame: The table was a data frame, and `categorical` comes from its types.
     """
 
     label: str | None = None
@@ -48,6 +49,7 @@ class Format:
     sparse: bool = False
     ragged: bool = False
     fractions: bool = False
+    frame: bool = False
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class TrainedModel:
             encoding: The text encoding, if the rows are in a file.
         """
         table = without_codes(self.table(rows, encoding), self.schema.missing)
+        if self.schema.event:
+            table = labelled_rows(table, table.column("rows", self.schema.event), "a word on the event")
         label = table.format.label or table.column("rows", self.schema.label.name)
         features, cells = self._inputs(labelled_rows(table, label))
         labels = Encoder(self.schema).targets(cells, label)

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array, Metrics, Payload, State
+from frugalfed.data.dataset import Dataset
 from frugalfed.data.partitions import group_rows
 from frugalfed.models import explaining
 from frugalfed.models.trained import TrainedModel
 from frugalfed.tasks.base import by_group
+from frugalfed.tasks.context import Context
 from frugalfed.tasks.ranking import MOST_CLASSES
 
 # What a site tells of its test rows under differential privacy. These are listed, and not added up.
@@ -24,6 +26,10 @@ COUNTED = ("arrivals", "unlabelled_rows", "malformed_rows", "unknown_labels")
 LARGEST = ("constraint_violation", "max_stored_samples")
 # These may be below zero.
 SIGNED = (PRIVATE_SCORES, "errors", "importance", "loss", "test_loss")
+# Each of these begins with its rows, or its pairs of rows, and a sum of errors. They rest on all the test rows.
+ERRORS = ("errors", "changes", "deviances", "pairs")
+# A device makes these again for its `min_count`, since the exact ones may rest on fewer rows.
+REMADE = ("groups", "grouping", "pairs")
 # Only the clients with the most test rows get every figure.
 MOST_JUDGED = 60
 
@@ -69,30 +75,32 @@ def marks_of(model: TrainedModel, features: Array, labels: Array) -> tuple[Array
     return groups, marks
 
 
-def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, owners: Array, clients: int) -> Payload:
+def sums_by_client(model: TrainedModel, outputs: Array, labels: Array, context: Context, clients: int) -> Payload:
     """The `final_sums` of all the rows, and of each of the largest clients.
 
-    `owners` has each row's client, as a place among so many `clients`, or -1 for a row that has none.
+    The context has each row's site, as a place among so many `clients`, or -1 for a row that has none.
     """
+    owners = context.sites
+    assert owners is not None
     client_rows = group_rows(owners + 1, clients + 1)[1:]
     largest = sorted(range(clients), key=lambda client: -len(client_rows[client]))[:MOST_JUDGED]
     of_clients = {}
     for client in largest:
         rows = client_rows[client]
         if len(rows):
-            of_clients[client] = model.task.final_sums(outputs[rows], labels[rows])
+            of_clients[client] = model.task.final_sums(outputs[rows], labels[rows], None, context.of_rows(rows))
     by_client = by_group(owners, model.task.marked(outputs, labels)[1], clients)
-    return model.task.final_sums(outputs, labels) | {"by_client": by_client, "of_clients": of_clients}
+    return model.task.final_sums(outputs, labels, None, context) | {"by_client": by_client, "of_clients": of_clients}
 
 
-def score_sums(
-    model: TrainedModel, features: Array, labels: Array, owners: Array, clients: int, *, final: bool
-) -> Payload:
-    """The sums over test rows."""
-    if final and len(model.classes) <= MOST_CLASSES:
-        return sums_by_client(model, model.encoded_outputs(features), labels, owners, clients)
+def score_sums(model: TrainedModel, data: Dataset, clients: int, *, final: bool) -> Payload:
+    """The sums over the test rows, which belong to so many `clients`."""
+    features = data.test_features
+    labels = data.test_labels
+    if (final and len(model.classes) <= MOST_CLASSES) or model.task.compares_rows:
+        return sums_by_client(model, model.encoded_outputs(features), labels, Context.of_tests(data), clients)
     groups, marks = marks_of(model, features, labels)
-    sums = model.task.marked_sums(groups, marks) | {"by_client": by_group(owners, marks, clients)}
+    sums = model.task.marked_sums(groups, marks) | {"by_client": by_group(data.test_clients, marks, clients)}
     if model.task.has_own_loss:
         sums |= model.task.loss_sums(model.encoded_outputs(features), labels)
     return sums
@@ -106,6 +114,16 @@ def loss_sums(model: TrainedModel, features: Array, labels: Array, rows: Array, 
         usable = ~np.isnan(losses)
         total += losses[usable] @ weights[part][usable], weights[part][usable].sum()
     return total if total[1] or not len(rows) else np.array([np.inf, 1.0])
+
+
+def site_loss_sums(model: TrainedModel, data: Dataset, weights: list[float]) -> Array:
+    """As `loss_sums`, for a task that must see all of a site's rows at once. `weights` has each site's."""
+    total = np.zeros(2)
+    for rows, weight in zip(data.rows, weights, strict=True):
+        if len(rows):
+            outputs = np.concatenate([outputs for _, outputs in model.outputs_in_parts(data.features, rows)])
+            total += weight * model.task.losses(outputs, data.labels[rows]).mean(), weight
+    return total
 
 
 def merged_sums(

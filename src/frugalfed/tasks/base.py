@@ -10,6 +10,9 @@ import numpy as np
 from frugalfed.core.errors import SettingError
 from frugalfed.core.types import Array, Metrics, Payload
 from frugalfed.data.schema import Schema
+from frugalfed.tasks import influence
+from frugalfed.tasks.context import NO_CONTEXT, Context
+from frugalfed.tasks.influence import Influenced
 
 # A model must remove this share of a constant answer's error.
 LEAST_GAIN = 0.05
@@ -36,6 +39,12 @@ class Task(ABC):
     reads: ClassVar[str]
     # The summary's key for the figure that comes from its marks.
     metric: ClassVar[str]
+    # The figures whose intervals allow for groups of rows.
+    grouped_figures: ClassVar[tuple[str, ...]] = ()
+    # Whether a row's loss and score depend on its site's other rows.
+    compares_rows: ClassVar[bool] = False
+    # Whether its predictions are a constant times e to the model's output.
+    is_exponential: ClassVar[bool] = False
     schema: Schema
 
     def bound(self, schema: Schema) -> Self:
@@ -47,6 +56,8 @@ class Task(ABC):
                 f"is {type(self).__name__}, but the label {schema.label.name!r} was read as {found}. "
                 f"Read the table with task={self.reads!r}.",
             )
+        if (schema.event is not None) != self.compares_rows:
+            raise SettingError("task", f"is {type(self).__name__}, which cannot go with `event`.")
         task = copy.copy(self)
         object.__setattr__(task, "schema", schema)
         return task
@@ -163,14 +174,36 @@ class Task(ABC):
         known = self.knows(labels)
         return {"test_loss": np.array([self.losses(outputs[known], labels[known]).sum(), known.sum()], np.float64)}
 
-    def final_sums(self, outputs: Array, labels: Array, min_count: int | None = None) -> Payload:
+    def final_sums(
+        self, outputs: Array, labels: Array, min_count: int | None = None, context: Context = NO_CONTEXT
+    ) -> Payload:
         """All the sums behind the last figures. With a `min_count` they are fit to leave a device."""
         sums = self.marked_sums(*self.marked(outputs, labels))
         if len(labels) < (min_count or 1) or not np.isfinite(outputs).all():
             return sums
         if self.has_own_loss:
             sums |= self.loss_sums(outputs, labels)
-        return sums | self.judging_sums(outputs, labels, sums, min_count)
+        sums |= self.judging_sums(outputs, labels, sums, min_count)
+        return sums | self.context_sums(outputs, labels, min_count or 1, context)
+
+    def influenced(self, outputs: Array, labels: Array, fewest: int) -> dict[str, Influenced]:
+        """Figures with each row's influence on them, but none that rests on fewer rows than `fewest`."""
+        known = self.knows(labels)
+        if not self.has_own_loss or known.sum() < fewest:
+            return {}
+        losses = np.zeros(len(labels))
+        losses[known] = self.losses(outputs[known], labels[known])
+        return {"test_loss": influence.of_mean(losses, known)}
+
+    def context_sums(self, outputs: Array, labels: Array, min_count: int, context: Context) -> Payload:
+        """The sums that need more of the rows than their outputs and labels."""
+        if context.groups is None:
+            return {}
+        figures = self.influenced(outputs, labels, max(min_count, influence.FEWEST_ROWS))
+        return {"grouping": influence.grouping_sums(figures, self.grouped_figures, context.groups)}
+
+    def design_effects(self, sums: Payload) -> dict[str, float]:
+        return influence.design_effects(sums.get("grouping"), self.grouped_figures)
 
     @abstractmethod
     def judging_sums(self, outputs: Array, labels: Array, marked_sums: Payload, min_count: int | None) -> Payload:
@@ -178,7 +211,7 @@ class Task(ABC):
 
     def sum_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each of its sums, which a server holds its devices to."""
-        return {"overall": (2,), "by_class": (2, len(self.groups))}
+        return {"overall": (2,), "by_class": (2, len(self.groups)), "grouping": (2 + len(self.grouped_figures), 2)}
 
     def listed(self, sums: Array, names: list[str]) -> Iterator[Metrics]:
         """An entry for each of these groups that has rows, from what `by_group` gives."""
@@ -199,17 +232,20 @@ class Task(ABC):
         """The lists that a summary has for all the test rows, and not for each client."""
         return {}
 
-    def no_better_than_constant(self, figures: Metrics) -> str | None:
-        """A warning, if the last figures deserve it. A loss of the user's own is not judged by another."""
+    def no_better_than_constant(self, figures: Metrics, advice: str) -> str | None:
+        """A warning that ends in `advice`, if the figures deserve it. The user's own loss is not judged by another."""
         if self.has_own_loss or (figures.get("test_rows") or 0) < _FEWEST_ROWS:
             return None
-        if self.metric not in figures.get("constant", {}) or not (scores := self.poor_scores(figures)):
+        if self.metric not in figures.get("constant", {}):
             return None
-        return f"The model is little or no better than a constant answer: {scores}. {self.advice(figures)}"
+        if scores := self.poor_scores(figures):
+            return f"The model is little or no better than a constant answer: {scores}. {advice}"
+        return self.other_doubt(figures)
 
     @abstractmethod
     def poor_scores(self, figures: Metrics) -> str | None:
         """The model's figure beside the constant answer's, if it is not clearly better."""
 
-    def advice(self, figures: Metrics) -> str:
-        return "Try more rounds, or FedAvg if there are gradients; or the columns may not tell the label."
+    def other_doubt(self, figures: Metrics) -> str | None:
+        """A warning about a model that does beat a constant answer."""
+        return None

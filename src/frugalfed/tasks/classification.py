@@ -12,9 +12,10 @@ from frugalfed.core.types import Array, Metrics, Payload
 from frugalfed.data.labels import places_among, typed_labels
 from frugalfed.data.schema import Schema
 from frugalfed.kernels.layouts import PARITY, SOFTMAX
-from frugalfed.tasks import ranking
+from frugalfed.tasks import influence, ranking
 from frugalfed.tasks.base import LEAST_GAIN, Task
 from frugalfed.tasks.class_figures import class_figures
+from frugalfed.tasks.influence import Influenced
 from frugalfed.tasks.intervals import as_metrics
 
 # The most groups of scores that one process keeps for one answer to one question.
@@ -22,7 +23,7 @@ _GROUPS_KEPT = 20_000
 # The most groups of scores in all of a device's message.
 _GROUPS_SENT = 2400
 # From this AUC upward, a model is said to rank the rows.
-_FAIR_AUC = 0.7
+_FAIR_AUC = 0.6
 
 
 def withheld(counts: Array, min_count: int) -> Array:
@@ -34,6 +35,11 @@ def withheld(counts: Array, min_count: int) -> Array:
     return hidden
 
 
+def _brier_scores(probabilities: Array, targets: Array) -> Array:
+    squares = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(targets)), targets] + 1
+    return np.maximum(squares, 0) / (2 if probabilities.shape[1] == 2 else 1)
+
+
 @dataclass(frozen=True)
 class Classification(Task):
     """The task of predicting a class, with one output a class and cross-entropy as its loss.
@@ -43,6 +49,7 @@ class Classification(Task):
 
     reads: ClassVar[str] = "classify"
     metric: ClassVar[str] = "accuracy"
+    grouped_figures: ClassVar[tuple[str, ...]] = ("accuracy", "auc", "sensitivity", "specificity", "brier_score")
 
     @property
     def classes(self) -> list[str]:
@@ -121,8 +128,7 @@ class Classification(Task):
         disclosed = (groups > 0) & ~withheld(marked_sums["by_class"][0], min_count or 1)[groups]
         probabilities = self.probabilities(outputs[disclosed].astype(np.float64))
         targets = groups[disclosed] - 1
-        brier = (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(targets)), targets] + 1
-        brier = np.maximum(brier, 0) / (2 if classes == 2 else 1)
+        brier = _brier_scores(probabilities, targets)
         sums = {
             "brier": np.array([len(brier), brier.sum(), brier @ brier]),
             "groups": ranking.score_groups(probabilities, targets, 1, _GROUPS_KEPT),
@@ -134,6 +140,24 @@ class Classification(Task):
             most = _GROUPS_SENT // (2 * ranking.question_count(classes))
             sums["groups"] = ranking.score_groups(probabilities, targets, min_count, most).astype(np.float32)
         return sums
+
+    def influenced(self, outputs: Array, labels: Array, fewest: int) -> dict[str, Influenced]:
+        groups, right = self.marked(outputs, labels)
+        targets = groups - 1
+        figures = super().influenced(outputs, labels, fewest) | {"accuracy": influence.of_mean(right)}
+        counts = np.bincount(groups, minlength=len(self.groups))[1:]
+        present = np.flatnonzero(counts)
+        if not 2 <= len(present) <= ranking.MOST_CLASSES or counts[present].min() < fewest:
+            return figures
+        probabilities = self.probabilities(outputs.astype(np.float64))
+        figures["brier_score"] = influence.of_mean(_brier_scores(probabilities, targets), targets >= 0)
+        aucs = [influence.of_auc(probabilities[:, place], targets == place) for place in present]
+        values, influences = zip(*aucs, strict=True)
+        figures["auc"] = Influenced(float(np.mean(values)), np.mean(influences, axis=0))
+        if len(counts) == 2:
+            figures["sensitivity"] = influence.of_mean(right, targets == 1)
+            figures["specificity"] = influence.of_mean(right, targets == 0)
+        return figures
 
     def sum_shapes(self) -> dict[str, tuple[int, ...]]:
         return super().sum_shapes() | {"ranking": (2,), "brier": (3,)}
@@ -159,7 +183,9 @@ class Classification(Task):
         return ranking.by_question(sums["groups"], len(self.classes)) if "groups" in sums else []
 
     def judged(self, sums: Payload) -> Metrics:
-        return as_metrics(class_figures(sums, self._questions(sums)) if "by_class" in sums else ())
+        return as_metrics(
+            class_figures(sums, self._questions(sums), self.design_effects(sums)) if "by_class" in sums else ()
+        )
 
     def tables(self, sums: Payload) -> Metrics:
         by_class, rows_without_class = self._by_class(sums)
@@ -174,16 +200,24 @@ class Classification(Task):
                     tables["thresholds"] = questions[0].thresholds()
         return tables
 
-    def poor_scores(self, figures: Metrics) -> str | None:
+    def _low_accuracy(self, figures: Metrics) -> str | None:
         constant = figures["constant"]["accuracy"]
         if 1 - figures["accuracy"] > (1 - LEAST_GAIN) * (1 - constant):
             return f"its test accuracy is {figures['accuracy']:.1%}, and one label's {constant:.1%}"
         return None
 
-    def advice(self, figures: Metrics) -> str:
-        if "thresholds" in figures and figures["auc"] >= _FAIR_AUC:
-            return f"It does rank the rows, with an AUC of {figures['auc']:.2f}, so choose a threshold of your own."
-        return super().advice(figures)
+    def poor_scores(self, figures: Metrics) -> str | None:
+        """Where one class is rare, a useful model may never answer with it."""
+        ranks = "auc" in figures and figures["auc"] >= _FAIR_AUC and figures["intervals"]["auc"][0] > 0.5
+        return None if ranks else self._low_accuracy(figures)
+
+    def other_doubt(self, figures: Metrics) -> str | None:
+        if scores := self._low_accuracy(figures):
+            return (
+                f"The model ranks the rows, with an AUC of {figures['auc']:.2f}, but {scores}. "
+                "Use its probabilities, and choose a threshold of your own."
+            )
+        return None
 
 
 @dataclass(frozen=True)

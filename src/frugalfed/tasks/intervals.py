@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from frugalfed.core.types import Metrics
 
-_Z = 1.959964
+Z = 1.959964
 
 
 class Figure(NamedTuple):
@@ -18,18 +18,25 @@ class Figure(NamedTuple):
     constant: float
 
 
+def student(freedom: float) -> float:
+    """What stands for `Z` where a variance was measured with so many degrees of freedom."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975))
+
+
 def wilson(share: float, rows: float) -> list[float]:
     """The interval of a share of so many rows."""
-    pull = _Z**2 / rows
+    pull = Z**2 / rows
     half = math.sqrt(pull * max(share * (1 - share), 0) + pull**2 / 4)
     return [max((share + pull / 2 - half) / (1 + pull), 0.0), min((share + pull / 2 + half) / (1 + pull), 1.0)]
 
 
-def mean_interval(rows: float, total: float, squares: float) -> list[float]:
+def mean_interval(rows: float, total: float, squares: float, design_effect: float) -> list[float]:
     """The interval of a mean that cannot be negative. It is symmetric in the logarithm, since errors are skewed."""
     mean = total / rows
-    error = math.sqrt(max(squares / rows - mean**2, 0) / max(rows - 1, 1))
-    factor = math.exp(_Z * min(error / mean, 1)) if mean > 0 else 1.0
+    error = math.sqrt(design_effect * max(squares / rows - mean**2, 0) / max(rows - 1, 1))
+    factor = math.exp(Z * min(error / mean, 1)) if mean > 0 else 1.0
     return [mean / factor, mean * factor]
 
 
