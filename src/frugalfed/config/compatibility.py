@@ -67,6 +67,7 @@ class _Combination:
         yield from self._of_whole_models()
         if config.gather:
             yield from self._of_gathering(config.gather)
+        yield from self._of_survival()
         if config.privacy:
             yield from self._around_sums("Privacy")
             yield from self._of_privacy()
@@ -158,6 +159,21 @@ class _Combination:
             yield SettingError("stream", "cannot go with tune='all', which has only its latest weights at hand.")
         if self.config.privacy or not isinstance(self.config.method, FedRZOScalar):
             yield InputError("tune='all' is trained by fedrzo-scalar alone, and without differential privacy.")
+
+    def _of_survival(self) -> Refusals:
+        problem = self.config.problem
+        schema = getattr(getattr(problem, "spec", None), "schema", problem)
+        if not getattr(schema, "event", None):
+            return
+        scalar_log = self.network and self.network.stores_scalar_log
+        others = {
+            "a stream": self.selector,
+            "differential privacy": self.config.privacy,
+            "a lower level": self.offers.lower_level,
+            "tune='all'": scalar_log,
+        }
+        for name in filter(others.get, others):
+            yield InputError(f"Survival cannot go with {name}, since its loss compares a site's rows with each other.")
 
     def _around_sums(self, guard: str) -> Refusals:
         """Whatever would reach the server around the masks or the privacy noise."""

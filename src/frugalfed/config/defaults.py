@@ -7,6 +7,10 @@ from typing import Any
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
 from frugalfed.core.notices import counted, log
+from frugalfed.data.dataset import Dataset
+from frugalfed.data.options import EDITION
+from frugalfed.data.tables import read_by_edition
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.methods.fedrzo import FedRZO
@@ -14,6 +18,7 @@ from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
 from frugalfed.models.pytorch import TorchModel
 from frugalfed.problems.base import Problem
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.plan import Plan
 from frugalfed.selection.default import Streamed, with_default
 from frugalfed.selection.fresh import Fresh
@@ -72,6 +77,25 @@ def with_earlier_directions(part: Any, described: Any) -> Any:
     if isinstance(part, FedRZOScalar) and "direction" not in described.get("settings", described):
         return replace(part, direction="signs")
     return part
+
+
+def with_earlier_edition(problem: Any, description: Mapping[str, Any]) -> Any:
+    """A run goes on reading its table by the rules that it began with."""
+    edition = description.get("edition", 1)
+    if isinstance(problem, RemoteLearning):
+        return replace(problem, edition=edition)
+    data = problem.settings()["data"] if isinstance(problem, Learning) else None
+    if not isinstance(data, Dataset) or (earlier := read_by_edition(data, edition)) is data:
+        return problem
+    changed = problem.but(data=earlier)
+    changed.reference = problem.reference
+    return changed
+
+
+def edition_of(problem: Any) -> int:
+    """The edition of the rules by which a problem's table is read."""
+    reading = getattr(getattr(problem, "spec", None), "reading", None)
+    return getattr(reading["options"] if reading else problem, "edition", EDITION)
 
 
 def with_a_limit(plan: Plan, problem: Problem, method: Method) -> Plan:

@@ -11,7 +11,7 @@ import msgspec
 
 from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.mean import Mean
-from frugalfed.config.defaults import with_earlier_selector
+from frugalfed.config.defaults import edition_of, with_earlier_edition, with_earlier_selector
 from frugalfed.config.references import digests
 from frugalfed.config.serialiser import check_same, describe, given_or_rebuilt
 from frugalfed.core import checks
@@ -79,12 +79,12 @@ class RunConfig:
     @classmethod
     def stored(cls, description: Mapping[str, Any], given: Mapping[str, Any]) -> "RunConfig":
         """The config in a folder's description. `given` has the parts that the user passed again, or None for each."""
-        given = {**given, "problem": with_earlier_selector(given["problem"], description)}
+        given = {**given, "problem": _as_it_began(given["problem"], description)}
         for role, part in given.items():
             check_same(role, part, description[role])
         parts = {role: given_or_rebuilt(role, part, description) for role, part in given.items()}
         return cls(
-            problem=with_earlier_selector(parts["problem"], description),
+            problem=_as_it_began(parts["problem"], description),
             method=parts["method"],
             aggregator=parts["aggregator"],
             plan=Plan(**description["plan"]),
@@ -119,10 +119,15 @@ class RunConfig:
         fingerprint = parts.privacy.fingerprint(parts.problem)
         return settings | {
             "tempers_summaries": self.tempers_summaries,
+            "edition": edition_of(self.problem),
             "versions": library_versions(),
             "fingerprint": fingerprint,
             "files": digests(settings),
         }
+
+
+def _as_it_began(problem: Any, description: Mapping[str, Any]) -> Any:
+    return with_earlier_selector(with_earlier_edition(problem, description), description)
 
 
 def library_versions() -> dict[str, str]:

@@ -13,7 +13,7 @@ from frugalfed.config.registry import CLASSES, is_built_in
 from frugalfed.core.errors import InputError
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.named import load_dataset
-from frugalfed.data.tables import read_table
+from frugalfed.data.tables import read_stored_table
 from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.pytorch import TorchModel
 from frugalfed.problems.base import Problem
@@ -21,7 +21,7 @@ from frugalfed.problems.learning import Learning
 
 # The type of a part that only a program can give, since no name or file leads to it.
 _IN_MEMORY = "in memory"
-_LOADERS: dict[str, Any] = {"load_dataset": load_dataset, "read_table": read_table}
+_LOADERS: dict[str, Any] = {"load_dataset": load_dataset, "read_table": read_stored_table}
 # The parts that a device's owner can give their own copy of.
 OWNED_ROLES = ("method", "selector", "model", "aggregator", "task")
 # A server cannot choose which files a device loads, or on what it runs them.

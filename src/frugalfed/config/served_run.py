@@ -10,7 +10,14 @@ import msgspec
 
 from frugalfed.config.assembly import completed, loop_of, parts_of
 from frugalfed.config.compatibility import check_compatible
-from frugalfed.config.defaults import ROUNDS, default_method, with_earlier_selector, with_selector
+from frugalfed.config.defaults import (
+    ROUNDS,
+    default_method,
+    edition_of,
+    with_earlier_edition,
+    with_earlier_selector,
+    with_selector,
+)
 from frugalfed.config.run_config import RunConfig
 from frugalfed.config.serialiser import check_same, describe, given_or_rebuilt
 from frugalfed.core.errors import InputError
@@ -72,7 +79,8 @@ def _for_boards(admission: Admission, config: RunConfig, earlier_schema: Schema 
 
 def _going_on(config: RunConfig, folder: RunFolder, description: dict[str, Any], membership: Membership) -> RunConfig:
     """The config of a run that is in the folder already, which must be the same run."""
-    config = replace(config, problem=with_earlier_selector(config.problem, description))
+    problem = with_earlier_edition(config.problem, description)
+    config = replace(config, problem=with_earlier_selector(problem, description))
     admission = _admission(config.problem)
     agreed = membership.run_spec.black_box
     if admission.black_box and (difference := admission.black_box.conflict(agreed) if agreed else "it was on rows"):
@@ -163,6 +171,7 @@ def serve_run(
         start = None if earlier_members else first_state(parts)
         settings = config.description(parts) | {
             "problem": describe(None if membership.run_spec.black_box else admission.learning),
+            "edition": edition_of(admission.learning),
             "fingerprint": run,
             "understood": membership.understood,
             "fleet": {"broker": transport.settings(), "rules": asdict(rules)},

@@ -91,7 +91,12 @@ def traffic(lab: Lab) -> Task:
         data = _stand_in()
     else:
         data = ff.read_table(
-            lab.file("traffic", "flows.csv.gz"), label="NST_M_Label", client="sAddress", time="start", drop=_LEAKS
+            lab.file("traffic", "flows.csv.gz"),
+            label="NST_M_Label",
+            client="sAddress",
+            time="start",
+            split="random",
+            drop=_LEAKS,
         )
     return Task(
         ff.Learning(data, ff.MLP(hidden=[32]), stream=ff.Stream(slots=10, period=500)),

@@ -10,7 +10,7 @@ from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.labels import checked_labels
-from frugalfed.data.options import ReadOptions
+from frugalfed.data.options import NUMERIC_TASKS, ReadOptions
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
 from frugalfed.problems.learning import Learning, check_model_and_stream
@@ -28,9 +28,9 @@ class RemoteLearning(ReadOptions):
     Args:
         label: The name of the column to predict.
         client: With this column, each device uses only the rows that have its name there.
-        time: The column that orders a device's rows.
+        time: The column that orders a device's rows. The latest ones become its test rows.
         test: The share of its rows that a device with a file sets aside for testing.
-        task: `classify`, `regress`, or a `Task` of your own. Left out, the label's values decide.
+        task: `classify`, `regress`, `count`, `survival`, or a `Task` of your own. Left out, the label's values decide.
         drop: Columns to leave out.
         keep: Columns to use although they look like identifiers. A device does that only if its owner says so too.
         categorical: Columns whose numbers are codes.
@@ -45,6 +45,9 @@ class RemoteLearning(ReadOptions):
         missing: Codes that stand for a missing value, each as `COLUMN=VALUE`.
         test_client: The device that only tests, on all its rows. The others train on all of theirs.
         group: The column that says which rows belong together, such as one patient's.
+        event: For survival, the column that says whether the time in `label` ended with the event.
+        split: With `random`, the test rows are random ones in spite of a time column.
+        edition: The edition of the rules for reading a table. Leave it out; a stored run keeps its own.
         model: Such as `MLP()`. Left out, it is `Linear()`.
         stream: With one, a device trains only on what its selector keeps.
         labels: The classes, which are otherwise those that the first devices have seen.
@@ -91,7 +94,7 @@ class RemoteLearning(ReadOptions):
     @property
     def knows_classes(self) -> bool:
         """Whether no device need tell the names of its classes."""
-        return bool(self.labels) or self._reading()["task"] == "regress"
+        return bool(self.labels) or self._reading()["task"] in NUMERIC_TASKS
 
     def _reading(self) -> dict[str, Any]:
         reading = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from frugalfed.core.method import Method
 from frugalfed.core.secrets import Secret
 from frugalfed.data.dataset import Dataset
+from frugalfed.data.options import NUMERIC_TASKS
 from frugalfed.privacy.account import CLASS_NAMES, EVALUATION, ROW_COUNTS, SCALING, Account, Privacy, open_account
 from frugalfed.privacy.by_client import ByClient
 from frugalfed.privacy.by_row import ByRow
@@ -27,7 +28,7 @@ def single_releases(data: Dataset) -> list[str]:
         releases.append(SCALING)
     if (data.test_clients >= 0).any() or (reading and reading["options"].test_share):
         releases.append(EVALUATION)
-    if reading and not (reading["labels"] or reading["options"].task == "regress"):
+    if reading and not (reading["labels"] or reading["options"].task in NUMERIC_TASKS):
         releases.append(CLASS_NAMES)
     return releases
 

@@ -202,8 +202,7 @@ class PrivatePolicy(Policy, ABC):
         data = learning.data
         if not self.judges_once:
             # The test rows belong to no client, so they are public.
-            tests = (data.test_features, data.test_labels, data.test_clients)
-            return evaluation.score_sums(model, *tests, 0, final=question.final)
+            return evaluation.score_sums(model, data, 0, final=question.final)
         if not question.judging:
             return {}
         _, marks = evaluation.marks_of(model, data.test_features, data.test_labels)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from frugalfed.core.types import Payload
+from frugalfed.problems.evaluation import ERRORS
 from frugalfed.tasks.classification import withheld
 
 
@@ -15,8 +16,7 @@ def without_small_groups(sums: Payload, rows: dict[str, int], min_count: int) ->
         counts = sums["by_class"][0]
         disclosed["by_class"] = sums["by_class"] * ~withheld(counts, min_count)
         if counts.sum() < min_count:
-            disclosed = {
-                name: value for name, value in disclosed.items() if name not in ("brier", "errors", "importance")
-            }
+            on_test_rows = ("brier", "importance", "grouping", *ERRORS)
+            disclosed = {name: value for name, value in disclosed.items() if name not in on_test_rows}
             disclosed["overall"] = np.zeros(2)
     return disclosed

@@ -211,12 +211,15 @@ class Learning(Problem):
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         model = self.trained(state, buffers)
         data = self.data
-        rows, shares = self._all_rows if final else self._curve_rows
-        loss = evaluation.loss_sums(model, data.features, data.labels, rows, shares)
+        if model.task.compares_rows:
+            loss = evaluation.site_loss_sums(model, data, [self.client_weight(len(rows)) for rows in data.rows])
+        else:
+            rows, shares = self._all_rows if final else self._curve_rows
+            loss = evaluation.loss_sums(model, data.features, data.labels, rows, shares)
         loss[0] += loss[1] * model.network.penalty(model.parameters)
         tests = (data.test_features, data.test_labels)
         clients = len(self.tested_names)
-        sums = {"loss": loss} | evaluation.score_sums(model, *tests, data.test_clients, clients, final=final)
+        sums = {"loss": loss} | evaluation.score_sums(model, data, clients, final=final)
         if final and len(data.test_labels) and explaining.wants_importance(self.network, model.schema):
             rises = explaining.loss_rises(model.encoded_outputs, model.task, *tests, explaining.ROWS)
             sums["importance"] = len(data.test_labels) * np.append(1, rises)

@@ -12,7 +12,7 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.hints import BilevelHints
 from frugalfed.core.needs import Offers
 from frugalfed.core.types import Array, Metrics, Payload, State
-from frugalfed.data.dataset import Dataset, DataSpec, set_aside
+from frugalfed.data.dataset import Dataset, DataSpec
 from frugalfed.data.streams import Stream
 from frugalfed.models.builtin import Model
 from frugalfed.problems import evaluation
@@ -81,7 +81,7 @@ class TuneL2(Learning):
             least_first_step=8.0 * len(data.names),
         )
         if isinstance(data, Dataset):
-            fitted, self.held = set_aside(data.names, self.data.rows, held_out, "tune-l2")
+            fitted, self.held = self.data.split(held_out, "tune-l2")
             if not any(map(len, self.held)):
                 raise InputError("No client has rows to hold out. Tuning needs more rows, or a larger held_out.")
             self.spec = replace(self.data, rows=fitted)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from frugalfed.core.errors import Diverged
-from frugalfed.core.needs import Offers
+from frugalfed.core.needs import Needs, Offers
 from frugalfed.core.types import Array, Metrics
 from frugalfed.runtime.state import ServerState
 
@@ -39,6 +39,14 @@ def lack_of_progress(
                 f"The loss rose from {first:.3g} to {min(last):.3g}. Try a smaller step size or radius. Both are "
                 "in units of the scale, which is the bounds' widths unless you give one."
             )
+
+
+def for_a_poor_model(reason: str, needs: Needs, offers: Offers) -> str:
+    """What to try, for a run that stopped for this `reason`. `needs` is its method's."""
+    if reason == "converged":
+        return "This is the best linear model, so the columns may not tell the label."
+    gradients = ", or FedAvg, which uses gradients" if offers.gradients and not needs.gradients else ""
+    return f"Try more rounds{gradients}; or the columns may not tell the label."
 
 
 def mostly_set_aside(set_aside: dict[str, Array]) -> dict[str, float]:

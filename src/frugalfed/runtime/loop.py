@@ -317,7 +317,8 @@ class Loop:
         if state.round:
             model = self._problem.trained(state.method, state.buffers)
             selector = self._training.selector
-            warnings.append(model.task.no_better_than_constant(figures) if model else None)
+            remedy = advice.for_a_poor_model(reason, self.parts.method.needs, self._problem.offers)
+            warnings.append(model.task.no_better_than_constant(figures, remedy) if model else None)
             warnings.append(selector.doubt(state.selector) if selector else None)
         for warning in filter(None, warnings):
             self._warnings.warn(warning)

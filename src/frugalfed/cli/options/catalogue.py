@@ -69,7 +69,8 @@ class Option:
 TRAINING = {
     "label": Option("Data", "COL", _text, "The column to predict."),
     "client": Option("Data", "COL", _text, "The column that says whose row it is."),
-    "time": Option("Data", "COL", _text, "The column that orders each client's rows."),
+    "time": Option("Data", "COL", _text, "The column that orders each client's rows. The latest are tested on."),
+    "event": Option("Data", "COL", _text, "For survival, the column that says whether the event happened."),
     "group": Option("Data", "COL", _text, "The column that says which rows belong together, as a patient's do."),
     "labels": Option("Data", "A,B", comma_list, "The classes, which privacy then need not pay for."),
     "drop": Option("Data", "COL,COL", comma_list, "Columns to leave out."),
@@ -83,7 +84,9 @@ TRAINING = {
     ),
     "positive": Option("Data", "LABEL,LABEL", comma_list, "The label to detect, or several that count as one."),
     "missing": Option("Data", "COL=VALUE", comma_list, "A code that stands for a missing value. May be repeated."),
-    "task": Option("Data", "TASK", _text, "classify, regress or file.py:name; guessed from the label if left out."),
+    "task": Option(
+        "Data", "TASK", _text, "classify, regress, count, survival or file.py:name; guessed from the label if left out."
+    ),
     "encoding": Option("Data", "NAME", _text, "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
     "min_count": Option("Data", "N", _whole, "A client tells nothing that fewer rows share (1; on a device, 5)."),
     "data_dir": Option("Data", "DIR", _text, "The folder with a named set's files."),
@@ -196,7 +199,7 @@ JOINING = {
     **_BROKER,
     **{
         name: replace(SERVING[name], group="Data, where it differs from the server's")
-        for name in ("label", "client", "time", "group", "drop", "text", "missing", "encoding")
+        for name in ("label", "client", "time", "group", "event", "drop", "text", "missing", "encoding")
     },
     "test": replace(TRAINING["test"], group="Data, where it differs from the server's"),
     **{

@@ -24,7 +24,7 @@ from frugalfed.problems.objectives import OBJECTIVES
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
 _TABLE_OPTIONS = (
     *("label", "client", "time", "drop", "categorical", "text", "task"),
-    *("encoding", "min_count", "positive", "missing", "test_client", "group", "labels"),
+    *("encoding", "min_count", "positive", "missing", "test_client", "group", "labels", "event"),
 )
 DATA_OPTIONS = (*_TABLE_OPTIONS, "test", "data_dir", "clients", "partition")
 LEARNING_SECTIONS = ("data", "model", "problem", "stream", "selector")

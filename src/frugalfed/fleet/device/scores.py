@@ -14,6 +14,7 @@ from frugalfed.problems.base import Problem
 from frugalfed.problems.evaluation import Question
 from frugalfed.problems.learning import Learning
 from frugalfed.selection.stores import Stores
+from frugalfed.tasks.context import Context
 
 # These entries are about several clients.
 _OF_MANY = ("by_client", "of_clients")
@@ -62,11 +63,11 @@ class FixedScores(SiteScores):
 
     def sums(self, min_count: int) -> Payload:
         sums = dict(self.exact)
-        # The exact groups of scores are single rows, so larger ones are made.
-        if self._model and sums.pop("groups", None) is not None:
+        if self._model and sums.keys() & evaluation.REMADE:
+            sums = {name: value for name, value in sums.items() if name not in evaluation.REMADE}
             data = cast(Learning, self._problem).data
             outputs = self._model.encoded_outputs(data.test_features)
-            sums |= self._model.task.final_sums(outputs, data.test_labels, min_count)
+            sums |= self._model.task.final_sums(outputs, data.test_labels, min_count, Context.of_tests(data))
         return without_small_groups(sums, self._problem.rows_behind(), min_count)
 
 

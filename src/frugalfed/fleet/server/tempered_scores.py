@@ -4,7 +4,7 @@ import numpy as np
 
 from frugalfed.core.types import Payload
 from frugalfed.data.tempering import honest_bound
-from frugalfed.problems.evaluation import AVERAGED, COUNTED, LARGEST
+from frugalfed.problems.evaluation import AVERAGED, COUNTED, ERRORS, LARGEST
 
 # No entry of a device's counts for more than so many times the largest that is surely honest.
 _HEAVIEST = 3
@@ -17,7 +17,7 @@ def overstated(by_device: dict[int, Payload], liars: int) -> set[int]:
     for name in set().union(*by_device.values()) - {*COUNTED, *LARGEST, "stored", "importance", "ranking"}:
         sizes = np.array([_size(name, sums) for sums in by_device.values()])
         # A mean may be far from the others' where the rows differ, and a count less so.
-        bound = _HEAVIEST ** (3 if name in (*AVERAGED, "errors") else 1) * honest_bound(sizes, liars)
+        bound = _HEAVIEST ** (3 if name in (*AVERAGED, *ERRORS, "grouping") else 1) * honest_bound(sizes, liars)
         found.update(devices[sizes > bound].tolist() if bound else ())
     return found
 
@@ -28,7 +28,7 @@ def _size(name: str, sums: Payload) -> float:
         return float(entry[:, 2].sum())
     if name in AVERAGED and entry.ndim and entry[1] < 0:
         return np.inf
-    return float(abs(entry[:2] if name == "errors" and entry.ndim else entry).sum())
+    return float(abs(entry[:2] if name in ERRORS and entry.ndim else entry).sum())
 
 
 def contradicts_itself(sums: Payload, *, marks_are_shares: bool) -> bool:

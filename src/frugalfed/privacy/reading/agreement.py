@@ -11,7 +11,7 @@ from frugalfed.core.errors import InputError
 from frugalfed.core.notices import some_of, warn
 from frugalfed.core.types import Array
 from frugalfed.data.labels import places_among, two_classes
-from frugalfed.data.options import ReadOptions
+from frugalfed.data.options import NUMERIC_TASKS, ReadOptions
 from frugalfed.data.private_scaling import BUCKETS
 from frugalfed.data.schema import Category, Number, Schema
 from frugalfed.data.summaries import Column, ColumnSummaries, LabelSummary, TableSummary
@@ -107,6 +107,7 @@ def agreed_schema(
         text=options.text,
         positive=options.positive,
         missing=options.missing,
+        task=options.schema_task,
         decimal=options.notation.decimal,
         day_first=options.notation.day_first,
     )
@@ -119,7 +120,7 @@ def _unfitted(column: Column) -> Number | Category:
 def _classes(
     label: LabelSummary, options: ReadOptions, total: Array | None, noise: float, told: Mapping[str, int] | None
 ) -> list[str] | None:
-    if options.task == "regress" or (told is None and options.task is None):
+    if options.task in NUMERIC_TASKS or (told is None and options.task is None):
         return None
     names = list(commonest_spellings(told or {}).values())
     if total is not None and not class_names.are_classes(names, total, noise, bool(label.whole_class_rows)):

@@ -41,7 +41,7 @@ class SimulatedSites:
             owner = (clients * table.coins(secret.child("clients"))).astype(np.int64)
         elif len(np.unique(table.units * clients + owner)) > len(np.unique(table.units)):
             warn("Some groups have rows at several clients. Privacy hides a group's rows at one client only.")
-        held = table.coins(secret.child("split")) < (table.options.test_share or 0)
+        held = table.test_rows(secret)
         everyone = group_rows(owner, clients)
         self.rows = [table.in_time_order(rows[~held[rows]]) for rows in everyone]
         self._held = [rows[held[rows]] for rows in everyone]

@@ -85,7 +85,7 @@ class PrivateSiteTable(SiteTable):
         self._summarise = summarise
         # A second table is read now, so that a fault in it shows before anything is spent.
         self._tested = table if options.test_share is not None else private_table(options.test, options, site)
-        held = table.coins(secret.child("split")) < (options.test_share or 0)
+        held = table.test_rows(secret)
         self._rows = table.in_time_order(np.flatnonzero(~held))
         self._test_rows = np.flatnonzero(held) if self._tested is table else np.arange(len(self._tested.table))
 

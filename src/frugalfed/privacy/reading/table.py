@@ -95,6 +95,12 @@ class PrivateTable:
         """A secret number between 0 and 1 for each row, which the rows of a group share."""
         return secret.uniforms(len(self.table))[self.units]
 
+    def test_rows(self, secret: Secret) -> Array:
+        """Marks the rows to set aside. Were they the latest, one row would move another between the two sides."""
+        if self.options.test_share and self.options.tests_on_latest:
+            warn("Under privacy the test rows are random ones, and not the latest. For later rows, give `test` a file.")
+        return self.coins(secret.child("split")) < (self.options.test_share or 0)
+
     def in_time_order(self, rows: Array) -> Array:
         if not self.options.time:
             return rows
