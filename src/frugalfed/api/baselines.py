@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.api.pairing import paired_gains
 from frugalfed.api.result import Record, Result
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Array, Metrics
@@ -52,6 +53,11 @@ class Sites:
     def _tested(self, site: int) -> Array:
         return np.flatnonzero((self._data.test_clients == site) | (not self._have_test_rows))
 
+    def gains(self, shared: Sequence[Any], alone: Sequence[Any]) -> list[Metrics]:
+        """What each site gains by federating. Each argument has an outcome for each seed."""
+        data = self._problem.data
+        return list(paired_gains(shared, alone, data, [self._tested(site) for site in range(len(data.names))]))
+
     def solved(self, solve: Callable[[int, Learning], Result], name: str) -> Record:
         """`solve` gets each site's number and problem."""
         problems = (
@@ -92,6 +98,8 @@ def _on_the_same_rows(results: Sequence[Result]) -> Metrics:
     judged = [key for key in JUDGED if all(key in entry for entry in entries)]
     means = {key: float(np.mean([entry[key] for entry in entries])) for key in judged}
     shared = {
-        key: results[0].summary[key] for key in ("test_rows", "constant", "positive") if key in results[0].summary
+        key: results[0].summary[key]
+        for key in ("test_rows", "constant", "last_time", "positive")
+        if key in results[0].summary
     }
     return means | shared | {"by_client": entries, "shared_test_rows": True}

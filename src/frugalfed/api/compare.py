@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from frugalfed.api.baselines import ALONE, TUNED
+from frugalfed.api.baselines import ALONE, TUNED, Sites
 from frugalfed.api.comparison import Comparison, run_name, save_comparison
 from frugalfed.api.contenders import Contender, contenders_of
 from frugalfed.api.result import Result
+from frugalfed.config.defaults import may_be_exact
 from frugalfed.core import checks
 from frugalfed.core.errors import RunWarning, SettingError
 from frugalfed.core.method import Method
 from frugalfed.core.notices import log, warn
 from frugalfed.core.selector import Selector
 from frugalfed.core.types import Metrics
+from frugalfed.methods.fedavg import FedAvg
 from frugalfed.problems.base import Problem
-from frugalfed.reports.formats import higher_is_better
+from frugalfed.reports.formats import MAIN, higher_is_better
 from frugalfed.reports.sites import better_alone
 from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.outcome import Outcome
@@ -54,7 +56,8 @@ def compare(
         grid: By a method's or a model's setting, the values to choose from, on validation rows that are cut from the
             training rows.
         tuning_seeds: How many of the seeds to choose on. Left out, it is all.
-        tune_on: The figure to choose by. Left out, it is the first there is of test_loss, accuracy, rmse and loss.
+        tune_on: The figure to choose by. Left out, it is the first there is of test_loss, accuracy, rmse,
+            concordance and loss.
         target: The accuracy to count rounds to. Left out, it is the lowest that any entry ends with.
         method: What an entry that is a selector runs under.
         out: A new folder for all the runs.
@@ -76,7 +79,7 @@ def compare(
         checks.share("target", target)
     if tuning_seeds is not None:
         checks.whole("tuning_seeds", tuning_seeds)
-    contenders = contenders_of(problem, entries, method)
+    contenders = contenders_of(problem, entries, method, exact=may_be_exact(options) and not grid)
     grids = {name: _candidates(contender, grid or {}) for name, contender in contenders.items()}
     for setting in grid or {}:
         if not any(setting in candidates[0] for candidates in grids.values()):
@@ -106,10 +109,15 @@ def compare(
         ]
     federated = next((name for name, contender in contenders.items() if contender.baseline is None), None)
     alone = next((name for name, contender in contenders.items() if contender.baseline == ALONE), None)
-    summaries = {name: [result.summary for result in runs] for name, runs in results.items()}
-    if federated and alone and better_alone(summaries[federated], summaries[alone]):
+    if federated and alone and _have_same_rows(contenders[federated], contenders[alone], results[federated]):
+        gains = Sites(contenders[alone].problem).gains(results[federated], results[alone])
+        results[alone][0].summary["gains"] = gains
+    if federated and alone and better_alone(results[alone][0].summary):
         log.info("Tuning the shared model at each site")
         tuner = contenders[federated]._replace(baseline=ALONE)
+        if tuner.method.needs.hessians:
+            # An exact fit forgets where it began.
+            tuner = tuner._replace(method=FedAvg())
         number = len(results) + 1
         results[TUNED] = []
         chosen[TUNED] = {}
@@ -121,6 +129,14 @@ def compare(
     if out is not None:
         save_comparison(comparison, Path(out))
     return comparison
+
+
+def _have_same_rows(federated: Contender, alone: Contender, shared: Sequence[Result]) -> bool:
+    """A private run has a split of its own, and a robust one may have its own scaling."""
+    data, own = (getattr(contender.problem, "spec", None) for contender in (federated, alone))
+    if data is None or own is None or data.fingerprint() != own.fingerprint() or shared[0].settings["privacy"]:
+        return False
+    return all(result.model and result.model.schema == data.schema for result in shared)
 
 
 def _tuned_at_each_site(tuner: Contender, shared: Result, options: dict[str, Any], out: Any, seed: int) -> Outcome:
@@ -167,7 +183,7 @@ def _score(result: Outcome, chosen: str | None) -> tuple[str, float]:
     late = [record for record in result.history if record["round"] >= 0.9 * result.summary["rounds"]]
     late = late or [result.summary]
     diverged = result.summary["status"] == "diverged"
-    for metric in [chosen] if chosen else ["test_loss", "accuracy", "rmse", "loss"]:
+    for metric in [chosen] if chosen else ["test_loss", *MAIN, "loss"]:
         if values := [record[metric] for record in late if metric in record]:
             return metric, math.nan if diverged else float(np.mean(values))
     if chosen and not diverged:

@@ -15,7 +15,7 @@ from frugalfed.reports.curves import first_reaching
 from frugalfed.storage.folder import COMPARISON, FORMAT, RunFolder, to_json
 from frugalfed.storage.outcome import Outcome
 
-_SHOWN = ("accuracy", "auc", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
+_SHOWN = ("accuracy", "auc", "concordance", "deviance", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
 
 
 def run_name(number: int, name: str, seed: int | None = None) -> str:

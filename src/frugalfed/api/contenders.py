@@ -93,16 +93,20 @@ def with_settings(part: Any, settings: Mapping[str, Any]) -> Any:
     return dataclasses.replace(part, **settings) if settings else part
 
 
-def contenders_of(problem: Problem, entries: Mapping[str, Any], method: Method | None) -> dict[str, Contender]:
+def contenders_of(
+    problem: Problem, entries: Mapping[str, Any], method: Method | None, *, exact: bool
+) -> dict[str, Contender]:
     def is_baseline(entry: Any) -> bool:
         return isinstance(entry, str) and entry in (ALONE, POOLED)
 
-    federated = {name: _contender(problem, entry, method) for name, entry in entries.items() if not is_baseline(entry)}
+    federated = {
+        name: _contender(problem, entry, method, exact) for name, entry in entries.items() if not is_baseline(entry)
+    }
     first = next(iter(federated.values()), Contender(problem, method or FedAvg()))
     return {str(name): federated.get(name) or first._replace(baseline=entry) for name, entry in entries.items()}
 
 
-def _contender(problem: Problem, entry: Any, method: Method | None) -> Contender:
+def _contender(problem: Problem, entry: Any, method: Method | None, exact: bool) -> Contender:
     if isinstance(entry, Contender):
         return entry
     if isinstance(entry, tuple) and len(entry) == 2:
@@ -116,4 +120,4 @@ def _contender(problem: Problem, entry: Any, method: Method | None) -> Contender
         if not isinstance(problem, Learning) or problem.stream is None:
             raise InputError("Comparing selectors needs a learning problem with a stream.")
         first = problem.but(stream=dataclasses.replace(problem.stream, selector=first))
-    return Contender(first, chosen_method(method, first))
+    return Contender(first, chosen_method(method, first, exact=exact))

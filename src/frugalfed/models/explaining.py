@@ -1,6 +1,7 @@
 """Explain a model: a linear model by its coefficients, and any model by permutation importance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,33 +33,53 @@ def column_blocks(schema: Schema) -> dict[str, slice]:
     return blocks
 
 
-def _terms(schema: Schema, weights: Array, intercept: float) -> list[Metrics]:
-    """One output's terms. A `value` is for one unit of a number, and an `effect` for one standard deviation.
+class Term(NamedTuple):
+    """One term of a linear score.
 
-    For a category or a blank, the `effect` is that of its being there.
+    Attributes:
+        name: Such as "age", "ward=icu" or "ward is missing".
+        column: The column that it comes from, or None for the intercept.
+        value: What one unit of a number adds to the score, or a category adds against its column's reference level.
+        effect: The same, but for one standard deviation of a number, and for a blank against the number's mean.
+    """
+
+    name: str
+    column: str | None
+    value: Any
+    effect: Any
+
+
+def missing_term(column: Number | Category) -> str:
+    return f"{column.name} is missing"
+
+
+def category_terms(column: Category) -> list[str]:
+    hashed = [f"{column.name} in bucket {number}" for number in range(column.buckets)]
+    return hashed or [f"{column.name}={category}" for category in column.categories]
+
+
+def linear_terms(schema: Schema, weights: Array, intercept: Any, references: Mapping[str, int]) -> list[Term]:
+    """A linear score's terms, in the user's units. Given a row of weights for each input, a term's value is a row too.
+
+    `references` has the place of a column's reference level among its categories, where it is not the first.
     """
     terms = []
     for column, block in schema.blocks():
-        coefficients = weights[block].tolist()
+        own = weights[block]
         if isinstance(column, Number):
-            slope = coefficients[0] / column.scale
-            terms.append((column.name, slope, coefficients[0]))
-            terms += [(f"{column.name} is missing", flag + slope * column.mean, flag) for flag in coefficients[1:]]
-            intercept -= slope * column.mean
-        else:
-            terms += [
-                (name, weight, weight) for name, weight in zip(_category_names(column), coefficients, strict=True)
-            ]
-    terms.append((INTERCEPT, intercept, 0.0))
-    numbers = {column.name for column in schema.columns}
-    return [
-        {"name": name, "value": value, "effect": effect, "number": name in numbers} for name, value, effect in terms
-    ]
-
-
-def _category_names(column: Category) -> list[str]:
-    hashed = [f"{column.name} in bucket {number}" for number in range(column.buckets)]
-    return hashed or [f"{column.name}={category}" for category in column.categories]
+            slope = own[0] / column.scale
+            terms.append(Term(column.name, column.name, slope, own[0]))
+            terms += [Term(missing_term(column), column.name, flag + slope * column.mean, flag) for flag in own[1:]]
+            intercept = intercept - slope * column.mean
+            continue
+        # A bucket has no name to refer to, so buckets are told against a blank.
+        reference = 0 if column.buckets else own[references.get(column.name, 0)]
+        for name, weight in zip(category_terms(column), own - reference, strict=True):
+            terms.append(Term(name, column.name, weight, weight))
+        if column.blanks and not column.buckets:
+            terms.append(Term(missing_term(column), column.name, -reference, -reference))
+        intercept = intercept + reference
+    return [*terms, Term(INTERCEPT, None, intercept, 0.0)]
 
 
 def terms_by_output(network: Network, parameters: Array, task: Task) -> dict[str, list[Metrics]]:
@@ -66,7 +87,18 @@ def terms_by_output(network: Network, parameters: Array, task: Task) -> dict[str
     if not (is_linear(network) and isinstance(network, DenseNetwork)):
         raise InputError("Only a linear model on columns has coefficients. Use `importance`.")
     ((weights, biases),) = network.layers(parameters.astype(np.float64))
-    return {name: _terms(task.schema, *line) for name, line in task.linear_scores(weights, biases).items()}
+    return {
+        name: [
+            {
+                "name": term.name,
+                "value": float(term.value),
+                "effect": float(term.effect),
+                "number": term.name == term.column,
+            }
+            for term in linear_terms(task.schema, *line, {})
+        ]
+        for name, line in task.linear_scores(weights, biases).items()
+    }
 
 
 def wants_coefficients(network: Network, schema: Schema) -> bool:

@@ -98,9 +98,10 @@ class TrainedModel:
         return self.network.head.probabilities(self.outputs(self.table(rows, encoding)).astype(np.float64))
 
     def coefficients(self, label: object = None) -> dict[str, float]:
-        """A linear model's terms in your own units: of the number, or of the second class's log-odds.
+        """A linear model's terms in your own units: of the number, the log-odds, the log count or the log hazard.
 
-        A blank adds nothing but its own term, "COLUMN is missing". A category's term is "COLUMN=VALUE".
+        A category's term is "COLUMN=VALUE". It is told against the column's first category, whose own term is 0.
+        A blank adds nothing but its own term, "COLUMN is missing".
 
         Args:
             label: With more than two classes, the one whose score is wanted.

@@ -9,9 +9,9 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.notices import counted, harmless
 from frugalfed.core.types import Metrics
-from frugalfed.reports import formats
+from frugalfed.reports import estimates, formats
 from frugalfed.reports.curves import History, band
-from frugalfed.reports.plots import Panel, figure_of
+from frugalfed.reports.plots import Panel, figure_of, printable
 from frugalfed.storage.outcome import Outcome
 
 _NOT_SHOWN = ("exchanges", "train_seconds", "brier_score")
@@ -32,18 +32,19 @@ def _heading(summary: Metrics) -> str:
 
 
 def _aside(key: str, summary: Metrics) -> str:
-    """A figure's interval, and what a constant answer scores."""
-    ends = formats.interval(key, summary)
-    if not ends:
-        return ""
-    constant = formats.constant(key, summary)
-    return f"95%: {ends}; a constant: {constant}" if constant else f"95%: {ends}"
+    """A figure's interval, and what the simplest answers score."""
+    parts = {
+        "95%": formats.interval(key, summary),
+        "a constant": formats.constant(key, summary),
+        "the same as last time": formats.last_time(key, summary),
+    }
+    return "; ".join(f"{name}: {text}" for name, text in parts.items() if text) if parts["95%"] else ""
 
 
 def _rows(result: Outcome) -> Iterator[tuple[str, str, str]]:
     summary = result.summary
     for key, title in (formats.SCORES | formats.COSTS).items():
-        value = summary.get(key)
+        value = None if formats.repeats_another(key, summary) else summary.get(key)
         if value is not None and not math.isnan(value) and (value or key in formats.SCORES) and key not in _NOT_SHOWN:
             yield title, formats.figure(key, value), _aside(key, summary)
     if "positive" in summary:
@@ -58,14 +59,24 @@ def _rows(result: Outcome) -> Iterator[tuple[str, str, str]]:
 
 def as_text(result: Outcome) -> str:
     lines = (f"  {title:21} {value:8} {aside}".rstrip() for title, value, aside in _rows(result))
-    return "\n".join([_heading(result.summary), *lines])
+    text = "\n".join([_heading(result.summary), *lines])
+    if "estimates" not in result.summary:
+        return text
+    return f"{text}\n\n{_estimates(result.summary)}"
+
+
+def _estimates(summary: Metrics) -> str:
+    header, rows = estimates.table(summary)
+    table = formats.markdown_table(header, [[printable(name), *cells] for name, *cells in rows])
+    return f"{printable(estimates.heading(summary))}\n{table}"
 
 
 def as_html(result: Outcome) -> str:
     rows = ("".join(f'<td style="text-align:left">{html.escape(cell)}</td>' for cell in row) for row in _rows(result))
     warnings = "".join(f"<p>Warning: {html.escape(warning)}</p>" for warning in result.summary["warnings"])
     body = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f"<p><b>{html.escape(_heading(result.summary))}</b></p><table>{body}</table>{warnings}"
+    fit = f"<pre>{html.escape(_estimates(result.summary))}</pre>" if "estimates" in result.summary else ""
+    return f"<p><b>{html.escape(_heading(result.summary))}</b></p><table>{body}</table>{fit}{warnings}"
 
 
 def panel(histories: Mapping[str, Sequence[History]], metric: str, axis: str) -> Panel | None:
@@ -84,7 +95,7 @@ def panel(histories: Mapping[str, Sequence[History]], metric: str, axis: str) ->
 
 
 def curves(histories: Mapping[str, Sequence[History]], metric: str | None) -> Any:
-    metrics = [metric] if metric else ["accuracy", "rmse", "loss"]
+    metrics = [metric] if metric else [*formats.MAIN, "loss"]
     panels = [panel(histories, name, "round") for name in metrics]
     if not any(panels):
         records = [record for by_seed in histories.values() for history in by_seed for record in history[:2]]

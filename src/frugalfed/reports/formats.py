@@ -9,6 +9,8 @@ from frugalfed.core.types import Metrics
 SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy", "sensitivity", "specificity")
 # These come with an interval, or a constant answer's figure, or both.
 JUDGED = (
+    "concordance",
+    "deviance",
     "auc",
     "accuracy",
     "average_precision",
@@ -20,7 +22,9 @@ JUDGED = (
     "mae",
     "r2",
 )
-_THREE_PLACES = ("auc", "average_precision", "brier_score", "calibration_error", "r2")
+_THREE_PLACES = ("concordance", "auc", "average_precision", "brier_score", "calibration_error", "r2")
+# The figures that a task gives at every evaluation. A run has one of them.
+MAIN = ("accuracy", "rmse", "deviance", "concordance")
 # A figure that is listed here is shown by the command line, a comparison and the report.
 SCORES = {
     "accuracy": "Test accuracy",
@@ -32,6 +36,8 @@ SCORES = {
     "specificity": "Specificity",
     "brier_score": "Brier score",
     "calibration_error": "Calibration error",
+    "concordance": "Concordance",
+    "deviance": "Test deviance",
     "rmse": "Test RMSE",
     "mae": "Test MAE",
     "r2": "R²",
@@ -64,7 +70,7 @@ TITLES = SCORES | COSTS | DIAGNOSTICS | {"round": "Rounds", "rounds": "Rounds", 
 
 
 def higher_is_better(key: str) -> bool:
-    return key in (*SHARES, "auc", "average_precision", "r2")
+    return key in (*SHARES, "concordance", "auc", "average_precision", "r2")
 
 
 def figure(key: str, value: float) -> str:
@@ -101,6 +107,16 @@ def interval(key: str, figures: Metrics) -> str:
 def constant(key: str, figures: Metrics) -> str:
     value = figures.get("constant", {}).get(key)
     return "" if value is None else figure(key, value)
+
+
+def last_time(key: str, figures: Metrics) -> str:
+    value = figures.get("last_time", {}).get(key)
+    return "" if value is None else figure(key, value)
+
+
+def repeats_another(key: str, figures: Metrics) -> bool:
+    """A count's test loss is its deviance."""
+    return key == "test_loss" and "deviance" in figures
 
 
 def markdown_table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:

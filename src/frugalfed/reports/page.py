@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from frugalfed.reports import formats, sites, tables
+from frugalfed.reports import estimates, formats, sites, tables
 from frugalfed.reports.display import panel
 from frugalfed.reports.plots import draw
 from frugalfed.reports.sites import Runs
@@ -47,7 +47,7 @@ def grouped(named: Iterable[tuple[str, Outcome]]) -> Runs:
 
 def _curves(runs: Runs) -> Iterator[tuple[str, str]]:
     histories = {name: [run.history for run in by_seed] for name, by_seed in runs.items()}
-    scores = ("accuracy", "rmse", "loss")
+    scores = (*formats.MAIN, "loss")
     costs = ("function_calls", "gradient_calls", "bytes", "train_seconds")
     main = next((metric for metric in scores if panel(histories, metric, "round")), "loss")
     sets = {
@@ -71,7 +71,21 @@ def _goodness(name: str, summary: dict[str, Any]) -> str:
     hidden = summary.get("rows_without_class")
     left_out = f" Sites withheld the class of {hidden:,} rows, which count only in the accuracy." if hidden else ""
     score = f"{sites.with_interval(key, summary)}, where a constant answer has {constant}"
+    if last_time := formats.last_time(key, summary):
+        score += f", and the same as last time {last_time}"
     return f"On {summary['test_rows']:,} test rows, the {title} of {name} is {score}.{positive}{left_out}"
+
+
+def _estimates(summary: dict[str, Any]) -> dict[str, Any] | None:
+    if "estimates" not in summary:
+        return None
+    plot = estimates.forest_plot(summary)
+    return {
+        "title": f"{estimates.title(summary)}s",
+        "heading": estimates.heading(summary),
+        "table": estimates.table(summary),
+        "plot": plot and base64.b64encode(plot).decode(),
+    }
 
 
 def _warnings(runs: Runs) -> Iterator[str]:
@@ -104,6 +118,7 @@ def render(runs: Runs) -> str:
         several_seeds=any(len(by_seed) > 1 for by_seed in runs.values()),
         warnings=dict.fromkeys(_warnings(runs)),
         goodness=_goodness("the model" if len(runs) == 1 else name, first.summary),
+        estimates=_estimates(first.summary),
         scores=tables.scores(runs),
         sites=sites.table(runs),
         verdict=sites.verdict(runs),

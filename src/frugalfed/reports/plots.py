@@ -10,9 +10,9 @@ from typing import Any
 from frugalfed.reports.curves import Band
 
 # The Okabe-Ito colours, which stay apart for colour-blind readers; then dashes.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _DASHES = ("-", "--", ":", "-.")
-_STYLE: Any = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {"font.size": 9, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,25 @@ class Panel:
     percent: bool = False
 
 
+def printable(name: str) -> str:
+    return "".join(filter(str.isprintable, name))
+
+
 def draw(panels: Sequence[Panel], kind: str, columns: int = 3) -> bytes:
     """One image, as `png` or `svg`."""
-    return _image(figure_of(panels, columns), kind)
+    return image(figure_of(panels, columns), kind)
 
 
-def _image(figure: Any, kind: str) -> bytes:
+def image(figure: Any, kind: str) -> bytes:
     import matplotlib as mpl
 
-    image = io.BytesIO()
+    saved = io.BytesIO()
     metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
         # In SVG the browser draws the text, and has the glyphs that Matplotlib's font lacks.
         warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(image, format=kind, dpi=100, metadata=metadata)
-    return image.getvalue()
+        figure.savefig(saved, format=kind, dpi=100, metadata=metadata)
+    return saved.getvalue()
 
 
 def figure_of(panels: Sequence[Panel], columns: int = 3) -> Any:
@@ -54,7 +58,7 @@ def figure_of(panels: Sequence[Panel], columns: int = 3) -> Any:
     columns = min(columns, len(panels))
     rows = -(-len(panels) // columns)
     names = list(dict.fromkeys(name for panel in panels for name in panel.curves))
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         legend_columns = max(1, min(len(names), max(columns, 2) * 45 // (8 + max(map(len, names)))))
         height = 2.9 * rows + 0.22 * -(-len(names) // legend_columns)
         figure = Figure(figsize=(3.9 * max(columns, 1.6), height), layout="constrained")
@@ -62,14 +66,14 @@ def figure_of(panels: Sequence[Panel], columns: int = 3) -> Any:
         for number, panel in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number)
             for name, curve in panel.curves.items():
-                dash, colour = divmod(names.index(name), len(_COLOURS))
+                dash, colour = divmod(names.index(name), len(COLOURS))
                 look = {
-                    "color": _COLOURS[colour],
+                    "color": COLOURS[colour],
                     "linestyle": _DASHES[dash % 4],
                     "marker": "o" if len(curve.x) < 9 else "",
                 }
                 (lines[name],) = axes.plot(curve.x, curve.mean, linewidth=1.4, markersize=3, **look)  # type: ignore[arg-type]
-                axes.fill_between(curve.x, curve.low, curve.high, color=_COLOURS[colour], alpha=0.15, linewidth=0)
+                axes.fill_between(curve.x, curve.low, curve.high, color=COLOURS[colour], alpha=0.15, linewidth=0)
             axes.set(xlabel=panel.x_label, ylabel=panel.y_label, title=panel.title)
             axes.set(xscale="log" if panel.log_x else "linear", yscale="log" if panel.log_y else "linear")
             axes.grid(alpha=0.25)
@@ -85,7 +89,7 @@ def figure_of(panels: Sequence[Panel], columns: int = 3) -> Any:
             )
             for text, name in zip(legend.get_texts(), lines, strict=True):
                 # Set afterwards, so that a name is never read as mathematics or hidden for a leading underscore.
-                text.set(text="".join(filter(str.isprintable, name))[:80], parse_math=False)
+                text.set(text=printable(name)[:80], parse_math=False)
     # A notebook then shows it without pyplot.
-    figure._repr_png_ = partial(_image, figure, "png")  # type: ignore[attr-defined]
+    figure._repr_png_ = partial(image, figure, "png")  # type: ignore[attr-defined]
     return figure

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from frugalfed.core.notices import some_of
+from frugalfed.core.notices import counted, some_of
 from frugalfed.core.types import Metrics
 from frugalfed.reports import formats
 from frugalfed.storage.outcome import Outcome
@@ -18,7 +18,7 @@ def main_figure(summary: Metrics) -> str:
     """The figure to judge by. For two classes it is the AUC, since accuracy flatters a site where one is rare."""
     if "positive" in summary and "auc" in summary:
         return "auc"
-    return "rmse" if "rmse" in summary else "accuracy"
+    return next((key for key in ("concordance", "deviance", "rmse") if key in summary), "accuracy")
 
 
 def means(summaries: Sequence[Metrics]) -> list[Metrics]:
@@ -46,16 +46,9 @@ def _scores(summaries: Sequence[Metrics], key: str, like: Sequence[Metrics]) -> 
     return {entry["name"]: entry[key] for entry in means(summaries) if entry.get(key) is not None}
 
 
-def _gains(shared: Sequence[Metrics], alone: Sequence[Metrics]) -> dict[str, float]:
-    key = main_figure(shared[0])
-    together = _scores(shared, key, alone)
-    apart = _scores(alone, key, alone)
-    sign = 1 if formats.higher_is_better(key) else -1
-    return {site: sign * (together[site] - apart[site]) for site in apart if site in together}
-
-
-def better_alone(shared: Sequence[Metrics], alone: Sequence[Metrics]) -> list[str]:
-    return [site for site, gain in _gains(shared, alone).items() if gain < 0]
+def better_alone(alone: Metrics) -> list[str]:
+    """The sites whose own model is better beyond chance. `alone` is the first summary of the sites' own models."""
+    return [entry["name"] for entry in alone.get("gains", ()) if entry["high"] < 0]
 
 
 def _summaries(runs: Runs) -> tuple[dict[str, list[Metrics]], str | None]:
@@ -76,15 +69,27 @@ def verdict(runs: Runs) -> list[str]:
     )
     if alone is None or shared is None:
         return []
-    gains = _gains(summaries[shared], summaries[alone])
-    if not gains:
-        return []
+    first = summaries[alone][0]
+    if "gains" not in first:
+        return ["These runs have no paired intervals, so a small difference at a site may be chance."]
     title = formats.TITLES[main_figure(summaries[shared][0])].replace("Test ", "test ")
-    wins = sum(gain > 0 for gain in gains.values())
-    lines = [f"By {title}, {shared} beats training alone at {wins} of {len(gains)} sites."]
-    if worse := better_alone(summaries[shared], summaries[alone]):
+    count = first["clients"]
+    wins = sum(entry["low"] > 0 for entry in first["gains"])
+    worse = better_alone(first)
+    lines = [f"By {title}, {shared} beats training alone at {wins} of {count} sites."]
+    if worse:
         lines.append(f"Better alone: {some_of(worse)}. Such a site may prefer the shared model tuned on its own rows.")
-    return [*lines, "With few test rows, a small difference may be chance."]
+    if unclear := count - wins - len(worse):
+        lines.append(f"At {counted(unclear, 'site')}, the test rows show no difference beyond chance.")
+    return lines
+
+
+def _gain_cells(key: str, gains: Sequence[Metrics], names: Sequence[str]) -> list[str]:
+    cells = {}
+    for entry in gains:
+        gain, low, high = (formats.figure(key, entry[part]) for part in ("gain", "low", "high"))
+        cells[entry["name"]] = f"{gain} ({low} to {high})"
+    return [cells.get(name, "") for name in names]
 
 
 def table(runs: Runs) -> Table:
@@ -109,8 +114,12 @@ def table(runs: Runs) -> Table:
         for figure in keys:
             columns[formats.TITLES[figure]] = [with_interval(figure, entry) for entry in shown]
         last = keys[-1]
-    if last != "auc":
+    if last not in ("auc", "concordance"):
         columns["A constant"] = [formats.constant(last, entry) for entry in shown]
+    if any(formats.last_time(last, entry) for entry in shown):
+        columns["The same as last time"] = [formats.last_time(last, entry) for entry in shown]
+    if alone and (gains := summaries[alone][0].get("gains")):
+        columns["Gain over alone (95%)"] = _gain_cells(key, gains, [entry["name"] for entry in shown])
     rows = [
         [entry["name"], f"{entry['rows']:,}", *cells] for entry, *cells in zip(shown, *columns.values(), strict=True)
     ]

@@ -28,15 +28,18 @@ def scores(runs: Runs) -> Table:
     rows = []
     for key in [*formats.JUDGED, *(key for key in formats.SCORES if key not in formats.JUDGED)]:
         values = _values(runs, key)
-        if any(values):
+        if any(values) and not formats.repeats_another(key, first):
             cells = [formats.with_spread(key, by_seed) if by_seed else "" for by_seed in values]
             if single:
                 cells.append(formats.interval(key, first))
-            rows.append([formats.TITLES[key], *cells, formats.constant(key, first)])
+            rows.append([formats.TITLES[key], *cells, formats.constant(key, first), formats.last_time(key, first)])
     if not first.get("constant"):
         return ["", *runs], [row[: 1 + len(runs)] for row in rows]
     names = ["The model", "95% interval"] if single else list(runs)
-    return ["", *names, "A constant"], rows
+    header = ["", *names, "A constant"]
+    if "last_time" in first:
+        header.append("The same as last time")
+    return header, [row[: len(header)] for row in rows]
 
 
 def costs(runs: Runs) -> Table:
@@ -75,7 +78,8 @@ def reasons(summary: Metrics) -> Iterator[tuple[str, Table]]:
     if importance := summary.get("importance"):
         rows = [[name, f"{rise:.3g}"] for name, rise in list(importance.items())[:_MOST_TERMS] if rise is not None]
         yield "How much shuffling a column raises the test loss", (["Column", "Rise"], rows)
-    for name, terms in list(summary.get("coefficients", {}).items())[:10]:
+    coefficients = {} if "estimates" in summary else summary.get("coefficients", {})
+    for name, terms in list(coefficients.items())[:10]:
         largest = sorted((term for term in terms if term["name"] != INTERCEPT), key=lambda term: -abs(term["effect"]))
         rows = [
             [term["name"], f"{term['value']:+.3g}" if term["number"] else "", f"{term['effect']:+.3g}"]
@@ -86,9 +90,15 @@ def reasons(summary: Metrics) -> Iterator[tuple[str, Table]]:
             output = "the log-odds of"
         elif "accuracy" in summary:
             output = "the score of"
-        else:
+        elif "concordance" in summary:
+            output = "the log hazard of"
+        elif "deviance" in summary:
+            output = "the logarithm of the expected"
+        elif "rmse" in summary:
             output = "the predicted"
-        header = ["Term", "For one unit", "For one standard deviation, a category, or a blank against the mean"]
+        else:
+            output = "the model of"
+        header = ["Term", "For one unit", "For one standard deviation, a category against the first, or a blank"]
         yield f"The largest terms in {output} {name}", (header, rows)
 
 

@@ -1,0 +1,1 @@
+"""Exact fits of small linear models, with the estimates that a study reports."""
