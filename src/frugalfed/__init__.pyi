@@ -42,6 +42,7 @@ from .methods.bilevel import FedRZOBilevel as FedRZOBilevel
 from .methods.fedavg import FedAvg as FedAvg, FedMSPP as FedMSPP, FedProx as FedProx
 from .methods.fedrzo import FedRZO as FedRZO
 from .methods.lower import LFD as LFD, FedAc as FedAc, LocalSGD as LocalSGD
+from .methods.newton.method import FedNewton as FedNewton
 from .methods.scaffnew import Scaffnew as Scaffnew
 from .methods.scalar import FedRZOScalar as FedRZOScalar
 from .methods.search.method import FedSearch as FedSearch

@@ -9,6 +9,7 @@ from frugalfed.aggregation.mean import Mean
 from frugalfed.api.result import Result, result_of
 from frugalfed.api.start_from import Earlier, first_state
 from frugalfed.config.assembly import completed, simulation_of
+from frugalfed.config.defaults import may_be_exact
 from frugalfed.config.run_config import RunConfig
 from frugalfed.core.errors import SettingError
 from frugalfed.core.method import Method
@@ -91,7 +92,8 @@ def run(
         name=name,
         sleep=None if gather is None else Sleep(gather, awake),
     )
-    config = completed(asked)
+    others = {"aggregator": aggregator, "privacy": privacy, "start_from": start_from, "gather": gather}
+    config = completed(asked, exact=may_be_exact(others))
     secret = Secret()
     folder = None if out is None else RunFolder(out)
     loop = simulation_of(config, secret, backend, threads, folder, callback)

@@ -30,14 +30,14 @@ _BACKENDS: dict[str, Callable[[int | None], SimulatedBackend]] = {"local": Local
 MakePopulation = Callable[[Parts, Budget, RunWarnings], Population]
 
 
-def completed(config: RunConfig) -> RunConfig:
+def completed(config: RunConfig, *, exact: bool = False) -> RunConfig:
     """The config with its method, selector, limit and privacy account filled in, once it has passed the check."""
     problem = config.problem
     if not isinstance(problem, Problem):
         raise SettingError(
             "problem", f"must be a problem, such as ff.Learning(data) or ff.BlackBox(...), not {problem!r}."
         )
-    method = chosen_method(config.method, problem, config.plan.max_calls)
+    method = chosen_method(config.method, problem, config.plan.max_calls, exact=exact)
     must_be_method(method)
     until_stopped = config.fleet and config.fleet.round_interval
     plan = config.plan if until_stopped else with_a_limit(config.plan, problem, method)

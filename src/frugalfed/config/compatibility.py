@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from frugalfed.aggregation.mean import Mean
 from frugalfed.config.run_config import RunConfig
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
@@ -11,10 +12,13 @@ from frugalfed.core.needs import Needs, Offers
 from frugalfed.core.network import Network
 from frugalfed.core.selector import Selector
 from frugalfed.data.dataset import Dataset
+from frugalfed.methods.newton.limits import why_not_newton
+from frugalfed.methods.newton.references import reference_places
 from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.privacy.account import Account
 from frugalfed.privacy.planning import declared_steps
 from frugalfed.problems.base import ONE_AT_A_TIME
+from frugalfed.problems.learning import Learning
 from frugalfed.selection.default import selector_of
 
 Refusals = Iterator[InputError]
@@ -65,9 +69,11 @@ class _Combination:
         yield from self._of_calls()
         yield from self._of_cohorts()
         yield from self._of_whole_models()
+        yield from self._of_survival()
+        if config.method.needs.hessians:
+            yield from self._of_hessians()
         if config.gather:
             yield from self._of_gathering(config.gather)
-        yield from self._of_survival()
         if config.privacy:
             yield from self._around_sums("Privacy")
             yield from self._of_privacy()
@@ -114,13 +120,13 @@ class _Combination:
         least = self.config.aggregator.needs.least_cohort
         fleet = self.config.fleet
         if self.config.method.needs.every_reply:
-            if least > 1:
+            if least > 1 and not self.config.method.needs.hessians:
                 yield InputError(
                     f"{self.aggregator_name} cannot go with {self.method_name}, which needs each client's own values."
                 )
             if fleet and fleet.needed(fleet.clients) < fleet.clients:
                 yield SettingError(
-                    "quorum", f"must be all for {self.method_name}: without one site's cost, a point would look better."
+                    "quorum", f"must be all for {self.method_name}: without one site's part, a point would look better."
                 )
         if self.clients is not None and self.clients < least:
             yield InputError(f"{self.aggregator_name} needs at least {least} clients, and there are {self.clients}.")
@@ -159,6 +165,27 @@ class _Combination:
             yield SettingError("stream", "cannot go with tune='all', which has only its latest weights at hand.")
         if self.config.privacy or not isinstance(self.config.method, FedRZOScalar):
             yield InputError("tune='all' is trained by fedrzo-scalar alone, and without differential privacy.")
+
+    def _of_hessians(self) -> Refusals:
+        config = self.config
+        problem = config.problem
+        name = self.method_name
+        if config.privacy:
+            yield InputError(
+                f"Privacy cannot account for what {name} releases, since it adds no noise to its Hessians."
+            )
+        if self.selector:
+            yield InputError(f"{name} needs all of a site's rows, and cannot go with a stream. Use FedAvg.")
+        if not isinstance(config.aggregator, Mean):
+            yield InputError(f"{name} needs exact sums, and cannot go with {self.aggregator_name}. Use FedAvg.")
+        if not isinstance(problem, Learning):
+            return
+        if reason := why_not_newton(problem):
+            yield InputError(f"{name} {reason}")
+        reference_places(problem.spec.schema, getattr(config.method, "reference", ()))
+        masks_hide_it = config.aggregator.needs.only_sums and isinstance(problem.spec, Dataset)
+        if masks_hide_it and not all(map(len, problem.data.rows)):
+            yield InputError(f"Under masks, {name} needs every client to have rows.")
 
     def _of_survival(self) -> Refusals:
         problem = self.config.problem

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from frugalfed.aggregation.mean import Mean
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
 from frugalfed.core.notices import counted, log
@@ -14,6 +15,8 @@ from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.newton.limits import suits_newton
+from frugalfed.methods.newton.method import FedNewton
 from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
 from frugalfed.models.pytorch import TorchModel
@@ -35,11 +38,13 @@ def default_method(offers: Offers) -> Method:
     return FedRZOBilevel() if offers.lower_level else FedRZO()
 
 
-def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
+def _best(problem: Problem, max_calls: int | None, exact: bool) -> tuple[Method, str]:
     if problem.offers.lower_level:
         return FedRZOBilevel(), "the problem has a lower level"
     if problem.stores_scalar_log:
         return FedRZOScalar(local_steps=1), "only scalars can tune all of a pretrained model"
+    if exact and suits_newton(problem):
+        return FedNewton(), "a small linear model can be fitted exactly"
     if problem.offers.gradients:
         return FedAvg(), "the model has gradients"
     size = problem.space.scale.size
@@ -52,9 +57,18 @@ def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
     return FedSearch(), f"it can learn the curvature of {counted(size, 'parameter')}"
 
 
-def chosen_method(method: Method | str | None, problem: Problem, max_calls: int | None = None) -> Method:
+def may_be_exact(options: Mapping[str, Any]) -> bool:
+    """Whether these arguments of `run` leave room for an exact fit."""
+    has_plain_sums = isinstance(options.get("aggregator") or Mean(), Mean)
+    return has_plain_sums and all(options.get(name) is None for name in ("privacy", "start_from", "gather"))
+
+
+def chosen_method(
+    method: Method | str | None, problem: Problem, max_calls: int | None = None, *, exact: bool = False
+) -> Method:
+    """With `exact`, the rest of the run's settings let `auto` pick FedNewton."""
     if method == "auto" or (method is None and problem.stores_scalar_log):
-        method, reason = _best(problem, max_calls)
+        method, reason = _best(problem, max_calls, exact)
         log.info("Chose %s, since %s.", type(method).__name__, reason)
     return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
 

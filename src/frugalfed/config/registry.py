@@ -16,6 +16,7 @@ from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
 from frugalfed.methods.lower import LFD, FedAc, LocalSGD
+from frugalfed.methods.newton.method import FedNewton
 from frugalfed.methods.scaffnew import Scaffnew
 from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
@@ -41,6 +42,7 @@ METHODS: dict[str, Method] = {
     "fedadam": FedAdam(),
     "fedprox": FedProx(),
     "fedmspp": FedMSPP(),
+    "fednewton": FedNewton(),
     "scaffnew": Scaffnew(),
     "fedrzo-bilevel": FedRZOBilevel(),
 }

@@ -79,7 +79,9 @@ def _for_boards(admission: Admission, config: RunConfig, earlier_schema: Schema 
 
 def _going_on(config: RunConfig, folder: RunFolder, description: dict[str, Any], membership: Membership) -> RunConfig:
     """The config of a run that is in the folder already, which must be the same run."""
-    problem = with_earlier_edition(config.problem, description)
+    # Devices with rows may have begun a run whose server was given no problem.
+    on_rows = config.problem is None and description["problem"] is not None
+    problem = with_earlier_edition(RemoteLearning() if on_rows else config.problem, description)
     config = replace(config, problem=with_earlier_selector(problem, description))
     admission = _admission(config.problem)
     agreed = membership.run_spec.black_box

@@ -202,6 +202,10 @@ class Method(Protocol):
         """Turn a copy of the state into the answer."""
         return state
 
+    def findings(self, state: State, problem: SharedProblem) -> Metrics:
+        """What the summary says of the answer, beyond its figures."""
+        return {}
+
     def diagnose(self, state: State, server: Server) -> Metrics:
         """Costly figures, asked for only when diagnostics are on."""
         return {}

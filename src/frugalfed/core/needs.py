@@ -9,6 +9,7 @@ class Needs:
 
     Args:
         gradients: Clients must be able to take gradients.
+        hessians: Clients sum a small linear model's Hessian over all their rows, and the server needs the exact total.
         every_client: Every client must take part in every round.
         simulation: It is an oracle, which real devices cannot run.
         lower_level: The problem must have a lower level.
@@ -20,6 +21,7 @@ class Needs:
     """
 
     gradients: bool = False
+    hessians: bool = False
     every_client: bool = False
     simulation: bool = False
     lower_level: bool = False

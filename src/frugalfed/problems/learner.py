@@ -26,6 +26,10 @@ class Learner(BaseClient):
     One function or gradient call is one minibatch. A client with no more rows than that uses them all.
     """
 
+    # Each row's group, if rows have groups, and the fewest rows that a sum over all of them may rest on.
+    groups: Array | None = None
+    min_count = 1
+
     def __init__(self, network: Network, visit: Visit, held: Rows, weight: float) -> None:
         super().__init__(visit)
         self.network = network

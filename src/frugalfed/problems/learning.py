@@ -145,7 +145,11 @@ class Learning(Problem):
 
     def client(self, visit: Visit) -> Learner:
         kind = LoggedLearner if self.stores_scalar_log else Learner
-        return kind(self.network, visit, *self.rows_of(visit.index))
+        learner = kind(self.network, visit, *self.rows_of(visit.index))
+        if isinstance(self.spec, Dataset):
+            learner.groups = self.spec.groups
+            learner.min_count = self.spec.min_count
+        return learner
 
     def rows_of(self, client: int) -> tuple[Rows, float]:
         """A client's training rows and its weight. On a live stream it has none until its buffer supplies them."""

@@ -304,6 +304,7 @@ class Loop:
             self._advise(reason, figures)
         history = self._history.ending_with(self._record(_scores_in(figures)))
         summary = self._summary(reason, message, history[-1], figures)
+        summary |= self.parts.method.findings(answer, self._problem)
         solution = solution_of(self._problem, answer, state.buffers, summary, history)
         if self._folder:
             self._folder.save_solution(solution)

@@ -101,7 +101,7 @@ TRAINING = {
         "NAME",
         _text,
         "fedrzo (the default), auto, search, fedrzo-scalar, fedavg, fedavgm, fedadam, fedprox, fedmspp, "
-        "scaffnew, fedrzo-bilevel or "
+        "fednewton, scaffnew, fedrzo-bilevel or "
         "file.py:name. compare also takes alone and pooled.",
         True,
     ),

@@ -10,7 +10,7 @@ import frugalfed as ff
 from frugalfed.api.run import run
 from frugalfed.cli.options.catalogue import comma_list
 from frugalfed.cli.options.settings import Settings
-from frugalfed.config.defaults import chosen_method
+from frugalfed.config.defaults import chosen_method, may_be_exact
 from frugalfed.config.references import is_reference, load_problem, load_reference, load_torch_model
 from frugalfed.config.registry import AGGREGATORS, LOWER_SOLVERS, METHODS, SELECTORS, named_part
 from frugalfed.config.serialiser import fields_of
@@ -170,7 +170,9 @@ def build_problem(settings: Settings, data: Callable[[Settings], ff.Dataset] = b
 def plain_method(settings: Settings, problem: Problem) -> ff.Method:
     """The method that the settings name or imply, with its default settings."""
     method = named_method(settings["method"]) if settings.get("method") is not None else None
-    return chosen_method(method, problem, settings.get("max_calls"))
+    has_steps = picked(settings, METHOD_OPTIONS) or section_of(settings, "method").keys() - {"reference"}
+    exact = may_be_exact(shared_arguments(settings)) and not has_steps
+    return chosen_method(method, problem, settings.get("max_calls"), exact=exact)
 
 
 def build_method(settings: Settings, method: ff.Method) -> ff.Method:
