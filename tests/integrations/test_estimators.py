@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -50,3 +50,22 @@ def test_a_rows_answer_does_not_depend_on_its_place(model):
     regressor = ff.FederatedRegressor(model=model, rounds=10, random_state=0).fit(rows, rows.sum(axis=1))
     alone = [regressor.predict(row[None])[0] for row in rows]
     np.testing.assert_allclose(regressor.predict(rows), alone, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("more", [{}, {"ward": ["a", "a", "b", "b"] * 20}])
+def test_booleans_are_zeros_and_ones(more):
+    flags = pd.DataFrame({"smokes": [True, False] * 40, **more})
+    numbers = flags.astype({"smokes": int})
+    for fitted, given in ((flags, numbers), (numbers, flags)):
+        assert ff.FederatedClassifier(rounds=10).fit(fitted, flags.smokes).score(given, flags.smokes) == 1
+
+
+def test_a_grid_over_a_parts_settings():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    model = ff.Linear()
+    grid = {"model__l2": [5, 0], "method__step_size": [0.1]}
+    search = GridSearchCV(ff.FederatedRegressor(model, rounds=5), grid, cv=2).fit(x, x.sum(axis=1))
+    assert search.best_estimator_.method == ff.FedAvg(step_size=0.1) and search.best_params_["model__l2"] == 0
+    assert search.cv_results_["mean_test_score"][0] < 0.6 and model.l2 == 0
+    with pytest.raises(ValueError, match="model__l3 is not a setting"):
+        ff.FederatedRegressor().set_params(model__l3=1)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx.reference
 import onnxruntime
 import polars as pl
 import pytest
@@ -81,3 +82,29 @@ def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
         with pytest.raises(ff.InputError, match=words):
             result.export(tmp_path / file)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+PIECES = [*"aAbİıiIſßẞΣςσµμ²2０0é.,+-_|(\\$ \t\u00a0\u3000\u0085（北ﾄゞกำ㎏ﬁK", "e\u0301", "ｶﾞ", "na", "N/A", "1", "000"]
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+@pytest.mark.parametrize("seed", range(15))
+def test_any_spelling_that_training_saw_is_answered_as_predict_does(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    words = ["".join(rng.choice(PIECES, rng.integers(1, 4))) for _ in range(60)]
+    words += ["n.a.", "n.a", "NA", "NA.", "1.000", "1.0000", "οδος", "οδοσ", "İzmir"]
+    words += [change(word) for word in words for change in (str.upper, str.title, " {}.".format)]
+    table = {"kind": words * 3, "y": rng.normal(size=3 * len(words))}
+    data = ff.read_table(table, "y", categorical="kind", test=0, clients=2)
+    ff.run(ff.Learning(data), ff.FedAvg(step_size=0.5), 10, out=tmp_path / "run")
+    saved = ff.load(tmp_path / "run")
+    saved.export(path := str(tmp_path / "model.onnx"))
+    for runtime in [onnxruntime.InferenceSession, onnx.reference.ReferenceEvaluator][: 1 + (seed < 3)]:
+        (found,) = runtime(path).run(None, {"kind": np.array(words, object)[:, None]})
+        assert found == pytest.approx(saved.predict({"kind": words}), abs=1e-5)
+
+
+def test_a_model_of_numbers_needs_only_an_old_runtime(tmp_path):
+    result = ff.run(ff.Learning(blobs(), ff.MLP(softplus=2)), ff.FedAvg(step_size=0.1), 1)
+    result.export(tmp_path / "model.onnx")
+    assert [(own.domain, own.version) for own in onnx.load(tmp_path / "model.onnx").opset_import] == [("", 13)]

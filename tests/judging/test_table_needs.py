@@ -162,3 +162,13 @@ def test_on_heart_the_report_does_not_rank_switzerland_by_its_accuracy(tmp_path)
         < page.index("Why does it say that?")
         < page.index("Calibration:")
     )
+
+
+def test_a_category_is_told_against_the_first_and_a_blank_has_its_own_term():
+    table = clinic()
+    table["ward"] = np.where(np.arange(300) % 5, table["ward"], "")
+    model = trained({name: table[name] for name in ("site", "ward", "age")}, "age").model
+    terms = model.coefficients()
+    assert next(iter(terms.values())) == 0 and len(terms) == len(set(table["ward"])) + 1
+    wanted = [terms["(intercept)"] + terms[f"ward={ward}" if ward else "ward is missing"] for ward in table["ward"]]
+    assert model.predict(table) == pytest.approx(wanted)

@@ -17,6 +17,9 @@ from frugalfed.core.notices import log
 from frugalfed.core.paths import cache_folder
 from frugalfed.core.types import Array
 
+# A download that fails is tried so many more times.
+_RETRIES = 2
+
 
 @dataclass(frozen=True)
 class ImageSet:
@@ -139,7 +142,9 @@ def _fetch(source: ImageSet, folder: Path) -> None:
         files = [f"{file}.gz" for file in source.checksums if file not in _files_in(folder, source)]
     # The checksums are of unpacked bytes, so nothing leaves the scratch folder until we have verified it.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        remote = pooch.create(scratch, source.url, registry=dict.fromkeys(files), urls={"archive": source.url})
+        remote = pooch.create(
+            scratch, source.url, registry=dict.fromkeys(files), urls={"archive": source.url}, retry_if_failed=_RETRIES
+        )
         downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=20)
         for name in files:
             remote.fetch(name, pooch.Untar(extract_dir=".") if archive else None, downloader)

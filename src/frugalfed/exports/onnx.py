@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +14,26 @@ from frugalfed.core.notices import some_of, warn
 from frugalfed.core.release import RELEASE
 from frugalfed.data.missing_codes import code_key, codes_of
 from frugalfed.data.schema import Category, Number
+from frugalfed.io.names import MISSING, category_key
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.trained import TrainedModel
 from frugalfed.storage.arrays import write_atomically
 from frugalfed.tasks.classification import Parity
+from frugalfed.tasks.counts import LARGEST_OUTPUT
 
-# The first operator set with regular expressions, and its file format.
-_OPSET = 20
-_IR_VERSION = 9
+# Operator sets with their file formats: the first with regular expressions, and an old one that suffices for numbers.
+_FOR_CATEGORIES = (20, 9)
+_FOR_NUMBERS = (13, 7)
+_ML = "ai.onnx.ml"
 _OUTPUTS = ("prediction", "probabilities")
+# Patterns keep to what both RE2 and Python read, since ONNX's runtimes differ. This is what Python calls white space.
+_SPACE = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
 
 
 def _character_pattern(character: str) -> str:
-    if character.isalnum():
-        return character
     if character == " ":
-        return r"[\s\p{Z}]+"
-    return rf"\x{{{ord(character):x}}}"
+        return f"{_SPACE}+"
+    return rf"\x{ord(character):02x}" if character.isascii() and not character.isalnum() else character
 
 
 def _pattern(key: str) -> str:
@@ -44,7 +48,7 @@ def _pattern(key: str) -> str:
         characters = "".join(map(_character_pattern, key))
         full_stop = r"\.?" if key[-1].isalpha() else ""
         body = f"(?{flags}:{characters}){full_stop}"
-    return rf"[\s\p{{Z}}]*{body}[\s\p{{Z}}]*"
+    return f"{_SPACE}*{body}{_SPACE}*"
 
 
 class _Graph:
@@ -77,9 +81,26 @@ class _Graph:
         return self.onnx.helper.make_tensor_value_info(name, getattr(self.onnx.TensorProto, kind), ["rows", *shape])
 
 
+def _one_hot(graph: _Graph, column: Category) -> str:
+    """A spelling that training saw is looked up. ONNX cannot normalise text, so any other is matched by a pattern."""
+    places = {key: place for place, key in enumerate(column.categories)}
+    decomposed = [unicodedata.normalize("NFD", key) for key in column.categories]
+    words = [*column.categories, *decomposed, *(column.spellings or ())]
+    seen = {word: places[category_key(word)] for word in words if category_key(word) in places}
+    # The operator needs at least one word. The empty one stands for no category.
+    seen[""] = len(places)
+    lookup: dict[str, Any] = {"keys_strings": list(seen), "values_int64s": list(seen.values()), "default_int64": -1}
+    place = graph("LabelEncoder", column.name, domain=_ML, **lookup)
+    blanks = "|".join("".join(map(_character_pattern, word)) for word in sorted(MISSING))
+    blank = graph("RegexFullMatch", column.name, pattern=f"{_SPACE}*(?i:{blanks}){_SPACE}*")
+    unseen = graph("And", graph("Equal", place, np.int64(-1)), graph("Not", blank))
+    alike = graph("Concat", *(graph("RegexFullMatch", column.name, pattern=_pattern(key)) for key in places), axis=1)
+    return graph.floats(graph("Or", graph("Equal", place, np.arange(len(places))), graph("And", unseen, alike)))
+
+
 def _encoded(graph: _Graph, column: Number | Category, codes: list[str]) -> list[str]:
     if isinstance(column, Category):
-        return [graph.floats(graph("RegexFullMatch", column.name, pattern=_pattern(key))) for key in column.categories]
+        return [_one_hot(graph, column)]
     blank = graph("IsNaN", column.name)
     for code in map(code_key, codes):
         if isinstance(code, float):
@@ -114,7 +135,11 @@ def _answers(graph: _Graph, model: TrainedModel, outputs: str) -> list[Any]:
     prediction, probabilities = _OUTPUTS
     if not model.classes:
         numbers = graph("Cast", graph("Squeeze", outputs, np.array([1])), to=graph.onnx.TensorProto.DOUBLE)
-        graph("Add", graph("Mul", numbers, float(label.scale)), float(label.mean), name=prediction)
+        if model.task.is_exponential:
+            at_zero = float(model.answers(np.zeros((1, 1)))[0])
+            graph("Mul", graph("Exp", graph("Min", numbers, LARGEST_OUTPUT)), at_zero, name=prediction)
+        else:
+            graph("Add", graph("Mul", numbers, float(label.scale)), float(label.mean), name=prediction)
         return [graph.port(prediction, "DOUBLE")]
     if isinstance(model.network.head, Parity):
         zero, half, one = np.array([0, 0.5, 1], np.float32)
@@ -136,7 +161,7 @@ def _exportable(model: TrainedModel | None, path: Path) -> tuple[TrainedModel, D
         raise InputError(f"The text column {some_of(model.schema.text)} and its pretrained model cannot be exported.")
     if not isinstance(model.network, DenseNetwork):
         raise InputError("A PyTorch model cannot be exported here. Give model.module(raw=True) to torch.onnx.export.")
-    if not model.task.has_usual_answers:
+    if not (model.task.has_usual_answers or model.task.is_exponential):
         raise InputError(f"The task {type(model.task).__name__} makes its own answers, which cannot be exported.")
     for column in model.schema.columns:
         if isinstance(column, Category) and column.buckets:
@@ -154,13 +179,20 @@ def write_onnx(given: TrainedModel | None, path: Path) -> None:
     columns = model.schema.columns
     if dates := [column.name for column in columns if isinstance(column, Number) and column.date]:
         warn(f"ONNX has no dates, so give {some_of(dates)} as seconds since 1970.")
+    categorical = [column for column in columns if isinstance(column, Category)]
+    if unknown := [
+        column.name for column in categorical if column.spellings is None and not "".join(column.categories).isascii()
+    ]:
+        warn(f"This run did not keep how {some_of(unknown)} was spelt. Normalise such text by NFKC for the export.")
+    opset, ir_version = _FOR_CATEGORIES if categorical else _FOR_NUMBERS
+    operator_sets = {"": opset} | ({_ML: 2} if categorical else {})
     graph = _Graph(onnx, [column.name for column in columns])
     outputs = _answers(graph, model, _outputs(graph, model, network))
     inputs = [graph.port(column.name, "DOUBLE" if isinstance(column, Number) else "STRING", 1) for column in columns]
     exported = onnx.helper.make_model(
         onnx.helper.make_graph(graph.nodes, "frugalfed", inputs, outputs, graph.constants),
-        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
+        opset_imports=[onnx.helper.make_opsetid(*entry) for entry in operator_sets.items()],
+        ir_version=ir_version,
         producer_name="frugalfed",
         producer_version=RELEASE,
     )

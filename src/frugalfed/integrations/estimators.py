@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import narwhals
+import narwhals.selectors
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
@@ -12,6 +13,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 import frugalfed as ff
+from frugalfed.config.serialiser import fields_of
+from frugalfed.core.checks import suggestion
 from frugalfed.core.types import Array
 from frugalfed.models.dense import DenseNetwork
 
@@ -50,6 +53,18 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         self.privacy = privacy
         self.random_state = random_state
 
+    def set_params(self, **params: Any) -> Self:
+        """A part's settings, such as `model__l2`, give a changed copy of that part."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        usual = {"model": ff.Linear(), "method": ff.FedAvg(), "aggregator": ff.Mean()}
+        for name in [name for name in params if "__" in name]:
+            role, _, setting = name.partition("__")
+            part: Any = self.get_params().get(role) or usual.get(role)
+            if setting not in fields_of(part):
+                raise ff.InputError(f"{name} is not a setting of {self!r}. {suggestion(setting, fields_of(part))}")
+            setattr(self, role, replace(part, **{setting: params[name]}))
+        return self
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -59,8 +74,12 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         if not fitting:
             check_is_fitted(self)
         frame = narwhals.from_native(X, pass_through=True, eager_only=True)
-        if isinstance(frame, narwhals.DataFrame) and not all(kind.is_numeric() for kind in frame.schema.values()):
-            return validate_data(self, X, reset=fitting, skip_check_array=True)
+        if isinstance(frame, narwhals.DataFrame):
+            # scikit-learn takes booleans for 0 and 1.
+            frame = frame.with_columns(narwhals.selectors.boolean().cast(narwhals.Float64))
+            X = frame.to_native()
+            if not all(kind.is_numeric() for kind in frame.schema.values()):
+                return validate_data(self, X, reset=fitting, skip_check_array=True)
         fewest_rows = 2 if fitting else 1
         numbers = validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan", ensure_min_samples=fewest_rows)
         return dict(zip(self._columns, numbers.astype(np.float64).T, strict=True))
@@ -92,7 +111,7 @@ class _Federated(BaseEstimator):  # type: ignore[misc]
         )
         shared = {"aggregator": self.aggregator, "privacy": self.privacy, "seed": seed, "progress": False}
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Column .* gives the label away")
+            warnings.filterwarnings("ignore", "Column .* gives the label away|Several rows share each value")
             self.result_ = ff.run(ff.Learning(data, self.model), self.method or ff.FedAvg(), self.rounds, **shared)
         self._trained: Any = self.result_.model
         if self._trained and isinstance(self._trained.network, DenseNetwork):

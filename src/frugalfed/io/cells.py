@@ -112,6 +112,8 @@ class Cells:
         self._separators = list(dict.fromkeys(table.separators))
         # What the table has turned out to use.
         self.notation = given._replace(separator=table.separators[0])
+        # The part of that which its cells prove, or else which was given.
+        self.shown = given
         self._numbers: dict[str, Numbers] = {}
         self._categories: dict[str, Categories] = {}
 
@@ -164,6 +166,7 @@ class Cells:
         shown = ((point >= 0) & ~unclear).any(axis=1) & (len(self._separators) == 1)
         if shown.any():
             self._note(decimal=".")
+            self.shown = self.shown._replace(decimal=".")
         return bool((shown | ~unclear.any(axis=1)).all())
 
     def _note(self, **shown: object) -> None:
@@ -258,6 +261,7 @@ class Cells:
     def _values(self, name: str, words: list[str], places: Array) -> Array:
         counts = _counted(words, places)
         decimal = numerals.shown_decimal(counts)
+        self.shown = self.shown._replace(decimal=decimal or self.shown.decimal)
         if not decimal and (marked := [word for word in counts if {*".,"} & {*word} and numerals.is_number(word)]):
             decimal = self._unshown_decimal(any("," in word for word in marked))
             if not decimal:
@@ -289,6 +293,7 @@ class Cells:
         mixed = dotted and dates.marks(set().union(*self._samples)) != {"."}
         shown = dates.shown_day_first(_counted(words, places))
         if shown is not None:
+            self.shown = self.shown._replace(day_first=shown)
             return shown
         if mixed:
             return True
@@ -313,4 +318,9 @@ class Cells:
                 )
             day_first = orders.pop()
         self._note(day_first=day_first)
-        return Numbers(np.array([dates.seconds(word, bool(day_first)) for word in words])[places], date=True)
+        seconds = np.array([dates.seconds(word, bool(day_first)) for word in words])
+        if len(ancient := np.flatnonzero(seconds < dates.YEAR_100)):
+            self.table.notes.append(
+                f"Column {name!r} has the date {words[ancient[0]]!r}. If that stands for none, declare it in `missing`."
+            )
+        return Numbers(seconds[places], date=True)

@@ -14,6 +14,7 @@ from dateutil import parser
 _EPOCH = datetime(1970, 1, 1)
 # A workbook puts a time without a date on this day.
 WORKBOOK_DAY = (datetime(1899, 12, 31) - _EPOCH).total_seconds()
+YEAR_100 = (datetime(100, 1, 1) - _EPOCH).total_seconds()
 
 _PART = r"(?:\d{1,2}(?:st|nd|rd|th)?|[a-z]{3,9})"
 _DAY = rf"(?:\d{{4}}|{_PART})[-/. ] ?{_PART}[-/., ] ?(?:\d{{4}}|\d{{1,2}})|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
@@ -27,7 +28,7 @@ _VERSION = re.compile(r"\d\.\d+\.\d\d?|\d\d\.\d\.\d\d?|\d\d\.\d\d\.\d")
 class _Calendar(parser.parserinfo):  # type: ignore[misc]
     def convertyear(self, year: int, century_specified: bool = False) -> int:
         # dateutil's own rule moves with today's date.
-        return year if year >= 100 else year + (2000 if year < 69 else 1900)
+        return year if year >= 100 or century_specified else year + (2000 if year < 69 else 1900)
 
 
 _CALENDAR = _Calendar()

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from frugalfed.core import limits
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
@@ -27,6 +29,31 @@ def records(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[li
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
 
 
+def _has_plain_quote(line: str, separator: str) -> bool:
+    """Whether a cell of this line begins with a quote that does not enclose it."""
+    try:
+        return not next(records([line], separator, strict=True))
+    except csv.Error:
+        return True
+
+
+def _quoting(lines: Iterable[str], separator: str) -> int:
+    """Files with tabs or bars often have no quoting, and a text in one may begin with a quote.
+
+    That shows where some quote encloses no cell, though the first line has none and all have as many separators.
+    """
+    if separator not in "\t|":
+        return csv.QUOTE_MINIMAL
+    filled = (line for line in lines if line.strip())
+    first = next(filled, "")
+    plain = False
+    for line in filled:
+        if '"' in first or line.count(separator) != first.count(separator):
+            return csv.QUOTE_MINIMAL
+        plain = plain or ('"' in line and _has_plain_quote(line, separator))
+    return csv.QUOTE_NONE if plain else csv.QUOTE_MINIMAL
+
+
 def find_layout(head: Sequence[str], wanted: Sequence[str], source: str) -> tuple[str, Header]:
     """Find the separator and the header from a file's first lines.
 
@@ -36,15 +63,19 @@ def find_layout(head: Sequence[str], wanted: Sequence[str], source: str) -> tupl
     text = "".join(head)
     candidates = [declared[1]] if declared else [mark for mark in ",;\t| " if mark in text]
     layouts = []
+    widths = []
     for separator in candidates or [","]:
-        rows = list(islice(records(head, separator), HEAD_ROWS))
-        check_size(source, 1, max(map(len, rows), default=0))
-        if header := find_header(rows, wanted):
+        rows = list(islice(records(head, separator, quoting=_quoting(head, separator)), HEAD_ROWS))
+        # One long text has more spaces than a table may have columns, and says nothing of the other rows.
+        widths.append(statistics.median_low([len(row) for row in rows if row] or [0]))
+        if widths[-1] <= limits.MAX_COLUMNS and (header := find_header(rows, wanted)):
             lengths = Counter(len(row) for row in rows[header.start :] if row)
             width = len(header.names)
             evenness = lengths[width] / max(lengths.total(), 1)
             score = (header.matched, width > 1 and separator != " ", evenness, width)
             layouts.append((score, separator, header))
+    if not any(header.matched and len(header.names) > 1 for _, _, header in layouts):
+        check_size(source, 1, max(widths))
     if not layouts:
         raise InputError(f"{source} is empty.")
     _, separator, header = max(layouts, key=lambda layout: layout[0])
@@ -142,8 +173,13 @@ def read_delimited(content: bytes, encoding: str, wanted: Sequence[str], source:
     separator, header = find_layout(head, wanted, source)
     names = ["", *header.names] if _has_row_names(head, header, separator) else header.names
     check_size(source, max(content.count(b"\n"), content.count(b"\r")), len(names))
-    rows = islice(records(_lines(content, encoding), separator), header.start, None)
+    from_header = islice(_lines(content, encoding), max(header.start - header.unit_rows - 1, 0), None)
+    quoting = _quoting(from_header, separator)
+    rows = islice(records(_lines(content, encoding), separator, quoting=quoting), header.start, None)
     table = _table(rows, header.start + 1, names, source, separator)
+    table.notes.extend(header.notes(source))
+    if quoting == csv.QUOTE_NONE:
+        table.notes.append(f"Some quotes in {source} enclose no cell, so all its quotes count as text.")
     if len(names) > len(header.names):
         table.notes.append(f"The rows of {source} have one cell more than its header, so the first is a row's name.")
     if names[0] == "column1":

@@ -70,4 +70,7 @@ def encoding_of(content: bytes) -> str:
 def announce(source: object, encoding: str) -> None:
     """Warn the user if the encoding that was guessed is not UTF-8."""
     if not encoding.lower().startswith("utf-8"):
-        warn(f"{source} is not in UTF-8, and was read as {encoding}. If its text looks wrong, set `encoding`.")
+        warn(
+            f"{source} is not in UTF-8, and was read as {encoding}. If its text looks wrong, name its encoding with "
+            "--encoding (encoding= in Python), such as gbk or cp1251. With utf-8, a stray byte is pointed out."
+        )

@@ -4,13 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.notices import counted
 from frugalfed.core.types import Array
-from frugalfed.io.cells import Cells, Notation
+from frugalfed.io import dates, numerals
+from frugalfed.io.cells import Cells, Notation, ordinary_word
 from frugalfed.io.names import plain_name
 from frugalfed.io.table import TEXT, Table, check_size
 
@@ -21,6 +24,10 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 # A totals row is the first or one of the last few, and is known by the first few columns of numbers.
 _LAST_ROWS = 8
 _SUMMED_COLUMNS = 6
+_MOST_UNIT_ROWS = 5
+# So many rows of data, and so many of their columns, show which columns hold numbers.
+_ROWS_SEEN = 10
+_COLUMNS_SEEN = 50
 
 
 class Header(NamedTuple):
@@ -30,15 +37,44 @@ class Header(NamedTuple):
         start: The position of the first row of data.
         names: The columns' names.
         matched: Whether a wanted name is among them.
+        unit_rows: How many rows between the names and the data describe the columns, as a logger's units do.
     """
 
     start: int
     names: list[str]
     matched: bool
+    unit_rows: int = 0
+
+    def notes(self, source: str) -> list[str]:
+        skipped = f"Left out {counted(self.unit_rows, 'row')} of units or remarks under the header of {source}."
+        return [skipped] if self.unit_rows else []
 
 
 def _filled(row: Sequence[str]) -> int:
     return sum(map(bool, map(str.strip, row)))
+
+
+def _is_measured(word: str) -> bool:
+    return numerals.is_number(word) or dates.looks_like_date(word)
+
+
+def _describes_columns(row: list[str], data: list[list[str]]) -> bool:
+    """Whether a row has words above the data's numbers. One such word, in a row with other text, is a stray cell."""
+    columns = [list(filter(None, cells)) for cells in zip(*data, strict=False)]
+    measured = [bool(words) and all(map(_is_measured, words)) for words in columns]
+    above_numbers = sum(bool(word) for word, is_measured in zip(row, measured, strict=False) if is_measured)
+    return above_numbers >= min(2, _filled(row))
+
+
+def _under(rows: Sequence[Sequence[str]], place: int, matched: bool) -> Header:
+    """The header whose names are in the row at this `place`."""
+    below = [[ordinary_word(cell) for cell in row[:_COLUMNS_SEEN]] for row in rows[place + 1 :][:_ROWS_SEEN]]
+    count = len(list(takewhile(lambda row: not any(map(_is_measured, filter(None, row))), below)))
+    data = [row for row in below[count:] if any(row)]
+    units = below[:count]
+    if count > _MOST_UNIT_ROWS or not any(map(any, units)) or not all(_describes_columns(row, data) for row in units):
+        count = 0
+    return Header(place + 1 + count, [cell.strip() for cell in rows[place]], matched, count)
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header | None:
@@ -55,13 +91,13 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header 
     ]
     best = scores.index(max(scores))
     if scores[best][0]:
-        return Header(best + 1, [cell.strip() for cell in rows[best]], True)
+        return _under(rows, best, True)
     first = next(index for index, count in enumerate(filled) if count > 0.7 * usual)
     head = [cell.strip() for cell in rows[first]]
     if all(map(_NOT_A_NAME.fullmatch, head)) or any(re.fullmatch(r"column\d+", name) for name in names):
         numbered = [f"column{number}" for number in range(1, len(head) + 1)]
         return Header(first, numbered, bool(names & set(numbered)))
-    return Header(first + 1, head, False)
+    return _under(rows, first, False)
 
 
 def column_names(names: Sequence[str], source: str) -> list[str]:

@@ -1,13 +1,12 @@
 """Files of typed columns: NumPy's, Parquet, Arrow and LIBSVM's text."""
 
 import io
-import os
 import re
-from functools import cache
 
 import numpy as np
 
 from frugalfed.core.errors import InputError
+from frugalfed.core.forks import polars_was_forked
 from frugalfed.io.arrays import from_frame, from_matrix, from_named_arrays, with_column
 from frugalfed.io.table import Table, check_size
 
@@ -23,18 +22,13 @@ def read_numpy(content: bytes, source: str) -> Table:
     return from_matrix(arrays, source) if isinstance(arrays, np.ndarray) else from_named_arrays(arrays, source)
 
 
-@cache
-def _first_process() -> int:
-    return os.getpid()
-
-
 def read_columnar(content: bytes, source: str) -> Table:
     """Parquet, or Arrow's own files, which pandas calls Feather."""
     import polars as pl
 
-    if _first_process() != os.getpid():
+    if polars_was_forked():
         raise InputError(
-            f"Reading {source} would hang, since Polars' threads do not survive a fork. Read it before forking, or "
+            f"Reading {source} could hang, since Polars' threads do not survive a fork. Read it before forking, or "
             'start processes with multiprocessing.get_context("spawn").'
         )
     try:

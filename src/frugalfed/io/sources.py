@@ -14,13 +14,14 @@ import numpy as np
 from frugalfed.core.errors import InputError
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
-from frugalfed.io import arrays, delimited, files, json_files, numeric_files
+from frugalfed.io import arrays, delimited, files, json_files, numeric_files, statistics_files
 from frugalfed.io.names import natural_order
 from frugalfed.io.table import TEXT, Table, as_text
 
 _DATA_SUFFIXES = {
     *(".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".arff", ".xlsx", ".xlsm", ".xls", ".ods"),
     *(".parquet", ".pq", ".feather", ".arrow", ".npz", ".npy", ".json", ".jsonl", ".ndjson", ".libsvm", ".svm"),
+    *(".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"),
 }
 
 
@@ -62,6 +63,8 @@ def _read_file(path: Path, wanted: Wanted) -> Table:
             zipped and files.open_zip(path, content).namelist()[0].endswith(".npy")
         ):
             return numeric_files.read_numpy(content, source)
+        if kind := statistics_files.kind_of(content):
+            return statistics_files.read_statistics_file(content, kind, wanted.encoding, source)
         if zipped or content.startswith(b"\xd0\xcf\x11\xe0"):
             from frugalfed.io.workbook import read_workbook
 
@@ -71,8 +74,16 @@ def _read_file(path: Path, wanted: Wanted) -> Table:
         raise InputError(f"{path} is damaged or unfinished: {error}") from None
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not text in the expected encoding ({error}). Name its own in `encoding`."
+            f"{path} is not text in the expected encoding ({_undecodable(error)}). Name its own in `encoding`."
         ) from None
+
+
+def _undecodable(error: UnicodeError) -> str:
+    """The error's own position counts from a part of the file, so the text before it serves better."""
+    if not isinstance(error, UnicodeDecodeError):
+        return str(error)
+    before = error.object[max(error.start - 40, 0) : error.start].decode(error.encoding, "ignore")
+    return f"{error.encoding} has no byte {error.object[error.start]:#x}, which follows {before!r}"
 
 
 def _read_text(content: bytes, wanted: Wanted, source: str) -> Table:

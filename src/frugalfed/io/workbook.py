@@ -81,6 +81,8 @@ def read_workbook(content: bytes, wanted: Sequence[str], sheet: str | None, sour
         )
     chosen = fitting[0] if fitting else max(headers, key=lambda name: (visible[name], grids[name].size))
     grid = grids[chosen]
-    start, names, _ = headers[chosen]
+    header = headers[chosen]
     source = f"{source} (sheet {chosen!r})" if len(grids) > 1 else source
-    return tidy(grid[start:], np.arange(start, len(grid)) + 1, names, source).saying(fractions=True)
+    table = tidy(grid[header.start :], np.arange(header.start, len(grid)) + 1, header.names, source)
+    table.notes.extend(header.notes(source))
+    return table.saying(fractions=True)

@@ -18,7 +18,7 @@ from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.data.sparse import SparseRows
-from frugalfed.io.cells import Cells
+from frugalfed.io.cells import UNKNOWN, Cells, Notation
 from frugalfed.io.sources import Wanted, read_source
 from frugalfed.io.table import Table
 from frugalfed.models import explaining
@@ -68,9 +68,9 @@ class TrainedModel:
     def table(self, rows: Any, encoding: str | None = None) -> Table:
         return read_source(rows, self.wanted(encoding), gaps=True)
 
-    def _inputs(self, table: Table) -> tuple[Array, Cells]:
+    def _inputs(self, table: Table, shown: Notation = UNKNOWN) -> tuple[Array, Cells]:
         encoder = Encoder(self.schema)
-        cells = Cells(without_codes(table, self.schema.missing), training=notation_of(self.schema))
+        cells = Cells(without_codes(table, self.schema.missing), shown, notation_of(self.schema))
         (features,) = encoder.inputs(cells, np.arange(len(table)))
         features = with_text(features, encoder.texts(table), self.network.reader)
         for note in table.notes + encoder.unseen_categories(cells) + encoder.odd_rows(cells):
@@ -79,6 +79,11 @@ class TrainedModel:
 
     def outputs(self, table: Table) -> Array:
         return self.encoded_outputs(self._inputs(table)[0])
+
+    def next_outputs(self, row: Table, shown: Notation) -> tuple[Array, Notation]:
+        """The outputs for a stream's next row, and the notation that its rows have `shown` with this one."""
+        features, cells = self._inputs(row, shown)
+        return self.encoded_outputs(features), cells.shown
 
     def answers(self, outputs: Array) -> Array:
         return self.task.predictions(outputs)
