@@ -2,6 +2,7 @@
 
 import lazy_loader
 
+from frugalfed.core import forks as _forks  # noqa: F401
 from frugalfed.core.release import RELEASE
 
 __version__ = RELEASE

@@ -15,6 +15,7 @@ from frugalfed.core.notices import harmless, warn
 from frugalfed.data.encoder import Encoder
 from frugalfed.data.late_labels import cell_of
 from frugalfed.fleet.device.predictions import Prediction, prediction_of
+from frugalfed.io.cells import Notation
 from frugalfed.io.lines import LineReader, standard_input
 from frugalfed.models.trained import TrainedModel
 from frugalfed.storage.folder import MODEL
@@ -84,6 +85,7 @@ def answer_stream(
     write = csv_lines(out)
     warned: set[str] = set()
     header_is_sound = False
+    notation = Notation()
     for number, row in enumerate(LineReader(model.wanted(encoding), gaps=True).tables(standard_input()), 1):
         last_written = (folder / MODEL).stat().st_mtime_ns
         if last_written != written_at:
@@ -98,7 +100,7 @@ def answer_stream(
                 header_is_sound = all(row.column("carry", name) for name in carry)
             try:
                 with _warning_once(warned):
-                    outputs = model.outputs(row)
+                    outputs, notation = model.next_outputs(row, notation)
             except InputError as error:
                 fault = str(error)
         if outputs is None:
