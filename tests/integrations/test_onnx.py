@@ -71,7 +71,7 @@ def test_every_dense_model_and_every_spelling_of_a_category(model, labels, tmp_p
 
 @pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
 def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
-    wards = ff.Learning(ff.read_table({"ward": ["a", "b"] * 50, "y": [0, 1] * 50}, "y"))
+    wards = ff.Learning(ff.read_table({"ward": ["a", "b"] * 50, "y": [0, 1] * 50}, "y", categorical="ward"))
     (tmp_path / "rows.csv").write_text("mine")
     for words, result, file in [
         ("black box", ff.minimize(lambda x: x @ x, [1.0], max_calls=9), "a.onnx"),

@@ -117,11 +117,11 @@ def test_a_fleet_has_the_simulations_model_and_scores(kind, key, aggregator, bro
 
 
 def test_counts_learn_under_privacy_and_survival_is_refused():
-    table = study("count", rows=3000)
+    table = {name: cells for name, cells in study("count", rows=3000).items() if name != "ward"}
     data = ff.read_table(table, **reading("count", table) | {"test": 0.2})
     result = ff.run(ff.Learning(data), ff.FedAvg(step_size=0.3), 10, privacy=ff.Privacy(30, unit="row"))
     truth = fitted("count", table).model.predict(table)
-    assert np.corrcoef(result.model.predict(table), truth)[0, 1] > 0.9 and result.summary["deviance"] < 1.6
+    assert np.corrcoef(result.model.predict(table), truth)[0, 1] > 0.9 and 1 < result.summary["deviance"] < 1.8
     table = study("survival")
     data = ff.read_table(table, **reading("survival", table))
     with pytest.raises(ff.InputError, match="Survival cannot go with differential privacy"):

@@ -246,8 +246,10 @@ class LabelledTable:
         return notes
 
     def dataset(self, schema: Schema, notes: list[str], origin: dict[str, Any] | None = None) -> Dataset:
+        if (schema.task, schema.event is None) != (self.options.schema_task, self.options.event is None):
+            raise SettingError("task", "is not the same here as in the run. Set it, and `event`, on the server.")
         # A server's schema cannot name another column than the one that this site has agreed to.
-        schema = msgspec.structs.replace(schema, task=self.options.schema_task, event=self.options.event)
+        schema = msgspec.structs.replace(schema, event=self.options.event)
         encoder = Encoder(schema)
         targets = encoder.targets(self.cells, self.labels.name)
         rows = self.rows
