@@ -32,7 +32,7 @@ TEXT_MODELS = ("head", "adapter", "all")
 Counts = runpy.run_path(ROOT / "examples" / "own_task.py")["Counts"]
 # The first of each is what a pair is completed with.
 PARTS = {
-    "problem": ["plain", "regression", "own-task", "black-box", "tune-l2", "worst-class"],
+    "problem": ["plain", "regression", "count", "survival", "own-task", "black-box", "tune-l2", "worst-class"],
     "method": ["usual", *METHODS],
     "selector": list(SELECTORS),
     "aggregator": list(AGGREGATORS),
@@ -48,15 +48,15 @@ PAIRS = [
     if not ("black-box" in names and {"selector", "model"} & set(kinds))
 ]
 
-GRADIENT_METHODS = "fedavg fedavgm fedadam fedprox fedmspp scaffnew"
+GRADIENT_METHODS = "fedavg fedavgm fedadam fedprox fedmspp scaffnew fednewton"
 STREAMS = "rehearsal fresh ode grad-norm full"
 NOT_PLAIN_FITS = "black-box tune-l2 worst-class fedrzo-bilevel"
 # Each part in the first column cannot go with each in the second, and the refusal has the words of the third.
 TABLE = [
     ("tune-l2 worst-class", f"fedrzo fedrzo-scalar search {GRADIENT_METHODS}", "cannot solve a problem with a lower"),
-    ("regression own-task black-box", "fedrzo-bilevel", "needs a problem with a lower level"),
+    ("regression count survival own-task black-box", "fedrzo-bilevel", "needs a problem with a lower level"),
     ("black-box", GRADIENT_METHODS, "needs gradients"),
-    ("search", f"regression own-task {STREAMS} relu torch head adapter all", "is for a black box"),
+    ("search", f"regression count survival own-task {STREAMS} relu torch head adapter all", "is for a black box"),
     ("search", "robust masked", "needs each client's own values"),
     ("masked", NOT_PLAIN_FITS, "Masked is for fitting a model to rows"),
     ("by-client by-row", f"{NOT_PLAIN_FITS} search", "Privacy is for fitting a model to rows"),
@@ -68,6 +68,12 @@ TABLE = [
     ("all", STREAMS, "stream cannot go with tune='all'"),
     ("all", f"tune-l2 worst-class fedrzo fedrzo-bilevel {GRADIENT_METHODS}", "trained by fedrzo-scalar alone"),
     ("all", "by-client by-row", "without differential privacy"),
+    ("fednewton", "relu torch head adapter", "fits only a linear model"),
+    ("fednewton", "own-task", "does not know the loss"),
+    ("fednewton", STREAMS, "cannot go with a stream"),
+    ("fednewton", "robust", "needs exact sums"),
+    ("fednewton", "by-client by-row", "cannot account for what FedNewton releases"),
+    ("survival", f"{STREAMS} by-client by-row all", "Survival cannot go with"),
     ("full", "fleet", "runs only in simulation"),
 ]
 REFUSALS = {
@@ -89,7 +95,7 @@ def method_for(parts):
     name = parts["method"]
     if name == "usual":
         name = usual.get(parts["problem"], "fedrzo-scalar" if parts["model"] == "all" else "fedavg")
-    if name == "search":
+    if name in ("search", "fednewton"):
         return METHODS[name]
     more = {"fedrzo-scalar": {"directions": 2}, "fedrzo-bilevel": {"lower_iterations": 4}}
     return type(METHODS[name])(step_size=1e-3, local_steps=1, **more.get(name, {}))
@@ -101,7 +107,7 @@ class Job:
     def __init__(self, parts, request):
         self.parts = parts
         self.method = method_for(parts)
-        self.numeric = parts["problem"] in ("regression", "own-task")
+        self.numeric = parts["problem"] in ("regression", "count", "survival", "own-task")
         self.task = Counts() if parts["problem"] == "own-task" else None
         self.objective = parts["problem"] if parts["problem"] in OBJECTIVES else "plain"
         self.model = self._model(request)
@@ -118,6 +124,12 @@ class Job:
         if self.numeric:
             self.rows["score"] = 1 + np.sin(np.arange(90))
             self.reading |= {"label": "score", "drop": ["liked"]}
+        if parts["problem"] in ("count", "survival"):
+            self.rows["score"] = np.arange(90) % 7
+            self.reading["task"] = parts["problem"]
+        if parts["problem"] == "survival":
+            self.rows["died"] = np.arange(90) % 4 > 0
+            self.reading["event"] = "died"
         if parts["model"] in TEXT_MODELS:
             self.reading["text"] = "review"
         else:
@@ -148,7 +160,7 @@ class Job:
     def _serve(self, out, callback):
         transport = MemoryTransport()
         problem = self.box or ff.RemoteLearning(
-            model=self.model, stream=self.stream, objective=self.objective, task=self.task, **self.reading
+            model=self.model, stream=self.stream, objective=self.objective, **{"task": self.task} | self.reading
         )
         options = {"clients": 3, "quorum": "all", "out": out, "callback": callback} | self.options
         server = started(ff.serve, problem, self.method, ROUNDS, broker=transport, **options)
@@ -190,7 +202,8 @@ def test_any_other_pair_works_and_resumes(pair, tmp_path, request):
     job = Job(completed(pair), request)
     first = job.run(tmp_path / "run", lambda record: record["round"] == 2)
     resumed = job.run(tmp_path / "run")
-    assert (first.summary["rounds"], resumed.summary["rounds"], resumed.summary["status"]) == (2, ROUNDS, "finished")
+    rounds = 2 if resumed.summary["stopped_by"] == "converged" and pair.get("problem") == "regression" else ROUNDS
+    assert (first.summary["rounds"], resumed.summary["rounds"], resumed.summary["status"]) == (2, rounds, "finished")
     assert np.isfinite(resumed.x).all() and resumed.summary["skipped_rounds"] == 0
     # A private run's noise is its own folder's.
     assert "privacy" in pair or sha(resumed) == sha(job.run(tmp_path / "whole"))

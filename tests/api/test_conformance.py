@@ -16,7 +16,7 @@ LOWER = [ff.FedRZOBilevel(lower=lower) for lower in (ff.LocalSGD(), ff.FedAc())]
 
 @pytest.mark.parametrize("method", [*METHODS.values(), *LOWER, OWN["SignVote"]()], ids=lambda own: type(own).__name__)
 def test_every_method_conforms(method):
-    assert len(ff.check_method(method)) == (6 if method.needs.black_box else 7)
+    assert len(ff.check_method(method)) == (6 if method.needs.black_box or method.needs.hessians else 7)
 
 
 @pytest.mark.parametrize("selector", [*SELECTORS.values(), OWN["Typical"]()], ids=lambda own: own.name)

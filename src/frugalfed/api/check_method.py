@@ -12,4 +12,6 @@ def check_method(method: Method) -> list[str]:
     """
     must_be_method(method)
     subject = BlackBoxSubject(method, None) if method.needs.black_box else Subject(method, None)
-    return verdict(type(method).__name__, subject.checks() | {"counts": subject.counts})
+    # A sum over all of a client's rows does not go through the model's own calls.
+    counts = {} if method.needs.hessians else {"counts": subject.counts}
+    return verdict(type(method).__name__, subject.checks() | counts)

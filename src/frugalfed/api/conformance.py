@@ -6,7 +6,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -161,6 +161,9 @@ class Subject:
         }
 
     def _problem(self, data: Dataset | None = None, *, stream: bool = False, period: int = 6) -> Problem:
+        if self.method.needs.hessians:
+            data = data or _data()
+            return Learning(replace(data, schema=Schema(columns=data.schema.columns, label=Number("y"), classes=None)))
         kind = WorstClass if self.method.needs.lower_level else Learning
         streamed = Stream(slots=_SLOTS, period=period, selector=self.selector) if stream or self.selector else None
         return kind(data or _data(), _MODEL, stream=streamed)
@@ -207,6 +210,8 @@ class Subject:
         return " ".join(["the model did not move.", *result.summary["warnings"][:1]]) if stuck else None
 
     def empty_client(self) -> str | None:
+        if self.method.needs.hessians:
+            return self._unsound(self._problem(_data((20, 24, 0))))
         # Nobody has a row in the first round, and the last client has none in any.
         return self._unsound(self._problem(_data((20, 24, 1)), stream=True, period=2 * _ROUNDS + 1))
 

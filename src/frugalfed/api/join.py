@@ -89,8 +89,8 @@ def join(
     for setting in reading:
         checks.one_of("a setting of join", setting, READ_OPTIONS)
     owned = {"method": method, "selector": selector, "model": model, "aggregator": aggregator}
-    if isinstance(reading.get("task"), Task):
-        owned["task"] = reading.pop("task")
+    if isinstance(reading.get("task"), Task | None):
+        owned["task"] = reading.pop("task", None)
     if follow:
         if not (isinstance(source, str | os.PathLike) and Path(source).is_file()):
             raise SettingError("follow", "needs a file that is there, as the source.")
