@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.core.notices import counted, some_of
+from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset, entries_of, owners, without_empty
 from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labels import Labels, group_coins, group_numbers, labelled_rows, named_groups, places_among
+from frugalfed.data.labels import Labels, group_coins, group_numbers, named_groups, places_among
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
@@ -21,13 +20,12 @@ from frugalfed.data.schema import Schema
 from frugalfed.data.splits import Split, previous_rows, set_aside, set_groups_aside, set_latest_aside
 from frugalfed.data.summaries import TableSummary, identifiers, summarise_columns
 from frugalfed.data.unnamed_roles import group_warning, time_warning
+from frugalfed.data.usable_rows import held_out, placed_rows, rows_of, with_outcomes
 from frugalfed.io.arrays import with_column
 from frugalfed.io.cells import Categories, Cells, Numbers
 from frugalfed.io.sources import read_source
 from frugalfed.io.table import Table
 
-# The share of rows that may lack a client or a time.
-_MOST_BLANK = 0.1
 # Fewer rows than this cannot show what a column is.
 _FEWEST_DOUBTED = 40
 
@@ -106,18 +104,12 @@ class LabelledTable:
         if site:
             options = _within_rules(options, site, table, allowed)
         if site and self.client:
-            table = _rows_of(site.name, table, self.client)
-        table = _with_outcomes(without_codes(table, options.missing, strict=True), label, options)
-        if self.client:
-            words, places = table.distinct(self.client)
-            table = _without_blanks(
-                table, np.array([not word.strip() for word in words])[places], "client", self.client
-            )
-        if time:
-            table = _without_blanks(table, np.isnan(Cells(table, options.notation).numbers(time).values), "time", time)
+            table = rows_of(site.name, table, self.client)
+        table = with_outcomes(without_codes(table, options.missing, strict=True), label, options)
+        table = placed_rows(table, self.client, time, options)
         self._tested: Table | None = None
         if options.test_client is not None and not site:
-            table, self._tested = _held_out(options.test_client, table, self.client)
+            table, self._tested = held_out(options.test_client, table, self.client)
         elif site and options.test_client == site.name:
             self._tested = table
         self.options = options
@@ -308,7 +300,7 @@ class LabelledTable:
         table = self._tested or without_codes(read_source(self.options.test, wanted), self.options.missing)
         table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
-        return _with_outcomes(table, label, self.options), label
+        return with_outcomes(table, label, self.options), label
 
     def _encoded_tests(self, table: Table, label: str, encoder: Encoder) -> _TestRows:
         cells = Cells(table, self.options.notation, notation_of(encoder.schema))
@@ -356,25 +348,6 @@ def _previous(schema: Schema, targets: Array, times: Array | None, series: Array
     return np.append(targets, np.float32(0))[previous_rows(series, times)]
 
 
-def _with_outcomes(table: Table, label: str, options: ReadOptions) -> Table:
-    table = labelled_rows(table, label)
-    return labelled_rows(table, table.column("event", options.event), "a word on the event") if options.event else table
-
-
-def _without_blanks(table: Table, blank: Array, role: str, column: str) -> Table:
-    """A few blank cells cost their rows. Many suggest merged cells or the wrong column."""
-    if not blank.any():
-        return table
-    first = table.place(int(blank.argmax()))
-    if blank.all() or blank.sum() > max(len(table) * _MOST_BLANK, 1):
-        raise InputError(
-            f"{first} has no {role} in column {column!r} ({counted(int(blank.sum()), 'such row')}). "
-            "Fill them in, or remove those rows."
-        )
-    table.notes.append(f"Left out {counted(int(blank.sum()), 'row')} without a {role}. The first is {first}.")
-    return table.only(~blank)
-
-
 def _typed(cells: Cells, name: str, categorical: bool) -> Numbers | Categories:
     if categorical:
         return cells.categories(name)
@@ -389,24 +362,3 @@ def with_role(table: Table, role: str, given: Any) -> tuple[Table, str | None]:
         return table, table.column(role, given)
     table = table if given is None else with_column(table, role, given)
     return table, getattr(table.format, role)
-
-
-def _held_out(name: str, table: Table, column: str | None) -> tuple[Table, Table]:
-    """The other clients' rows, and this one's."""
-    if column is None:
-        raise SettingError("test_client", "needs `client`, the column that says whose each row is.")
-    names, owner = named_groups(table, column)
-    if (place := places_among(names, [name])[0]) < 0:
-        raise SettingError("test_client", f"cannot be {name!r}. {checks.suggestion(name, names)}")
-    if len(names) == 1:
-        raise SettingError("test_client", f"is {name!r}, the only client, which leaves nothing to train on.")
-    return table.only(owner != place), table.only(owner == place)
-
-
-def _rows_of(name: str, table: Table, column: str) -> Table:
-    names, owner = named_groups(table, column)
-    if (place := places_among(names, [name])[0]) < 0:
-        raise InputError(
-            f"No row of {table.source} has this device's name, {name!r}, in {column!r}. It has {some_of(names)}."
-        )
-    return table.only(owner == place)

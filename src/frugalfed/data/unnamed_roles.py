@@ -27,20 +27,23 @@ def _looks_like_groups(
     named = named_like_an_id(name) or bool(_PERSON_NAME.fullmatch(plain_name(name)))
     if not (named or isinstance(cells, Categories)) or table.columns[name].dtype == object:
         return False
-    words, places = table.distinct(name)
+    words, places = (cells.spellings, cells.spelling_places) if isinstance(cells, Categories) else table.distinct(name)
+    if len(words) <= (ENOUGH // 2 if named else ENOUGH):
+        return False
     filled = np.array([not is_missing(word) for word in words], bool)[places]
     # Sites often number their own people from 1, so only repeats within a site count.
     groups = (sites * len(words) + places)[filled]
     count = len(np.unique(groups))
-    if len(words) <= (ENOUGH // 2 if named else ENOUGH) or count >= (1 - _REPEATS) * len(groups):
+    if count >= (1 - _REPEATS) * len(groups):
         return False
     if named:
         return True
     # Without a telling name, the sign is a value for every few rows, which nearly always have the same label.
-    repeats = len(groups) - count
-    mixed = len(np.unique(np.column_stack([groups, labels[filled]]), axis=0)) - count
-    commonest = np.unique(labels, return_counts=True)[1].max() / len(labels)
-    return len(groups) / 50 < count < len(groups) / 2 and mixed < 0.1 * (1 - commonest) * repeats
+    if not len(groups) / 50 < count < len(groups) / 2:
+        return False
+    _, label_places, label_counts = np.unique(labels[filled], return_inverse=True, return_counts=True)
+    mixed = len(np.unique(groups * len(label_counts) + label_places)) - count
+    return bool(mixed < 0.1 * (1 - label_counts.max() / len(groups)) * (len(groups) - count))
 
 
 def group_warning(

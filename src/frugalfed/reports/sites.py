@@ -76,11 +76,13 @@ def verdict(runs: Runs) -> list[str]:
     count = first["clients"]
     wins = sum(entry["low"] > 0 for entry in first["gains"])
     worse = better_alone(first)
-    lines = [f"By {title}, {shared} beats training alone at {wins} of {count} sites."]
+    lines = [f"By {title}, {shared} clearly beats training alone at {wins} of {count} sites."]
     if worse:
         lines.append(f"Better alone: {some_of(worse)}. Such a site may prefer the shared model tuned on its own rows.")
-    if unclear := count - wins - len(worse):
-        lines.append(f"At {counted(unclear, 'site')}, the test rows show no difference beyond chance.")
+    if unclear := len(first["gains"]) - wins - len(worse):
+        lines.append(f"At {counted(unclear, 'site')}, the difference may be chance.")
+    if untested := count - len(first["gains"]):
+        lines.append(f"At {counted(untested, 'site')}, the test rows are too few to tell.")
     return lines
 
 
