@@ -261,3 +261,23 @@ def test_the_report_has_the_table_and_the_plot_and_keeps_names_as_text(tmp_path)
     ratio = np.exp(pooled("classify", table).estimate["ward=general"])
     assert f"<td>ward=general</td><td>{ratio:.2f}</td>" in page and "<td>ward=cardio</td><td>reference</td>" in page
     assert "A forest plot" in page and "&lt;i&gt;$a$" in page and "<i>" not in page
+
+
+@pytest.mark.parametrize("aggregator", [ff.Mean(), ff.Masked()], ids=repr)
+def test_a_site_that_only_tests_is_not_in_the_fit(aggregator, broker):
+    table = study("survival", rows=400)
+    table["site"][300:] = "d"
+    problem = ff.RemoteLearning(**reading("survival", table), test_client="d")
+    result = served(broker, dict.fromkeys("abcd", table), problem, ff.FedNewton(), aggregator=aggregator)
+    assert distance(estimates(result), pooled("survival", {name: cells[:300] for name, cells in table.items()})) < 1e-4
+    assert result.summary["test_rows"] == 100 and result.summary["concordance"] > 0.55
+
+
+def test_the_commands_of_a_masked_fleet(command, tmp_path):
+    pd.DataFrame(table := study("survival")).to_csv(tmp_path / "study.csv", index=False)
+    options = "--label y --event died --client site --method fednewton --aggregator masked --test 0 --clients 3 --json"
+    server = command("serve", *options.split())
+    for name in "abc":
+        command("join", "study.csv", "--name", name, "--require-masking")
+    found = pd.DataFrame(server.ends()["estimates"]).set_index("term")
+    assert distance(found, pooled("survival", table)) < 1e-4

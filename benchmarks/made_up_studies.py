@@ -1,8 +1,14 @@
-"""Made-up studies with a known truth, and their fits by FedNewton and by statsmodels."""
+"""Made-up studies with a known truth, and their fits by FedNewton and by statsmodels.
+
+As a program, it measures how often the 95% intervals hold the truth. That takes a few minutes.
+"""
+
+import warnings
 
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from scipy import stats
 
 import frugalfed as ff
 
@@ -12,8 +18,6 @@ TRUTH = {"age": 0.03, "dose": -0.4, "ward=general": 0.5, "ward=icu": -0.3}
 
 def study(kind, seed=0, rows=300, visits=1, tied=True):
     """Three sites. With several `visits`, a patient's rows share their columns and most of their chance."""
-    from scipy import stats
-
     rng = np.random.default_rng(seed)
     patient = np.arange(rows) // visits
     age, dose = rng.normal(60, 10, rows)[patient], rng.integers(0, 2, rows)[patient]
@@ -75,3 +79,17 @@ def distance(found, wanted, keys=("estimate", "std_error")):
     """The largest difference, in standard errors."""
     assert set(found.index) == set(wanted.index)
     return (found - wanted)[list(keys)].abs().div(wanted.std_error, axis=0).to_numpy().max()
+
+
+def coverage(kind, rows, visits, studies=1000):
+    """For each term, the share of the studies whose interval holds the truth. A missing interval does not."""
+    found = [estimates(fitted(kind, study(kind, seed, rows, visits))) for seed in range(studies)]
+    return {term: np.mean([own.low[term] < value < own.high[term] for own in found]) for term, value in TRUTH.items()}
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ff.RunWarning)
+    for kind in KINDS:
+        for rows, visits in ((300, 1), (400, 4)):
+            shares = coverage(kind, rows, visits).values()
+            print(f"{kind}, {rows} rows, {visits} a patient: {min(shares):.1%} to {max(shares):.1%}")
