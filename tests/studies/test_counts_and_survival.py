@@ -8,7 +8,7 @@ import torch
 from fleets import served
 from made_up_studies import estimates, fitted, reading, study
 from sklearn.metrics import mean_poisson_deviance
-from support import sha
+from support import cli, sha
 
 import frugalfed as ff
 from frugalfed.tasks.risk_sets import RiskSets, ranked_pairs
@@ -163,3 +163,10 @@ def test_a_server_cannot_use_a_column_that_the_site_drops(role, column, broker):
     table = study("survival", visits=2)
     with pytest.raises(ff.InputError, match=f"{role} is '{column}', which this device does not allow"):
         served(broker, {"a": table}, ff.RemoteLearning(**reading("survival", table)), joining={"drop": [column]})
+
+
+@pytest.mark.parametrize("kind", ["count", "survival"])
+def test_the_c_core_lacks_these_tasks_and_says_so(kind, tmp_path):
+    table = study(kind)
+    ff.run(ff.Learning(ff.read_table(table, **reading(kind, table))), ff.FedNewton(), out=tmp_path / "run")
+    assert "a task or a loss other than" in cli("export", tmp_path / "run", tmp_path / "c", "--format", "c").stderr
