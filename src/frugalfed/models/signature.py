@@ -15,7 +15,7 @@ def beyond_the_core(network: Network, schema: Schema) -> str | None:
     """What this model has that the C core lacks, if anything."""
     if type(network) is not DenseNetwork or not network.bias or schema.text:
         return "a model other than `linear` or `mlp`"
-    if type(network.head) is not type(usual_task(schema)):
+    if schema.task or type(network.head) is not type(usual_task(schema)):
         return "a task or a loss other than the usual one for classes or for a number"
     if any(isinstance(column, Category) and column.buckets for column in schema.columns):
         return "the hashed categories of a private run"

@@ -40,7 +40,7 @@ def _is_within(schema: Schema, earlier: Schema) -> bool:
     def names(of: Schema) -> set[str]:
         return {plain_name(column.name) for column in (*of.columns, of.label)}
 
-    same_task = bool(schema.classes) == bool(earlier.classes)
+    same_task = (bool(schema.classes), schema.task) == (bool(earlier.classes), earlier.task)
     return same_task and names(schema) <= names(earlier) and set(schema.classes or ()) <= set(earlier.classes or ())
 
 
