@@ -90,6 +90,6 @@ def coverage(kind, rows, visits, studies=1000):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ff.RunWarning)
     for kind in KINDS:
-        for rows, visits in ((300, 1), (400, 4)):
+        for rows, visits in [(300, 1), (400, 4)] + [(1200, 4)] * (kind == "survival"):
             shares = coverage(kind, rows, visits).values()
             print(f"{kind}, {rows} rows, {visits} a patient: {min(shares):.1%} to {max(shares):.1%}")
