@@ -4,16 +4,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from frugalfed.aggregation.mean import Mean
 from frugalfed.core.method import Method
 from frugalfed.core.needs import Offers
 from frugalfed.core.notices import counted, log
+from frugalfed.data.dataset import Dataset
+from frugalfed.data.options import EDITION
+from frugalfed.data.tables import read_by_edition
+from frugalfed.fleet.remote_learning import RemoteLearning
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.methods.fedrzo import FedRZO
+from frugalfed.methods.newton.limits import suits_newton
+from frugalfed.methods.newton.method import FedNewton
 from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
 from frugalfed.models.pytorch import TorchModel
 from frugalfed.problems.base import Problem
+from frugalfed.problems.learning import Learning
 from frugalfed.runtime.plan import Plan
 from frugalfed.selection.default import Streamed, with_default
 from frugalfed.selection.fresh import Fresh
@@ -30,11 +38,13 @@ def default_method(offers: Offers) -> Method:
     return FedRZOBilevel() if offers.lower_level else FedRZO()
 
 
-def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
+def _best(problem: Problem, max_calls: int | None, exact: bool) -> tuple[Method, str]:
     if problem.offers.lower_level:
         return FedRZOBilevel(), "the problem has a lower level"
     if problem.stores_scalar_log:
         return FedRZOScalar(local_steps=1), "only scalars can tune all of a pretrained model"
+    if exact and suits_newton(problem):
+        return FedNewton(), "a small linear model can be fitted exactly"
     if problem.offers.gradients:
         return FedAvg(), "the model has gradients"
     size = problem.space.scale.size
@@ -47,9 +57,18 @@ def _best(problem: Problem, max_calls: int | None) -> tuple[Method, str]:
     return FedSearch(), f"it can learn the curvature of {counted(size, 'parameter')}"
 
 
-def chosen_method(method: Method | str | None, problem: Problem, max_calls: int | None = None) -> Method:
+def may_be_exact(options: Mapping[str, Any]) -> bool:
+    """Whether these arguments of `run` leave room for an exact fit."""
+    has_plain_sums = isinstance(options.get("aggregator") or Mean(), Mean)
+    return has_plain_sums and all(options.get(name) is None for name in ("privacy", "start_from", "gather"))
+
+
+def chosen_method(
+    method: Method | str | None, problem: Problem, max_calls: int | None = None, *, exact: bool = False
+) -> Method:
+    """With `exact`, the rest of the run's settings let `auto` pick FedNewton."""
     if method == "auto" or (method is None and problem.stores_scalar_log):
-        method, reason = _best(problem, max_calls)
+        method, reason = _best(problem, max_calls, exact)
         log.info("Chose %s, since %s.", type(method).__name__, reason)
     return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
 
@@ -72,6 +91,25 @@ def with_earlier_directions(part: Any, described: Any) -> Any:
     if isinstance(part, FedRZOScalar) and "direction" not in described.get("settings", described):
         return replace(part, direction="signs")
     return part
+
+
+def with_earlier_edition(problem: Any, description: Mapping[str, Any]) -> Any:
+    """A run goes on reading its table by the rules that it began with."""
+    edition = description.get("edition", 1)
+    if isinstance(problem, RemoteLearning):
+        return replace(problem, edition=edition)
+    data = problem.settings()["data"] if isinstance(problem, Learning) else None
+    if not isinstance(data, Dataset) or (earlier := read_by_edition(data, edition)) is data:
+        return problem
+    changed = problem.but(data=earlier)
+    changed.reference = problem.reference
+    return changed
+
+
+def edition_of(problem: Any) -> int:
+    """The edition of the rules by which a problem's table is read."""
+    reading = getattr(getattr(problem, "spec", None), "reading", None)
+    return getattr(reading["options"] if reading else problem, "edition", EDITION)
 
 
 def with_a_limit(plan: Plan, problem: Problem, method: Method) -> Plan:

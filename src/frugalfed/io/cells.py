@@ -40,10 +40,19 @@ class Numbers(NamedTuple):
 
 
 class Categories(NamedTuple):
-    """A column of text: its different values, and each row's place among them, or -1 for a missing value."""
+    """A column of text.
+
+    Attributes:
+        keys: Its different values.
+        places: Each row's place among `keys`, or -1 for a missing value.
+        spellings: Its different cells, as they are written.
+        spelling_places: Each row's place among `spellings`.
+    """
 
     keys: list[str]
     places: Array
+    spellings: list[str]
+    spelling_places: Array
 
 
 class BadCells(InputError):
@@ -103,6 +112,8 @@ class Cells:
         self._separators = list(dict.fromkeys(table.separators))
         # What the table has turned out to use.
         self.notation = given._replace(separator=table.separators[0])
+        # The part of that which its cells prove, or else which was given.
+        self.shown = given
         self._numbers: dict[str, Numbers] = {}
         self._categories: dict[str, Categories] = {}
 
@@ -120,7 +131,7 @@ class Cells:
             words, places = self.table.distinct(name)
             keys = {"": -1}
             merged = np.array([keys.setdefault(category_key(word), len(keys) - 1) for word in words], np.int64)
-            self._categories[name] = Categories(list(keys)[1:], merged[places])
+            self._categories[name] = Categories(list(keys)[1:], merged[places], words, places)
         return self._categories[name]
 
     def plain_numbers(self, names: Sequence[str]) -> Array | None:
@@ -155,6 +166,7 @@ class Cells:
         shown = ((point >= 0) & ~unclear).any(axis=1) & (len(self._separators) == 1)
         if shown.any():
             self._note(decimal=".")
+            self.shown = self.shown._replace(decimal=".")
         return bool((shown | ~unclear.any(axis=1)).all())
 
     def _note(self, **shown: object) -> None:
@@ -249,6 +261,7 @@ class Cells:
     def _values(self, name: str, words: list[str], places: Array) -> Array:
         counts = _counted(words, places)
         decimal = numerals.shown_decimal(counts)
+        self.shown = self.shown._replace(decimal=decimal or self.shown.decimal)
         if not decimal and (marked := [word for word in counts if {*".,"} & {*word} and numerals.is_number(word)]):
             decimal = self._unshown_decimal(any("," in word for word in marked))
             if not decimal:
@@ -280,6 +293,7 @@ class Cells:
         mixed = dotted and dates.marks(set().union(*self._samples)) != {"."}
         shown = dates.shown_day_first(_counted(words, places))
         if shown is not None:
+            self.shown = self.shown._replace(day_first=shown)
             return shown
         if mixed:
             return True
@@ -304,4 +318,9 @@ class Cells:
                 )
             day_first = orders.pop()
         self._note(day_first=day_first)
-        return Numbers(np.array([dates.seconds(word, bool(day_first)) for word in words])[places], date=True)
+        seconds = np.array([dates.seconds(word, bool(day_first)) for word in words])
+        if len(ancient := np.flatnonzero(seconds < dates.YEAR_100)):
+            self.table.notes.append(
+                f"Column {name!r} has the date {words[ancient[0]]!r}. If that stands for none, declare it in `missing`."
+            )
+        return Numbers(seconds[places], date=True)

@@ -18,7 +18,7 @@ from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.data.sparse import SparseRows
-from frugalfed.io.cells import Cells
+from frugalfed.io.cells import UNKNOWN, Cells, Notation
 from frugalfed.io.sources import Wanted, read_source
 from frugalfed.io.table import Table
 from frugalfed.models import explaining
@@ -68,9 +68,9 @@ class TrainedModel:
     def table(self, rows: Any, encoding: str | None = None) -> Table:
         return read_source(rows, self.wanted(encoding), gaps=True)
 
-    def _inputs(self, table: Table) -> tuple[Array, Cells]:
+    def _inputs(self, table: Table, shown: Notation = UNKNOWN) -> tuple[Array, Cells]:
         encoder = Encoder(self.schema)
-        cells = Cells(without_codes(table, self.schema.missing), training=notation_of(self.schema))
+        cells = Cells(without_codes(table, self.schema.missing), shown, notation_of(self.schema))
         (features,) = encoder.inputs(cells, np.arange(len(table)))
         features = with_text(features, encoder.texts(table), self.network.reader)
         for note in table.notes + encoder.unseen_categories(cells) + encoder.odd_rows(cells):
@@ -79,6 +79,11 @@ class TrainedModel:
 
     def outputs(self, table: Table) -> Array:
         return self.encoded_outputs(self._inputs(table)[0])
+
+    def next_outputs(self, row: Table, shown: Notation) -> tuple[Array, Notation]:
+        """The outputs for a stream's next row, and the notation that its rows have `shown` with this one."""
+        features, cells = self._inputs(row, shown)
+        return self.encoded_outputs(features), cells.shown
 
     def answers(self, outputs: Array) -> Array:
         return self.task.predictions(outputs)
@@ -98,9 +103,10 @@ class TrainedModel:
         return self.network.head.probabilities(self.outputs(self.table(rows, encoding)).astype(np.float64))
 
     def coefficients(self, label: object = None) -> dict[str, float]:
-        """A linear model's terms in your own units: of the number, or of the second class's log-odds.
+        """A linear model's terms in your own units: of the number, the log-odds, the log count or the log hazard.
 
-        A blank adds nothing but its own term, "COLUMN is missing". A category's term is "COLUMN=VALUE".
+        A category's term is "COLUMN=VALUE". It is told against the column's first category, whose own term is 0.
+        A blank adds nothing but its own term, "COLUMN is missing".
 
         Args:
             label: With more than two classes, the one whose score is wanted.
@@ -118,6 +124,8 @@ class TrainedModel:
             encoding: The text encoding, if the rows are in a file.
         """
         table = without_codes(self.table(rows, encoding), self.schema.missing)
+        if self.schema.event:
+            table = labelled_rows(table, table.column("rows", self.schema.event), "a word on the event")
         label = table.format.label or table.column("rows", self.schema.label.name)
         features, cells = self._inputs(labelled_rows(table, label))
         labels = Encoder(self.schema).targets(cells, label)

@@ -304,6 +304,7 @@ class Loop:
             self._advise(reason, figures)
         history = self._history.ending_with(self._record(_scores_in(figures)))
         summary = self._summary(reason, message, history[-1], figures)
+        summary |= self.parts.method.findings(answer, self._problem)
         solution = solution_of(self._problem, answer, state.buffers, summary, history)
         if self._folder:
             self._folder.save_solution(solution)
@@ -317,7 +318,8 @@ class Loop:
         if state.round:
             model = self._problem.trained(state.method, state.buffers)
             selector = self._training.selector
-            warnings.append(model.task.no_better_than_constant(figures) if model else None)
+            remedy = advice.for_a_poor_model(reason, self.parts.method.needs, self._problem.offers)
+            warnings.append(model.task.no_better_than_constant(figures, remedy) if model else None)
             warnings.append(selector.doubt(state.selector) if selector else None)
         for warning in filter(None, warnings):
             self._warnings.warn(warning)
