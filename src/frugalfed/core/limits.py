@@ -1,8 +1,10 @@
-"""Stated limits, well above what users really bring, and the check that a job fits in memory."""
+"""Stated limits, well above what users really bring, and the memory and cores that this process may use."""
 
+import math
+import os
 from functools import cache
-from pathlib import Path
 
+from frugalfed.core import control_groups
 from frugalfed.core.errors import InputError
 
 MAX_COLUMNS = 100_000
@@ -13,14 +15,16 @@ MAX_UNPACKED_BYTES = 2 * 2**30
 
 @cache
 def memory_bytes() -> float:
-    """This machine's memory, or its container's if that is less."""
+    """This machine's memory, or its container's or its job's if that is less."""
     import psutil
 
-    total = float(psutil.virtual_memory().total)
-    try:
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return total
+    return min(float(psutil.virtual_memory().total), control_groups.memory_limit())
+
+
+def usable_cores() -> int:
+    """The cores that this process may keep busy. Under a quota, further threads would only use it up by waiting."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(math.floor(min(cores, control_groups.processor_limit())), 1)
 
 
 def check_memory(needed: float, what: str, mend: str) -> None:
