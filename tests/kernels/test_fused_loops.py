@@ -87,7 +87,7 @@ def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path
     assert "writable folder" in uncached.stderr
     assert first.stdout == second.stdout == uncached.stdout
 
-    for number, file in enumerate(sorted((tmp_path / "cache").rglob("*.nb[ic]"))):
+    for number, file in enumerate(sorted((tmp_path / "cache").rglob("*.nbc"))):
         if number % 4 in (0, 3):
             file.write_bytes(b"")
     mended, again = run(tmp_path / "cache"), run(tmp_path / "cache")

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import pickle
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba import types
-from numba.core import caching, cgutils, event
+from numba.core import caching, cgutils, event, serialize
 from numba.extending import intrinsic
 
 from frugalfed.core.clock import compile_clock
@@ -23,7 +25,7 @@ _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", 
 
 # Numba would keep a stale callee from another file, so the folder is named after all the sources.
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-_FOLDER = cache_folder() / "kernels" / _SOURCES.hexdigest()[:16]
+_FOLDER = cache_folder() / "kernels" / f"{_SOURCES.hexdigest()[:16]}-{numba.__version__}"
 with suppress(OSError):
     _FOLDER.mkdir(parents=True, exist_ok=True)
 
@@ -47,17 +49,45 @@ class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (_Locator,)
 
 
+class _FilesByKey:
+    """One file for each compiled form of a function, named after its key: the argument types and the processor.
+
+    Numba's own files are numbered, and an index says which is which. A failed write, or two processes that compile at
+    once, can leave that index pointing to the wrong code.
+    """
+
+    def __init__(self, function_name: str) -> None:
+        self._function_name = function_name
+
+    def _path(self, key: Any) -> Path:
+        return _FOLDER / f"{self._function_name}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc"
+
+    def load(self, key: Any) -> Any:
+        stored_key, code = pickle.loads(self._path(key).read_bytes())
+        return code if stored_key == key else None
+
+    def save(self, key: Any, code: Any) -> None:
+        unfinished = _FOLDER / f"{secrets.token_hex(8)}.tmp"
+        try:
+            unfinished.write_bytes(serialize.dumps((key, code)))
+            unfinished.replace(self._path(key))
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """A cache that never fails a run. A damaged file or a folder that cannot be written only costs a compilation."""
 
     _impl_class = _Files
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _FilesByKey(self._impl.filename_base)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
         except Exception:
-            with suppress(OSError):
-                self.flush()
             return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
