@@ -1,14 +1,18 @@
 """Rank-one directions, held to the code and the words of docs/directions.md."""
 
 import re
+import warnings
 import zlib
 
 import numpy as np
 import pytest
-from support import ROOT, blobs
+from support import ROOT, blobs, client_of
 
 import frugalfed as ff
 from frugalfed.kernels import compiled, plain
+from frugalfed.kernels.layouts import RANK_ONE
+from frugalfed.methods import scalar
+from frugalfed.methods.local import zeroth_order_steps
 from frugalfed.runtime.backends.local import LocalBackend
 
 PAGE = (ROOT / "docs" / "directions.md").read_text()
@@ -69,8 +73,8 @@ def test_a_table_of_sums_gives_the_same_bits(page, tabled):
     masks = sum(np.array(page["bits_of"](9, j, np.sum(blocks))) << j for j in range(10))
     mixed = np.array([masks[left] ^ masks[right] for left, right in page["places_of"](blocks)])
     table = np.zeros(1, np.float32)
-    for scalar in step[:tabled]:
-        table = np.concatenate([table + scalar, table - scalar])
+    for amount in step[:tabled]:
+        table = np.concatenate([table + amount, table - amount])
     change = table[mixed % 2**tabled]
     for j in range(tabled, 10):
         change += np.where(mixed >> j & 1, -step[j], step[j])
@@ -103,3 +107,39 @@ def test_the_page_follows_a_run_from_its_requests_alone(page):
         version = extras["n.version"]
         assert zlib.crc32(x.tobytes()) == extras["n.crc"]
     assert version > 30
+
+
+def test_a_module_s_linear_layers_are_blocks_and_its_other_tensors_get_signs():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    nn = torch.nn
+    module = nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 5), nn.Linear(5, 3, bias=False))
+    module[2].weight.requires_grad = False
+    problem = ff.Learning(blobs(), ff.TorchModel(module))
+    assert problem.blocks.tolist() == [[6, 4, 1], [1, 6, 0], [1, 6, 0], [1, 5, 0], [3, 5, 0]]
+    x = problem.start(0)["x"]
+    direction = client_of(problem).direction(x, 0, 0.5, RANK_ONE)
+    assert np.linalg.norm(direction) == pytest.approx(0.5)
+    assert np.linalg.matrix_rank(np.column_stack([direction[:24].reshape(6, 4), direction[24:30]])) == 1
+    assert np.linalg.matrix_rank(direction[-15:].reshape(3, 5)) == 1
+    assert ff.run(problem, ff.FedRZOScalar(step_size=0.1, directions=4), 15).summary["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_a_replay_moves_the_model_where_a_lone_client_s_steps_did(private, monkeypatch):
+    """So a client and the server draw the same directions, behind the gate of privacy by row too."""
+    ends = []
+
+    def noting(*arguments):
+        walk = zeroth_order_steps(*arguments)
+        ends.append(walk.x)
+        return walk
+
+    monkeypatch.setattr(scalar, "zeroth_order_steps", noting)
+    monkeypatch.setattr(ff.FedRZOScalar, "reads_last_iterate", True)
+    problem = ff.Learning(blobs(clients=1), ff.MLP(hidden=[5]))
+    privacy = ff.Privacy(8, unit="row") if private else None
+    with warnings.catch_warnings(action="ignore", category=ff.RunWarning):
+        result = ff.run(problem, ff.FedRZOScalar(step_size=0.02), 2, privacy=privacy)
+    move = np.linalg.norm(result.x - problem.start(0)["x"])
+    assert np.linalg.norm(result.x - ends[-1]) < 1e-3 * move

@@ -72,13 +72,18 @@ def test_replay_is_one_rounded_addition_a_direction(dtype):
 
 @pytest.mark.slow
 def test_replay_has_the_same_bits_when_compiled_for_a_plain_processor(tmp_path):
-    code = (
-        "import numpy as np; from frugalfed.kernels.replay import replay;"
-        "print(replay(np.arange(999, dtype='f4') / 7, 3, 0, 1 / np.arange(1, 99, dtype='f4')).tolist())"
-    )
+    code = """
+import numpy as np
+from frugalfed.kernels.compiled import replay, replay_rank_one
+x, amounts = np.arange(999, dtype='f4') / 7, 1 / np.arange(1, 99, dtype='f4')
+rank_one = replay_rank_one(x, np.array([(9, 110, 1)]), 3, 0, 0, amounts.reshape(7, 14))
+found = [replay(x, 3, 0, amounts).tolist(), rank_one.tolist()]
+"""
     env = os.environ | {"NUMBA_CPU_NAME": "generic", "FRUGALFED_CACHE": str(tmp_path)}
-    plain = json.loads(subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True).stdout)
-    assert plain == replay(np.arange(999, dtype="f4") / 7, 3, 0, 1 / np.arange(1, 99, dtype="f4")).tolist()
+    printed = subprocess.run([sys.executable, "-c", code + "print(found)"], env=env, capture_output=True, check=True)
+    here = {}
+    exec(code, here)
+    assert json.loads(printed.stdout) == here["found"]
 
 
 def test_bytes_do_not_grow_with_the_model_even_with_a_selector_that_reads_it():

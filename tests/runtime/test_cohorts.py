@@ -8,6 +8,7 @@ import frugalfed as ff
 from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.means import weighted_mean
+from frugalfed.problems import learning
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.short_cut import Cohorts
 
@@ -39,6 +40,9 @@ def both_ways(monkeypatch, problem, method, **options):
         (ff.FedRZO(participation=0.5, batch_size=1, local_steps=200), {"rounds": 6}),
         (ff.FedRZO(directions=3, difference="central", direction="signs"), {"max_calls": 3000}),
         (ff.FedRZO(output="random"), {"rounds": 6, "diagnostics": True}),
+        (ff.FedRZO(directions=3, direction="rank-one"), {"rounds": 6}),
+        (ff.FedRZOScalar(participation=0.4), {"rounds": 20}),
+        (ff.FedRZOScalar(direction="signs"), {"max_calls": 20_000}),
         (ff.FedAvg(), {"rounds": 12}),
         (ff.FedProx(participation=0.5), {"rounds": 6, "aggregator": ff.Robust()}),
         (ff.FedMSPP(), {"rounds": 6}),
@@ -76,3 +80,18 @@ def test_a_mean_shared_between_threads():
             rows, shares = rng.normal(size=(7, columns)).astype(np.float32), rng.dirichlet(np.ones(7))
             np.testing.assert_allclose(found := weighted_mean(rows, shares, crew), shares @ rows, atol=2e-7)
             assert np.array_equal(found, weighted_mean(rows, shares))
+
+
+@pytest.mark.parametrize("model", [ff.Linear(l2=0.1), ff.MLP(hidden=[9, 5]), ff.ReLUNetwork(neurons=3)], ids=repr)
+def test_a_compiled_evaluation_gives_numpy_s_figures_on_any_threads(model, monkeypatch):
+    problem = ff.Learning(blobs(700), model)
+    method = ff.FedAvg(step_size=0.05)
+    wanted = ff.run(problem, method, 4).history
+    monkeypatch.setattr(learning, "_LARGE", 0)
+    monkeypatch.delattr(ff.Learning, "sums")
+    curves = [
+        [(record["loss"], record["accuracy"]) for record in history]
+        for history in (wanted, *(ff.run(problem, method, 4, threads=threads).history for threads in (1, 3)))
+    ]
+    np.testing.assert_allclose(curves[1], curves[0], rtol=1e-5)
+    assert curves[1] == curves[2]

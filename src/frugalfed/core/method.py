@@ -61,7 +61,7 @@ class Client(Differentiable, Protocol):
         """f(x) averaged over `effort` draws that training does not use."""
 
     def direction(self, like: Array, number: int, radius: float, signs: int = False) -> Array:
-        """This client's direction of length `radius`: on the sphere, made of `signs`, or with 2 rank-one signs."""
+        """This client's direction of length `radius`: on the sphere, or made of `signs`, which may be `RANK_ONE`."""
 
     def size_of(self, x: Array) -> int:
         """The number of parameters that x stands for."""

@@ -15,7 +15,7 @@ from frugalfed.kernels.compiling import inner, kernel
 from frugalfed.kernels.dense import Layout, block, forward
 from frugalfed.kernels.layouts import BEGIN, END, HELD, KEY, PRIORITY, SEEN, SOFTMAX, TURNS
 from frugalfed.kernels.random import subkey, uniform
-from frugalfed.kernels.vectors import CACHE_LINE, copy_row, exponentiate
+from frugalfed.kernels.vectors import exponentiate
 
 
 class Offered(NamedTuple):
@@ -48,29 +48,12 @@ class Scoring(NamedTuple):
 @inner
 def number_arrivals(offered: Offered, client: int) -> int:
     """Give a client's arrivals their numbers, and return where they begin."""
-    store = offered[2][client]
-    numbers = offered[4]
+    _, _, stores, _, numbers, _, _, _, _, _ = offered
+    store = stores[client]
     first = store[BEGIN] + store[HELD]
     for place in range(first, store[END]):
         numbers[place] = store[SEEN] + place - first
     return first
-
-
-@inner
-def fetch(features: Array, rows: Array, batch: Array) -> None:
-    for i in range(rows.size):
-        copy_row(batch, i, features, rows[i])
-
-
-@inner
-def note_ahead(features: Array, rows: Array, ahead: Array) -> int:
-    """Write the addresses of these rows into `ahead`, to be fetched early, and return how many they are."""
-    lines = features.strides[0] // CACHE_LINE + 1
-    for i in range(rows.size):
-        start = np.int64(features.ctypes.data) + rows[i] * features.strides[0]
-        for line in range(lines):
-            ahead[i * lines + line] = start + CACHE_LINE * line
-    return rows.size * lines
 
 
 @inner

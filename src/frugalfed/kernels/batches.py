@@ -26,6 +26,23 @@ def lines_ahead(features: Array, count: int, held: int) -> int:
 
 
 @inner
+def fetch(features: Array, rows: Array, batch: Array) -> None:
+    for i in range(rows.size):
+        copy_row(batch, i, features, rows[i])
+
+
+@inner
+def note_ahead(features: Array, rows: Array, ahead: Array) -> int:
+    """Write the addresses of these rows into `ahead`, to be fetched early, and return how many they are."""
+    lines = features.strides[0] // CACHE_LINE + 1
+    for i in range(rows.size):
+        start = np.int64(features.ctypes.data) + rows[i] * features.strides[0]
+        for line in range(lines):
+            ahead[i * lines + line] = start + CACHE_LINE * line
+    return rows.size * lines
+
+
+@inner
 def gather(
     key: int, round: int, number: int, features: Array, rows: Array, picks: Array, batch: Array, ahead: Array
 ) -> None:

@@ -1,7 +1,8 @@
 """The loop of the selectors that only keep samples. Its definitions are `Fresh.priorities` and `FIFO.priorities`."""
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.arrivals import Offered, Scoring, admit, fetch, number_arrivals, score
+from frugalfed.kernels.arrivals import Offered, Scoring, admit, number_arrivals, score
+from frugalfed.kernels.batches import fetch
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import Layout, room_for
 from frugalfed.kernels.layouts import CLAIMED, END, FINISHED

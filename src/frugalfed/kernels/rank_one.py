@@ -20,7 +20,7 @@ from frugalfed.kernels.points import cross_entropies, find_reach, move_outputs
 from frugalfed.kernels.random import padded
 from frugalfed.kernels.sharing import Share, count_up, stay_awake
 from frugalfed.kernels.simd import LANES
-from frugalfed.kernels.vectors import aligned, copy_row, dot
+from frugalfed.kernels.vectors import aligned, clear, copy_row, dot
 from frugalfed.kernels.zeroth_order import Differencing
 
 # Clients that share their directions draw them once, if a round's take no more floats than this.
@@ -51,6 +51,7 @@ def _by_point(factors: Array, blocks: Array, directions: int, central: bool, sca
 
 @inner
 def _add_losses(outputs: Array, label: float, weight: float, head: int, losses: Array, totals: Array) -> None:
+    """Add one row's weighted loss at each point to `totals`. `losses` is room to work in."""
     if head == SOFTMAX:
         cross_entropies(losses, outputs, int(label))
         for point in range(totals.size):
@@ -60,6 +61,18 @@ def _add_losses(outputs: Array, label: float, weight: float, head: int, losses: 
         for point in range(totals.size):
             error = outputs[0, point] - target
             totals[point] += weight * 0.5 * error * error
+
+
+@inner
+def _first_reach(along: Array, table: Array, layout: Layout, central: bool, reach: Array) -> None:
+    """Write the first layer's reach at each point. `along` has a row's product with each direction's input signs."""
+    sizes, bias, _, _, _ = layout
+    for point in range(reach.size):
+        reach[point] = table[sizes[1] + sizes[0], point] if bias else 0
+    for j in range(along.size):
+        reach[j] += along[j]
+        if central:
+            reach[along.size + j] += along[j]
 
 
 @inner
@@ -125,26 +138,30 @@ def rank_one_loop(
     scale = radius / math.sqrt(n)
     points = -(-(2 * directions if central else directions + 1) // LANES) * LANES
     each = sign_count(blocks, len(blocks))
+
+    # The directions of `kept` steps: as they are drawn, and in tables with a column for each point.
     are_shared = len(cohort) > 1 and cohort[0, DIRECTION_KEY] == cohort[-1, DIRECTION_KEY]
     kept = last - first if are_shared and (last - first) * points * each <= _MOST_KEPT else 1
     every_factor = aligned(kept * points * each)
     tables = aligned(every_factor.size)
-    units = room_for(sizes, 1, sizes.size - 1)
-    zeros = aligned(units)
-    for i in range(tables.size):
-        tables[i] = 0
-    for i in range(units):
-        zeros[i] = 0
-    x = aligned(n)
+    clear(tables)
     signs = aligned(padded(each))
-    amounts = aligned(directions)
-    spare = aligned(directions * units)
+    drawn_for = -1
+
+    # Room for one row's pass at every point, and for a batch's losses.
+    units = room_for(sizes, 1, sizes.size - 1)
+    room = aligned(units * points)
+    outputs = _matrix(room, units - sizes[-1], sizes[-1], points)
+    zeros = aligned(units)
+    clear(zeros)
     reach = aligned(points)
     row_losses = aligned(points)
     totals = np.empty(points)
-    room = aligned(units * points)
-    outputs = _matrix(room, units - sizes[-1], sizes[-1], points)
-    drawn_for = -1
+
+    # The model, and room for its move.
+    x = aligned(n)
+    amounts = aligned(directions)
+    spare = aligned(directions * units)
 
     while True:
         client = count_up(share[0], CLAIMED)
@@ -171,20 +188,17 @@ def rank_one_loop(
             if not are_drawn:
                 draw_factors(key, direction_round, number * directions, directions, blocks, signs, factors)
                 _by_point(factors, blocks, directions, central, scale, table)
+
             layer(x, 0, bias, batch, base)
             product(batch, factors_of(factors, blocks, directions, 0)[1], along)
             for point in range(points):
                 totals[point] = 0
             for row in range(count):
-                for point in range(points):
-                    reach[point] = table[sizes[1] + sizes[0], point] if bias else 0
-                for j in range(directions):
-                    reach[j] += along[row, j]
-                    if central:
-                        reach[directions + j] += along[row, j]
+                _first_reach(along[row], table, layout, central, reach)
                 _pass_row(x, layout, table, base[row], reach, room, zeros)
                 weight = weights[picks[row]] / count if weights.size else 1.0 / count
                 _add_losses(outputs, labels[rows[picks[row]]], weight, head, row_losses, totals)
+
             for j in range(directions):
                 high = totals[j]
                 low = totals[directions + j * central]

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.arrivals import Offered, Scoring, admit, fetch, note_ahead, number_arrivals, score
+from frugalfed.kernels.arrivals import Offered, Scoring, admit, number_arrivals, score
+from frugalfed.kernels.batches import fetch, note_ahead
 from frugalfed.kernels.compiling import inner, kernel
 from frugalfed.kernels.dense import Layout, add_gradients, batch_loss, block, forward, room_for, size_of
 from frugalfed.kernels.layouts import BEGIN, CLAIMED, END, FINISHED, HELD
 from frugalfed.kernels.sharing import Share, count_up, stay_awake
-from frugalfed.kernels.vectors import CACHE_LINE, add_scaled, aligned
+from frugalfed.kernels.vectors import CACHE_LINE, add_scaled, aligned, clear
 
 
 class Learners(NamedTuple):
@@ -122,8 +123,7 @@ def rehearsing_loop(
             fetch(features, rows, batch)
             if steps[client] != 0:
                 if not pending[client]:
-                    for i in range(gradients.size):
-                        gradients[i] = 0
+                    clear(gradients)
                     pending[client] = True
                 for i in range(rows.size):
                     weights[i] = (1 - stored_share) * rows.size / batch_size

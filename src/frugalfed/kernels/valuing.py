@@ -3,7 +3,8 @@
 import numpy as np
 
 from frugalfed.core.types import Array
-from frugalfed.kernels.arrivals import Offered, admit, fetch, note_ahead, number_arrivals
+from frugalfed.kernels.arrivals import Offered, admit, number_arrivals
+from frugalfed.kernels.batches import fetch, note_ahead
 from frugalfed.kernels.compiling import kernel
 from frugalfed.kernels.dense import Layout, size_of
 from frugalfed.kernels.layouts import CLAIMED, END, FINISHED

@@ -18,6 +18,7 @@ from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels import routines
+from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.layouts import RANK_ONE
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems.cohort import PooledRows
@@ -203,6 +204,10 @@ class Problem(ABC):
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         """What the clients in this process add to an evaluation. It costs no objective call."""
         return {}
+
+    def sums_on(self, crew: Crew, state: State, buffers: State, *, final: bool) -> Payload:
+        """The `sums`, where a simulation has these threads to work them out on."""
+        return self.sums(state, buffers, final=final)
 
     def evaluate(self, state: State, buffers: State, *, final: bool) -> Metrics:
         """More figures for each evaluation, which need no client's data, such as the distance to a known answer."""

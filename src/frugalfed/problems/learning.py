@@ -20,9 +20,11 @@ from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.data_warnings import leaks
 from frugalfed.data.dataset import Dataset, DataSpec, owners
 from frugalfed.data.streams import Stream
+from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.layouts import Rows
 from frugalfed.models import explaining
 from frugalfed.models.builtin import Linear, Model, build_network
+from frugalfed.models.compiled_model import CompiledModel
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
@@ -33,6 +35,8 @@ from frugalfed.tasks.base import Task
 
 # The loss curve uses this many training rows; the last figure uses them all.
 CURVE_ROWS = 4096
+# The number of rows times inputs from which data is large.
+_LARGE = 2**18
 
 
 def check_model_and_stream(model: object, stream: object) -> None:
@@ -116,10 +120,20 @@ class Learning(Problem):
         # A subclass or a stream may look at other clients' rows.
         return type(self) is Learning and not self.stream
 
+    @property
+    def _fits_kernels(self) -> bool:
+        """Whether the kernels can read the rows where they are. A subclass may do more than they do."""
+        return type(self) is Learning and self.network.has_kernels and isinstance(self.data.features, np.ndarray)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether evaluations and selectors are worth compiling. NumPy does a small table's in less time."""
+        return len(self.data.features) * self.width >= _LARGE
+
     def pooled_rows(self) -> PooledRows | None:
-        data = self.data
-        if not (type(self) is Learning and self.network.has_kernels and isinstance(data.features, np.ndarray)):
+        if not self._fits_kernels:
             return None
+        data = self.data
         counts = [len(rows) for rows in data.rows]
         held = Rows(data.features, data.labels, np.concatenate(data.rows), NO_VALUES)
         network = cast(DenseNetwork, self.network)
@@ -214,12 +228,24 @@ class Learning(Problem):
 
     def sums(self, state: State, buffers: State, *, final: bool) -> Payload:
         model = self.trained(state, buffers)
+        return self._sums(model, model, final=final)
+
+    def sums_on(self, crew: Crew, state: State, buffers: State, *, final: bool) -> Payload:
+        if not (self._fits_kernels and self.is_large):
+            return self.sums(state, buffers, final=final)
+        model = self.trained(state, buffers)
+        compiled = CompiledModel(model.network, model.parameters, model.schema, crew)
+        # The last scores must be those of `predict`, to the bit.
+        return self._sums(compiled, model if final else compiled, final=final)
+
+    def _sums(self, for_loss: TrainedModel, model: TrainedModel, *, final: bool) -> Payload:
+        """The loss on training rows by one form of the model, and the scores on test rows by another."""
         data = self.data
         if model.task.compares_rows:
-            loss = evaluation.site_loss_sums(model, data, [self.client_weight(len(rows)) for rows in data.rows])
+            loss = evaluation.site_loss_sums(for_loss, data, [self.client_weight(len(rows)) for rows in data.rows])
         else:
             rows, shares = self._all_rows if final else self._curve_rows
-            loss = evaluation.loss_sums(model, data.features, data.labels, rows, shares)
+            loss = evaluation.loss_sums(for_loss, data.features, data.labels, rows, shares)
         loss[0] += loss[1] * model.network.penalty(model.parameters)
         tests = (data.test_features, data.test_labels)
         clients = len(self.tested_names)

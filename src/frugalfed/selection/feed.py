@@ -4,9 +4,9 @@ A client's arrivals are worked through only when it is next asked for something.
 two of its turns, so it keeps the same samples as if it had seen each one on arrival.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from frugalfed.core.selector import Selector
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.data.streams import Stream
 from frugalfed.kernels.crew import ALONE, Crew
+from frugalfed.models.dense import DenseNetwork
 from frugalfed.problems.base import Problem
 from frugalfed.problems.evaluation import Question, marks_of
 from frugalfed.problems.learner import Learner
@@ -22,13 +23,26 @@ from frugalfed.problems.learning import Learning
 from frugalfed.selection.baselines import FullData
 from frugalfed.selection.default import selector_of
 from frugalfed.selection.ode import ODE
-from frugalfed.selection.packing import packed, unpack
+from frugalfed.selection.offer import Offer
 from frugalfed.selection.store import SlotStore
 from frugalfed.selection.stores import Occasion, Stores
-from frugalfed.selection.twins import Offer, twin_of
+from frugalfed.selection.twins import twin_of
 
 _ROWS_AT_ONCE = 1024
 _NO_ROWS = np.empty(0, np.int64)
+
+
+class _Ahead(NamedTuple):
+    """Copies of some stores, which other threads are bringing up to a round that has not begun.
+
+    `origins` has the states that they were copied from. They are ready once `finish` has been called.
+    """
+
+    round: int
+    occasion: Occasion
+    stores: dict[int, SlotStore]
+    origins: dict[int, State | None]
+    finish: Callable[[], None]
 
 
 class Feed(Stores):
@@ -48,27 +62,31 @@ class Feed(Stores):
         is_free = self._chunk == 1 and self.selector.decides_alone
         self._at_once = int(self.selector.most_at_once if is_free else self._chunk)
         has_kernels = problem.network.has_kernels and problem.compiled and isinstance(problem.data.features, np.ndarray)
-        self._twin = twin_of(self.selector) if has_kernels else None
-        self.fits_cohort = self._twin is not None
+        twin = twin_of(self.selector)
+        self.fits_cohort = has_kernels and twin is not None
+        self._twin = twin if has_kernels and problem.is_large else None
         self._keys = [key_of(seed, name, "store") for name in problem.data.names]
         self._first_model = problem.network.initial(seed)
         self._one_pass = lru_cache(512)(partial(stream.one_pass, problem.data))
         # The working copy of each store that this round has touched.
         self._open: dict[int, SlotStore] = {}
+        self._ahead: _Ahead | None = None
 
     def _store(self, client: int) -> SlotStore:
         if client not in self._open:
-            key = self._keys[client]
-            fetch = self._data.features.__getitem__
-            store = SlotStore(
-                self.selector, self.stream.slots, self._data.classes, key, fetch, self._network, self._chunk
-            )
-            if client in self.states:
-                store.state = dict(self.states[client])
-            else:
-                store.open(self._first_model)
-            self._open[client] = store
+            self._open[client] = self._copy_of_store(client)
         return self._open[client]
+
+    def _copy_of_store(self, client: int) -> SlotStore:
+        """The client's store as of the last round that was accepted."""
+        key = self._keys[client]
+        fetch = self._data.features.__getitem__
+        store = SlotStore(self.selector, self.stream.slots, self._data.classes, key, fetch, self._network, self._chunk)
+        if client in self.states:
+            store.state = dict(self.states[client])
+        else:
+            store.open(self._first_model)
+        return store
 
     def _arrivals(self, client: int, store: SlotStore, round: int) -> Array:
         """The rows that have arrived, up to and in `round`, and that the store has not been offered."""
@@ -86,25 +104,45 @@ class Feed(Stores):
         return rows[first % count :][: last - first]
 
     def catch_up(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
-        behind = []
-        for client in clients:
-            store = self._store(client)
-            rows = self._arrivals(client, store, round)
-            if len(rows):
-                behind.append((store, rows))
+        if self._ahead and (self._ahead.round, self._ahead.occasion) == (round, occasion):
+            self._take_over(self._ahead, clients)
+        self._offer_arrivals(clients, round, occasion, crew)
+
+    def _offer_arrivals(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
+        stores = {client: self._store(client) for client in clients}
         if self._twin is None:
-            for store, rows in behind:
-                self._offer_plainly(store, rows)
-        elif behind:
-            # With the longest first, the threads end at about the same time.
-            behind.sort(key=lambda pair: -len(pair[1]))
-            stores, arrivals = zip(*behind, strict=True)
-            offered = packed(stores, arrivals, self._data.features, self._data.labels)
-            states = [store.state for store in stores]
-            network: Any = self._network
-            counts = list(map(len, arrivals))
-            self._twin(self.selector, Offer(offered, states, counts, network, self._at_once, occasion, crew))
-            unpack(offered, stores, arrivals)
+            for client, store in stores.items():
+                self._offer_plainly(store, self._arrivals(client, store, round))
+        elif offer := self._offer(stores, round, occasion):
+            self._twin(self.selector, offer).run(crew)
+
+    def work_ahead(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
+        if self._twin is None:
+            return
+        # The stores of the present round will still change.
+        stores = {client: self._copy_of_store(client) for client in clients if client not in self._open}
+        if offer := self._offer(stores, round, occasion):
+            origins = {client: self.states.get(client) for client in stores}
+            finish = self._twin(self.selector, offer).start(crew)
+            self._ahead = _Ahead(round, occasion, stores, origins, finish)
+
+    def _take_over(self, ahead: _Ahead, clients: Sequence[int]) -> None:
+        """Use the work that was done ahead, for each of these clients whose store has not changed since."""
+        self._ahead = None
+        ahead.finish()
+        for client in ahead.stores.keys() & clients:
+            if self.states.get(client) is ahead.origins[client]:
+                self._open.setdefault(client, ahead.stores[client])
+
+    def _offer(self, stores: Mapping[int, SlotStore], round: int, occasion: Occasion) -> Offer | None:
+        """These stores' arrivals up to the end of `round`, if there are any."""
+        waiting = [(store, self._arrivals(client, store, round)) for client, store in stores.items()]
+        behind = [(store, rows) for store, rows in waiting if len(rows)]
+        if not behind:
+            return None
+        # With the longest first, the threads end at about the same time.
+        behind.sort(key=lambda pair: -len(pair[1]))
+        return Offer(behind, self._data, cast(DenseNetwork, self._network), self._at_once, occasion)
 
     def _offer_plainly(self, store: SlotStore, rows: Array) -> None:
         while len(rows):
@@ -115,7 +153,7 @@ class Feed(Stores):
 
     def _caught_up(self, client: int, round: int, occasion: Occasion) -> SlotStore:
         """The client's store, once it has been offered every arrival up to the end of `round`."""
-        self.catch_up([client], round, occasion, ALONE)
+        self._offer_arrivals([client], round, occasion, ALONE)
         return self._store(client)
 
     def head_start(self, client: int, round: int, step: float) -> Array | None:

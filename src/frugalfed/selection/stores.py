@@ -25,7 +25,7 @@ class Stores:
     The simulator's is `Feed`, and a live device's is `LiveStore`.
     """
 
-    # Whether `catch_up` and `take_turn` can stand in for `serve`.
+    # Whether it has `catch_up` and `take_turn`, which together stand in for `serve`.
     fits_cohort = False
 
     def __init__(self) -> None:
@@ -42,6 +42,10 @@ class Stores:
     def catch_up(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
         """Offer these clients every arrival up to the end of `round`, all at once."""
         raise NotImplementedError
+
+    def work_ahead(self, clients: Sequence[int], round: int, occasion: Occasion, crew: Crew) -> None:
+        """Have the crew's helpers begin a `catch_up` that is likely to come. If it does not, nothing has changed."""
+        return
 
     def take_turn(
         self, client: int, model: Array | None, download: Payload | None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from frugalfed.core.messages import Exchange, Reply, Request
+from frugalfed.kernels.crew import ALONE
 from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.clients import Clients
 from frugalfed.runtime.parts import Parts
@@ -15,6 +16,9 @@ from frugalfed.storage import wire
 
 class SimulatedBackend(Backend):
     """Has simulated clients answer, and counts the bytes that their messages would have on a wire."""
+
+    # This process's threads for the kernels, while the backend is connected.
+    crew = ALONE
 
     def attach(self, parts: Parts, clients: Clients, stores: Stores, budget: Budget) -> None:
         """Called once, before the backend is connected."""

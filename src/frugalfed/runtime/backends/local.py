@@ -1,7 +1,6 @@
 """Clients on this machine's threads."""
 
 import itertools
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 
 from frugalfed.core import checks
 from frugalfed.core.clock import working_time
+from frugalfed.core.limits import usable_cores
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.threads import DaemonPool
 from frugalfed.kernels.crew import ALONE, Crew
@@ -24,6 +24,7 @@ class _Pace:
 
     seconds: list[float] = field(default_factory=lambda: [0.0, 0.0])
     exchanges: int = 0
+    was_threaded: bool = True
 
     def use_threads(self, surely_above: float) -> bool:
         self.exchanges += 1
@@ -35,13 +36,14 @@ class _Pace:
         return not faster if self.exchanges % 256 in range(32, 38) else faster
 
     def note(self, threaded: bool, seconds: float) -> None:
+        # The first exchange after a switch pays for waking a thread, or gains from work that one did ahead.
+        has_switched = threaded != self.was_threaded
+        self.was_threaded = threaded
+        if has_switched:
+            return
         # Slow readings are often a busy machine, so they count for less than fast ones.
         known = self.seconds[threaded]
         self.seconds[threaded] = seconds if known == 0 or seconds < known else 0.8 * known + 0.2 * seconds
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class LocalBackend(SimulatedBackend):
@@ -54,7 +56,7 @@ class LocalBackend(SimulatedBackend):
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None:
             checks.whole("threads", threads, most=1024)
-        self.threads = threads or _cores()
+        self.threads = threads or usable_cores()
         self._paces: defaultdict[str, _Pace] = defaultdict(_Pace)
 
     @contextmanager
@@ -62,8 +64,11 @@ class LocalBackend(SimulatedBackend):
         self._cohorts = Cohorts.of(self.parts, self.clients, self.stores)
         self._store_stage = StoreStage(self.parts, self.stores)
         with DaemonPool(max(self.threads - 1, 1)) as self._pool:
-            self._crew = Crew(self._pool, self.threads - 1)
-            yield
+            self.crew = Crew(self._pool, self.threads - 1)
+            try:
+                yield
+            finally:
+                self.crew = ALONE
 
     def _serve(self, indices: Sequence[int], requests: Sequence[Request]) -> Sequence[Reply | None]:
         cohorts = self._cohorts if self._cohorts and self._cohorts.can_serve(requests) else None
@@ -71,7 +76,7 @@ class LocalBackend(SimulatedBackend):
             return self._serve_with(False, cohorts, indices, requests)
         pace = self._paces[requests[0].kind]
         # A cohort's threads share its clients without the GIL, so they can only lose on the shortest rounds.
-        threaded = pace.use_threads(2e-4 / len(indices) if cohorts else 0.02)
+        threaded = pace.use_threads(1e-3 / len(indices) if cohorts else 0.02)
         started = working_time()
         replies = self._serve_with(threaded, cohorts, indices, requests)
         pace.note(threaded, (working_time() - started) / len(indices))
@@ -80,11 +85,11 @@ class LocalBackend(SimulatedBackend):
     def _serve_with(
         self, threaded: bool, cohorts: Cohorts | None, indices: Sequence[int], requests: Sequence[Request]
     ) -> Sequence[Reply | None]:
-        crew = self._crew if threaded else ALONE
+        crew = self.crew if threaded else ALONE
         if cohorts and (stacked := cohorts.serve(indices, requests, crew)):
             cohorts.add_means(stacked, crew)
             return stacked
-        self._store_stage.catch_up_ahead(indices, requests[0], crew)
+        self._store_stage.catch_up_together(indices, requests[0], crew)
         if threaded:
             return self._serve_on_threads(indices, requests)
         return list(map(self.clients.serve, indices, requests))

@@ -9,6 +9,7 @@ import numpy as np
 from frugalfed.aggregation.base import Aggregator, Stack
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.method import Replicating
+from frugalfed.core.seeds import generator
 from frugalfed.core.selector import Selector, Uploads
 from frugalfed.core.types import Array, Payload, State
 from frugalfed.kernels.crew import Crew
@@ -45,6 +46,7 @@ class StoreStage(Stage):
     """Gives a client its stored rows, and exchanges its selector's payloads with the server."""
 
     def __init__(self, parts: Parts, stores: Stores) -> None:
+        self._parts = parts
         self._stores = stores
         self._takes_head_start = parts.method.takes_head_start
         self.needed = parts.problem.stream is not None
@@ -68,7 +70,11 @@ class StoreStage(Stage):
         self, indices: Sequence[int], requests: Sequence[Request], copy: Array | None, crew: Crew
     ) -> list[Supply]:
         """The stage's work for several clients at once. `copy` is their copy of the model, if they keep one."""
-        self._stores.catch_up(indices, requests[0].round, self._occasion(requests[0]), crew)
+        first = requests[0]
+        occasion = self._occasion(first)
+        self._stores.catch_up(indices, first.round, occasion, crew)
+        if crew.has_helpers and _TAKES_PART in first.extras:
+            self._stores.work_ahead(self._likely_cohort(first.round + 1), first.round + 1, occasion, crew)
         supplies = []
         for index, request in zip(indices, requests, strict=True):
             start = self._moved_start(index, request)
@@ -76,7 +82,14 @@ class StoreStage(Stage):
             supplies.append(Supply(rows, weights, weight, start, prefixed(_PREFIX, upload)))
         return supplies
 
-    def catch_up_ahead(self, indices: Sequence[int], request: Request, crew: Crew) -> None:
+    def _likely_cohort(self, round: int) -> Sequence[int]:
+        """The clients that `RoundServer` will draw for a round of a simulation."""
+        parts = self._parts
+        everyone = range(len(parts.problem.names))
+        size = parts.cohort_size(len(everyone))
+        return parts.privacy.cohort(round, everyone, size, lambda purpose: generator(parts.seed, purpose, round, 0))
+
+    def catch_up_together(self, indices: Sequence[int], request: Request, crew: Crew) -> None:
         """For clients that will answer one by one, work through their arrivals together first."""
         if self._stores.fits_cohort and (request.probe or _TAKES_PART in request.extras):
             self._stores.catch_up(indices, request.round, self._occasion(request), crew)
