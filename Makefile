@@ -50,7 +50,7 @@ lint: .venv/.installed
 
 bench: bench-speed bench-devices bench-black-boxes bench-rest
 
-# CASES picks some of: small many wide fedavg scalar values
+# CASES picks some of: small many wide fedavg scalar scalar-mlp ode values
 bench-speed: .venv-demo/.installed .venv-bench/.installed
 	.venv-demo/bin/python benchmarks/speed.py .venv-bench/bin/python $(CASES)
 	.venv-demo/bin/python benchmarks/limits.py

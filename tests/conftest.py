@@ -15,7 +15,7 @@ from frugalfed.runtime.backends import local
 # A shell starts a background job with Ctrl-C ignored, and some tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # For the same reason, a run has one thread unless its test asks for more.
-local._cores = lambda: 1
+local.usable_cores = lambda: 1
 
 
 def pytest_collection_modifyitems(items):

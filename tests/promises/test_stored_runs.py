@@ -59,6 +59,24 @@ def test_a_stored_run_loads_predicts_and_resumes_as_it_did(kind, study):
     assert np.abs(resumed.x - saved.x).max() > 2e-3
 
 
+def test_a_run_from_before_rank_one_keeps_its_signs_through_two_restarts(study):
+    folder = study / "scalar"
+    for rounds in (8, 9):
+        resumed = ff.resume(folder, rounds=rounds)
+    np.testing.assert_allclose(resumed.x[:6], EXPECTED["scalar"]["resumed"], atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+def test_a_rank_one_run_ends_as_an_unbroken_one(tmp_path):
+    folder = copied("rank-one", tmp_path)
+    saved = ff.load(folder)
+    resumed = ff.resume(folder, rounds=9)
+    np.testing.assert_allclose(resumed.x[-6:], json.loads((folder / "expected.json").read_text()), atol=1e-3)
+    assert np.abs(resumed.x[-6:] - saved.x[-6:]).max() > 0.02
+    # A client whose stored copy failed its checksum would have cost another exchange.
+    assert resumed.summary["exchanges"] == 9
+
+
 def test_a_stored_run_on_a_named_set(tmp_path):
     folder = shutil.copytree(STORED / "synthetic", tmp_path / "run")
     saved, data = ff.load(folder), ff.load_dataset("synthetic", clients=2, rows=400)

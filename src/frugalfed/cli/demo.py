@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Annotated
 
 import typer
@@ -6,7 +7,12 @@ from frugalfed.cli.options.settings import merged, single
 from frugalfed.cli.output import finish, print_json, say, working
 
 _FIRST = {"rounds": 500}
-_SECOND = {"method": "fedrzo-scalar", "model": "mlp:32", "buffer": 5, "rounds": 500}
+# Sign directions run on the first act's kernel, so a machine's first demo has no other to compile.
+_SECOND = {"method": "fedrzo-scalar", "model": "mlp:32", "buffer": 5, "rounds": 500, "set": ["method.direction=signs"]}
+
+
+def _as_typed(flags: Mapping[str, object]) -> str:
+    return " ".join(f"--{name} {value[0] if isinstance(value, list) else value}" for name, value in flags.items())
 
 
 def demo(
@@ -21,7 +27,7 @@ def demo(
         ("Ten clients learn to read digits from loss values alone", _FIRST, out),
         ("\nNow each also keeps only five samples, and sends only scalars", _SECOND, None),
     ):
-        say(f"{story}:\n$ frugalfed train digits " + " ".join(f"--{name} {value}" for name, value in flags.items()))
+        say(f"{story}:\n$ frugalfed train digits " + _as_typed(flags))
         with working():
             results.append(training.train(single(merged({"source": "digits", "out": folder} | flags))))
         if not json or results[-1].summary["status"] != "finished":

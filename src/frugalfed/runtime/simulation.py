@@ -22,7 +22,7 @@ def simulated_population(parts: Parts, backend: SimulatedBackend, budget: Budget
     clients = Clients(parts, stores, budget.check)
     backend.attach(parts, clients, stores, budget)
     attendance = Sleepers(parts, sleep, stores) if sleep else _Everyone(len(parts.problem.names), stores)
-    return Population(backend, attendance, clients, _LocalScorer(parts, stores))
+    return Population(backend, attendance, clients, _LocalScorer(parts, stores, backend))
 
 
 def _check_room(parts: Parts) -> None:
@@ -58,7 +58,8 @@ class _Everyone(Attendance):
 class _LocalScorer(Scorer):
     """Scores a model on all clients' rows at once."""
 
-    def __init__(self, parts: Parts, stores: Stores) -> None:
+    def __init__(self, parts: Parts, stores: Stores, backend: SimulatedBackend) -> None:
+        self._backend = backend
         self._problem = parts.problem
         self._method = parts.method
         self._privacy = parts.privacy
@@ -68,7 +69,7 @@ class _LocalScorer(Scorer):
         return self._privacy.simulated_sums(self._method, self._problem, question, self._exact_sums)
 
     def _exact_sums(self, question: Question) -> Payload:
-        sums = self._problem.sums(question.state, question.buffers, final=question.final)
+        sums = self._problem.sums_on(self._backend.crew, question.state, question.buffers, final=question.final)
         return sums | self._stores.sums(question) | self._stores.next_arrival_sums(question)
 
     def names(self) -> list[str]:
