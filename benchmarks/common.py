@@ -3,36 +3,56 @@
 import json
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-STEP, RADIUS, L2 = 1e-5, 0.01, 0.01
-FEDAVG_STEP, SCALAR_STEP = 0.02, 0.005
+STEP = 1e-5
+RADIUS = 0.01
+L2 = 0.01
+FEDAVG_STEP = 0.02
+SCALAR_STEP = 0.005
+SLOTS = 10
+PERIOD = 100
+# A peer is timed for so long.
 SECONDS = 2.0
 
 
-@dataclass(frozen=True)
-class Case:
-    title: str
+class Case(NamedTuple):
+    """One job for every contender.
+
+    Attributes:
+        method: The method, or for a stream the selector under FedAvg.
+        width: The hidden units. With 0 the model is linear.
+        cohort: The clients in a round.
+        rounds: How many rounds `frugalfed train` runs.
+        must_reach: The target, as a multiple of the fastest peer's speed.
+    """
+
+    method: str
     data: str
     clients: int
+    cohort: int
     width: int
     batch: int
     steps: int
-    cohort: int
+    rounds: int
     must_reach: float
     directions: int = 1
 
 
 CASES = {
-    "small": Case("FedRZO, 5 clients, relu:4, batch 1, 20 steps", "mnist", 5, 4, 1, 20, 5, 15),
-    "many": Case("FedRZO, 100 clients, relu:4, batch 8, 20 steps", "mnist", 100, 4, 8, 20, 100, 8),
-    "wide": Case("FedRZO, 100 clients, relu:100, batch 32, 5 steps", "mnist", 100, 100, 32, 5, 100, 4),
-    "fedavg": Case("FedAvg, 10 of 100 clients, mlp:64, batch 32, 10 steps", "fashion-mnist", 100, 64, 32, 10, 10, 6),
-    "scalar": Case("fedrzo-scalar, 20 clients, 384 to 77, 20 directions", "random", 20, 77, 32, 5, 20, 5, 20),
-    "values": Case("ODE, one sample's value and estimate, 900-100-5", "", 1, 100, 16, 1, 1, 25),
+    "small": Case("fedrzo", "mnist", 5, 5, width=4, batch=1, steps=20, rounds=10_000, must_reach=12),
+    "many": Case("fedrzo", "mnist", 100, 100, width=4, batch=8, steps=20, rounds=500, must_reach=8),
+    "wide": Case("fedrzo", "mnist", 100, 100, width=100, batch=32, steps=5, rounds=100, must_reach=5),
+    "fedavg": Case("fedavg", "fashion-mnist", 100, 10, width=64, batch=32, steps=10, rounds=500, must_reach=6),
+    "scalar": Case("fedrzo-scalar", "random", 20, 20, 0, batch=32, steps=5, rounds=500, must_reach=3, directions=20),
+    "scalar-mlp": Case(
+        "fedrzo-scalar", "mnist", 20, 20, 64, batch=32, steps=5, rounds=500, must_reach=3, directions=10
+    ),
+    "ode": Case("ode", "fashion-mnist", 50, 5, width=32, batch=32, steps=5, rounds=1000, must_reach=5),
+    "values": Case("values", "", 1, 1, width=100, batch=16, steps=1, rounds=0, must_reach=25),
 }
 
 
@@ -43,16 +63,19 @@ def arguments():
     return CASES[case], *(np.load(f"{folder}/{case}-{name}.npy") for name in names), variant
 
 
-def report(startup_end, first, each, loss):
-    started = float(sys.argv[4])
-    print(json.dumps({"startup": startup_end - started, "first": first, "each": each, "loss": loss}))
+def report(startup_end, first, each, loss, whole=None):
+    """Seconds to start, for the first round and for a later one. Ours adds a round's share of the `whole` run."""
+    startup = startup_end - float(sys.argv[4])
+    print(json.dumps({"startup": startup, "first": first, "each": each, "whole": whole or each, "loss": loss}))
 
 
 def measure(one_round, final_loss, units=1):
     """The first round apart, since it compiles; then the median round of a steady stretch."""
-    ready, began = time.time(), time.perf_counter()
+    ready = time.time()
+    began = time.perf_counter()
     one_round()
-    first, times = time.perf_counter() - began, []
+    first = time.perf_counter() - began
+    times = []
     while sum(times) < SECONDS or len(times) < 3:
         began = time.perf_counter()
         one_round()

@@ -5,13 +5,16 @@ import time
 
 import numba
 import numpy as np
-from common import CASES
+from common import CASES, PERIOD, SLOTS
 from threadpoolctl import threadpool_limits
 
 from frugalfed.kernels.random import fill_normals
 from frugalfed.kernels.vectors import aligned
 
-PIXELS, CLASSES, CORES = 784, 10, len(os.sched_getaffinity(0))
+ROWS = 60_000
+PIXELS = 784
+CLASSES = 10
+CORES = len(os.sched_getaffinity(0))
 
 
 def least_seconds(work, repeats):
@@ -29,18 +32,31 @@ peak = 2 * 1024**3 / least_seconds(lambda: square @ square, 30)
 fill = numba.njit(lambda *arguments: fill_normals(*arguments))
 normal = least_seconds(lambda: fill(1, normals, np.empty(0, np.int64)), 3000) / normals.size
 print(f"\nEach of {CORES} cores: {peak / 1e9:.0f} GFLOP/s in float32, and {1e9 * normal:.2f} ns a normal")
-print(f"{'':56}{'directions ms':>14}{'arithmetic ms':>14}{'limit ms':>10}")
-for case in (CASES[name] for name in ("small", "many", "wide", "fedavg", "scalar")):
-    if case.data == "mnist":
+print(f"{'':12}{'directions ms':>14}{'arithmetic ms':>14}{'limit ms':>10}")
+
+
+def work_of_a_step(case):
+    """The normals that a client draws for one local step, and its floating-point operations."""
+    if case.method == "fedrzo":
         # Two forward passes, then the direction's length and the update.
         drawn = (PIXELS + 1) * case.width
-        flops = 2 * drawn * (2 * case.batch + 2)
-    elif case.data == "random":
-        # The directions are shared, so only their products and the update count.
-        drawn, flops = 0, 2 * 385 * case.width * (case.batch * (case.directions + 1) + case.directions)
-    else:
-        # A forward pass and the weights' gradients, and the second layer's slopes.
-        drawn, flops = 0, 2 * case.batch * case.width * (2 * PIXELS + 3 * CLASSES)
-    steps = 1e3 * case.cohort * case.steps / CORES
-    parts = steps * drawn * normal, steps * flops / peak
-    print(f"{case.title:56}{parts[0]:14.2f}{parts[1]:14.2f}{sum(parts):10.2f}")
+        return drawn, 2 * drawn * (2 * case.batch + 2)
+    if case.method == "fedrzo-scalar":
+        # The first layer's product, each direction's reach and update, and any later layer at every point.
+        inputs, units = (PIXELS, case.width) if case.width else (384, 77)
+        first = inputs * (case.batch * (units + case.directions) + units * case.directions)
+        return 0, 2 * (first + case.batch * (case.directions + 1) * case.width * CLASSES)
+    if case.method == "ode":
+        # The stored rows are trained on and valued again. An arrival takes a forward pass, a value and a gradient.
+        arrivals = ROWS / PERIOD / case.cohort
+        return 0, 2 * case.width * PIXELS * (2 * SLOTS + (2 * SLOTS + 3 * arrivals) / case.steps)
+    # A forward pass and the weights' gradients, and the second layer's slopes.
+    return 0, 2 * case.batch * case.width * (2 * PIXELS + 3 * CLASSES)
+
+
+for name, case in CASES.items():
+    if case.data:
+        drawn, flops = work_of_a_step(case)
+        steps = 1e3 * case.cohort * case.steps / CORES
+        parts = steps * drawn * normal, steps * flops / peak
+        print(f"{name:12}{parts[0]:14.2f}{parts[1]:14.2f}{sum(parts):10.2f}")

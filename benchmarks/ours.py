@@ -1,48 +1,51 @@
-"""frugalfed through its public interface, with everything that a real run does in a round."""
+"""frugalfed as its users run it: the `train` command, with its evaluations, checkpoints and run folder."""
 
+import json
+import subprocess
 import sys
+import tempfile
 import time
-import warnings
 
 import numpy as np
-from common import CASES, FEDAVG_STEP, RADIUS, SCALAR_STEP, SECONDS, STEP, arguments, measure, report
-
-import frugalfed as ff
-
-# A few rounds are timed, and are not meant to give a good model.
-warnings.simplefilter("ignore", ff.RunWarning)
+from common import CASES, FEDAVG_STEP, PERIOD, SCALAR_STEP, SLOTS, STEP, arguments, measure, report
 
 
-def problem_and_method(case):
-    shared = {"batch_size": case.batch, "local_steps": case.steps, "participation": case.cohort / case.clients}
-    if case.data == "random":
-        inputs = np.random.default_rng(0).normal(size=(10_000, 384))
-        data = ff.read_table(
-            (inputs, inputs[:, : case.width].argmax(axis=1)), clients=case.clients, task="classify", test=0
-        )
-        return ff.Learning(data), ff.FedRZOScalar(
-            step_size=SCALAR_STEP, radius=RADIUS, directions=case.directions, **shared
-        )
-    data = ff.load_dataset(case.data, clients=case.clients)
-    if case.data == "mnist":
-        return ff.Learning(data, ff.ReLUNetwork(neurons=case.width)), ff.FedRZO(step_size=STEP, radius=RADIUS, **shared)
-    return ff.Learning(data, ff.MLP(hidden=[case.width])), ff.FedAvg(step_size=FEDAVG_STEP, **shared)
+def options_of(case):
+    options = {"clients": case.clients, "participation": case.cohort / case.clients}
+    options |= {"batch-size": case.batch, "local-steps": case.steps, "rounds": case.rounds}
+    model = f"mlp:{case.width}" if case.width else "linear"
+    fedavg = {"method": "fedavg", "model": model, "step-size": FEDAVG_STEP}
+    by_method = {
+        "fedrzo": {"method": "fedrzo", "model": f"relu:{case.width}", "step-size": STEP},
+        "fedrzo-scalar": {
+            "method": case.method,
+            "model": model,
+            "step-size": SCALAR_STEP,
+            "directions": case.directions,
+        },
+        "fedavg": fedavg,
+        "ode": fedavg | {"selector": "ode", "buffer": SLOTS, "period": PERIOD},
+    }
+    return options | by_method[case.method]
 
 
-def time_rounds(case):
-    problem, method = problem_and_method(case)
-    ready, options = (
-        time.time(),
-        {"eval_every": 10**9, "progress": False, "threads": 1 if sys.argv[3] == "1 thread" else None},
-    )
-    first = ff.run(problem, method, rounds=1, **options).summary["seconds"]
-    summary = ff.run(problem, method, max_seconds=SECONDS, **options).summary
-    report(ready, first, summary["train_seconds"] / summary["rounds"], summary["loss"])
+def time_command():
+    _, name, folder, variant = sys.argv[:4]
+    case = CASES[name]
+    source = [f"{folder}/random.npz", "--task", "classify"] if case.data == "random" else [case.data]
+    options = options_of(case) | ({"threads": 1} if variant == "1 thread" else {})
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "frugalfed", "train", *source, "--json", "--out", f"{scratch}/run"]
+        command += [f"--{option}={value}" for option, value in options.items()]
+        summary = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    each = summary["train_seconds"] / case.rounds
+    report(time.time() - summary["seconds"], each, each, summary["loss"], summary["seconds"] / case.rounds)
 
 
 def time_values():
     from threadpoolctl import threadpool_limits
 
+    import frugalfed as ff
     from frugalfed.data.schema import Number, Schema
     from frugalfed.models.dense import DenseNetwork
     from frugalfed.selection.store import SlotStore
@@ -66,4 +69,4 @@ def time_values():
 
 
 if __name__ == "__main__":
-    time_values() if sys.argv[1] == "values" else time_rounds(CASES[sys.argv[1]])
+    time_values() if sys.argv[1] == "values" else time_command()

@@ -13,9 +13,23 @@ inputs, targets, x = jnp.asarray(features), jnp.asarray(2 * (labels % 2) - 1), j
 key = jax.random.key(0, impl="rbg" if "rbg" in variant else "threefry2x32")
 
 
-def loss(x, inputs, wanted):
-    outputs = jax.nn.relu(inputs @ x[: -case.width].reshape(case.width, -1).T) @ x[-case.width :]
-    return jnp.mean((outputs - wanted) ** 2) / 2 + L2 / 2 * (x @ x)
+def layers(x):
+    return x[: -case.width].reshape(case.width, -1), x[-case.width :]
+
+
+def loss(hidden, last, wanted):
+    return jnp.mean((jax.nn.relu(hidden) @ last - wanted) ** 2) / 2
+
+
+def moved_by_a_step(x, v, batch, wanted):
+    """The algebra is that of `peer_batched.py`."""
+    first, last = layers(x)
+    v_first, v_last = layers(v)
+    scale = RADIUS / jnp.linalg.norm(v)
+    hidden = batch @ first.T
+    high = loss(hidden + scale * (batch @ v_first.T), last + scale * v_last, wanted)
+    difference = high - loss(hidden, last, wanted) + L2 * (scale * (x @ v) + RADIUS**2 / 2)
+    return x - STEP * x.size / RADIUS**2 * difference * scale * v
 
 
 @jax.jit
@@ -24,9 +38,7 @@ def compiled_round(x, key, inputs, targets):
         def step(x, draw):
             key, rows = draw
             v = jax.random.normal(key, x.shape)
-            v *= RADIUS / jnp.linalg.norm(v)
-            batch = inputs[client, rows], targets[client, rows]
-            return x - STEP * x.size / RADIUS**2 * (loss(x + v, *batch) - loss(x, *batch)) * v, None
+            return moved_by_a_step(x, v, inputs[client, rows], targets[client, rows]), None
 
         keys = jax.random.split(key, case.steps + 1)
         rows = jax.random.randint(keys[0], (case.steps, case.batch), 0, inputs.shape[1])

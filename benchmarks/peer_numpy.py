@@ -1,35 +1,53 @@
-"""FedRZO as a NumPy loop in float32, with its fastest generator, on one thread or two."""
+"""FedRZO in NumPy, in float32 and with its fastest generator. The algebra is that of `peer_batched.py`."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from common import L2, RADIUS, STEP, arguments, measure, relu_loss
+from threadpoolctl import threadpool_limits
 
 case, features, labels, x, variant = arguments()
+threadpool_limits(1)
 targets = 2 * (labels % 2) - 1
-generators = [np.random.Generator(np.random.SFC64(client)) for client in range(case.clients)]
-spread = ThreadPoolExecutor(2).map if variant == "threads" else map
+workers = int(variant.split()[0])
+spread = ThreadPoolExecutor(workers).map if workers > 1 else map
+group_size = min(max(2**18 // x.size, 1), -(-case.clients // workers))
+groups = np.split(np.arange(case.clients), range(group_size, case.clients, group_size))
+generators = [np.random.Generator(np.random.SFC64(number)) for number in range(len(groups))]
 
 
-def loss(x, inputs, wanted):
-    errors = np.maximum(inputs @ x[: -case.width].reshape(case.width, -1).T, 0) @ x[-case.width :] - wanted
-    return errors @ errors / (2 * case.batch) + L2 / 2 * (x @ x)
+def layers(models):
+    return models[:, : -case.width].reshape(len(models), case.width, -1), models[:, None, -case.width :]
 
 
-def local_steps(client):
-    rng, own = generators[client], x.copy()
-    for rows in rng.integers(features.shape[1], size=(case.steps, case.batch)):
-        inputs, wanted = features[client, rows], targets[client, rows]
-        v = rng.standard_normal(x.size, np.float32)
-        v *= RADIUS / np.sqrt(v @ v)
-        v *= STEP * x.size / RADIUS**2 * (loss(own + v, inputs, wanted) - loss(own, inputs, wanted))
+def squared_errors(hidden, last, wanted):
+    errors = (last @ np.maximum(hidden, 0))[:, 0] - wanted
+    return np.vecdot(errors, errors)
+
+
+def local_steps(group, rng):
+    own = np.tile(x, (len(group), 1))
+    v = np.empty_like(own)
+    first, last = layers(own)
+    v_first, v_last = layers(v)
+    for rows in rng.integers(features.shape[1], size=(case.steps, len(group), case.batch)):
+        batch = features[group[:, None], rows].mT
+        wanted = targets[group[:, None], rows]
+        rng.standard_normal(dtype=np.float32, out=v)
+        scale = RADIUS / np.sqrt(np.vecdot(v, v))
+        hidden = first @ batch
+        moved = hidden + scale[:, None, None] * (v_first @ batch)
+        high = squared_errors(moved, last + scale[:, None, None] * v_last, wanted)
+        difference = (high - squared_errors(hidden, last, wanted)) / (2 * case.batch)
+        difference += L2 * (scale * np.vecdot(own, v) + RADIUS**2 / 2)
+        v *= (STEP * x.size / RADIUS**2 * difference * scale)[:, None]
         own -= v
-    return own
+    return own.sum(axis=0)
 
 
 def one_round():
     global x
-    x = sum(spread(local_steps, range(case.clients))) / case.clients
+    x = sum(spread(local_steps, groups, generators)) / case.clients
 
 
 measure(one_round, lambda: relu_loss(x, features[0], labels[0], case.width))
