@@ -13,7 +13,7 @@ from frugalfed.core.types import Array
 from frugalfed.kernels.compiling import inner, spliced
 from frugalfed.kernels.layouts import PARITY, SOFTMAX
 from frugalfed.kernels.matrices import add_product, product
-from frugalfed.kernels.vectors import add_scaled, copy_row, exponentiate
+from frugalfed.kernels.vectors import add_scaled, copy_row, exponentiate, rectify
 
 f32 = np.float32
 
@@ -45,11 +45,10 @@ def layer(parameters: Array, start: int, bias: bool, inputs: Array, out: Array) 
 
 @inner
 def activate(values: Array, beta: float) -> None:
-    flat = values.reshape(values.size)
     if beta == 0:
-        for i in range(flat.size):
-            flat[i] = f32(0) if flat[i] < 0 else flat[i]
+        rectify(values)
     else:
+        flat = values.reshape(values.size)
         for i in range(flat.size):
             flat[i] = max(flat[i], 0.0) + math.log1p(math.exp(-beta * abs(flat[i]))) / beta
 

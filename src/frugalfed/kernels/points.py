@@ -12,6 +12,14 @@ from numba.core import cgutils
 from frugalfed.kernels.simd import FLOAT, INDEX, LANES, Matrix, Register, Span, Vector, written
 from frugalfed.kernels.vectors import exp_of, log_of
 
+# So many sums stay in the registers.
+_UNITS_AT_ONCE = 10
+
+
+def _entry(builder: Any, data: Any, index: Any) -> Vector:
+    """One float, in every lane."""
+    return Vector.spread(builder, builder.load(builder.gep(data, [index])), LANES)
+
 
 def _each_vector(builder: Any, width: Any, body: Callable[[Span], None]) -> None:
     with cgutils.for_range_slice(builder, INDEX(0), width, INDEX(LANES)) as (start, _):
@@ -25,25 +33,40 @@ def move_outputs(builder: Any, out: Matrix, unmoved: Matrix, shifts: Matrix, rea
     def body(span: Span) -> None:
         factor = span.load(reach.data)
         with cgutils.for_range(builder, out.rows) as unit:
-            value = Vector.spread(builder, builder.load(builder.gep(unmoved.data, [unit.index])), LANES)
+            value = _entry(builder, unmoved.data, unit.index)
             span.store(out.row(unit.index), value + span.load(shifts.row(unit.index)) * factor)
 
     _each_vector(builder, out.width, body)
 
 
 @written()
-def find_reach(builder: Any, reach: Matrix, signs: Matrix, inputs: Matrix) -> None:
-    """reach[point] = Σ signs[i, point] × inputs[i, point]. A further row of `signs` is the bias's, whose input is 1."""
+def moved_layer(builder: Any, out: Matrix, weights: Matrix, biases: Matrix, signs: Matrix, inputs: Matrix) -> None:
+    """out[unit, point] = biases[unit] + Σ weights[unit, i] × inputs[i, point] + signs[unit, point] × reach[point]
+
+    After the units' rows, `signs` has one for each input, and the reach is the sum of those times the inputs. A further
+    row is the bias's, whose input is 1.
+    """
+    bias_row = builder.add(out.rows, inputs.rows)
+
+    def tile(span: Span, first: Any) -> None:
+        units = out.numbers(first, _UNITS_AT_ONCE)
+        sums = [Register(_entry(builder, biases.data, unit)) for unit in units]
+        reach = Register(Vector.spread(builder, FLOAT(0), LANES))
+        with builder.if_then(builder.icmp_signed(">", signs.rows, bias_row)):
+            reach.set(span.load(signs.row(bias_row)))
+        with cgutils.for_range(builder, inputs.rows) as i:
+            value = span.load(inputs.row(i.index))
+            reach.set(reach.get() + span.load(signs.row(builder.add(out.rows, i.index))) * value)
+            for unit, total in zip(units, sums, strict=True):
+                total.set(total.get() + _entry(builder, weights.row(unit), i.index) * value)
+        for unit, total in zip(units, sums, strict=True):
+            span.store(out.row(unit), total.get() + span.load(signs.row(unit)) * reach.get())
 
     def body(span: Span) -> None:
-        total = Register(Vector.spread(builder, FLOAT(0), LANES))
-        with cgutils.for_range(builder, inputs.rows) as i:
-            total.set(total.get() + span.load(signs.row(i.index)) * span.load(inputs.row(i.index)))
-        with builder.if_then(builder.icmp_signed(">", signs.rows, inputs.rows)):
-            total.set(total.get() + span.load(signs.row(inputs.rows)))
-        span.store(reach.data, total.get())
+        with cgutils.for_range_slice(builder, INDEX(0), out.rows, INDEX(_UNITS_AT_ONCE)) as (first, _):
+            tile(span, first)
 
-    _each_vector(builder, inputs.width, body)
+    _each_vector(builder, out.width, body)
 
 
 @written()

@@ -15,8 +15,8 @@ from frugalfed.kernels.compiling import inner, kernel, spliced
 from frugalfed.kernels.dense import Layout, activate, layer, room_for
 from frugalfed.kernels.factors import add_factors, draw_factors, factors_of, sign_count
 from frugalfed.kernels.layouts import BEGIN, CLAIMED, DIRECTION_KEY, END, FINISHED, KEY, PARITY, SOFTMAX, Rows
-from frugalfed.kernels.matrices import add_product, product
-from frugalfed.kernels.points import cross_entropies, find_reach, move_outputs
+from frugalfed.kernels.matrices import product
+from frugalfed.kernels.points import cross_entropies, move_outputs, moved_layer
 from frugalfed.kernels.random import padded
 from frugalfed.kernels.sharing import Share, count_up, stay_awake
 from frugalfed.kernels.simd import LANES
@@ -92,9 +92,8 @@ def _pass_row(x: Array, layout: Layout, table: Array, base: Array, reach: Array,
         inputs = outputs
         outputs = _matrix(room, done, units, points)
         activate(inputs, beta)
-        find_reach(reach, table[row + units : row + units + width + bias], inputs)
-        move_outputs(outputs, x[end:] if bias else zeros, table[row:], reach)
-        add_product(outputs, x[start:end].reshape(units, width), False, inputs, sizes[:0])
+        signs = table[row : row + units + width + bias]
+        moved_layer(outputs, _matrix(x[start:], 0, units, width), x[end:] if bias else zeros, signs, inputs)
         start = end + units * bias
         row += units + width + bias
         done += units

@@ -84,6 +84,14 @@ def copy_range(builder: Any, target: Matrix, start: Any, source: Matrix, source_
     each_span(builder, length, lambda span: span.store(to, span.load(origin)))
 
 
+@written()
+def rectify(builder: Any, values: Matrix) -> None:
+    """Replace each negative entry by zero."""
+    zeros = Vector.spread(builder, FLOAT(0), LANES)
+    # Without the addition LLVM makes this a masked store, which some processors do slowly.
+    each_span(builder, values.size, lambda span: span.store(values.data, span.load(values.data).larger(zeros) + 0.0))
+
+
 def exp_of(x: Vector) -> Vector:
     """eˣ for x ≤ 0, to a float's precision. It stops at e⁻⁶⁰, since products with less would be slow subnormals."""
     x = x.larger(Vector.spread(x.builder, FLOAT(-60), LANES))
