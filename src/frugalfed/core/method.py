@@ -74,8 +74,8 @@ class Client(Differentiable, Protocol):
 
 
 class SearchClient(Client, Protocol):
-    def values(self, points: Array, samples: Array) -> Array:
-        """f at each point, or NaN, several at once if allowed. Here a sample gives the same draw in every round."""
+    def values(self, points: Array, samples: Array) -> tuple[Array, Array]:
+        """f at each point, or NaN, and a row of limits for each. Here a sample gives the same draw in every round."""
 
 
 class BilevelClient(Client, Protocol):
@@ -112,6 +112,7 @@ class Replies(Protocol):
 class SharedProblem(Protocol):
     """The part of a problem that every party knows."""
 
+    names: list[str]
     offers: Offers
     bilevel_hints: BilevelHints
     # Whether `clip` can change a point.
@@ -205,6 +206,10 @@ class Method(Protocol):
     def findings(self, state: State, problem: SharedProblem) -> Metrics:
         """What the summary says of the answer, beyond its figures."""
         return {}
+
+    def calls_ahead(self, state: State) -> int | None:
+        """The calls that the next round will make, if it knows. Otherwise a budget expects as many as last time."""
+        return None
 
     def diagnose(self, state: State, server: Server) -> Metrics:
         """Costly figures, asked for only when diagnostics are on."""

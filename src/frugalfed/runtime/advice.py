@@ -7,10 +7,13 @@ import numpy as np
 from frugalfed.core.errors import Diverged
 from frugalfed.core.needs import Needs, Offers
 from frugalfed.core.types import Array, Metrics
+from frugalfed.runtime.budget import Budget
 from frugalfed.runtime.state import ServerState
 
 # A client is named as set aside only once it has been judged in so many rounds.
 _FEWEST_JUDGED = 5
+# A client is said to have stopped answering if so many of its last calls failed.
+_FEWEST_FAILURES = 5
 
 
 def divergence_message(diverged: Diverged, round: int, step: float | None, *, automatic: bool) -> str:
@@ -32,11 +35,14 @@ def lack_of_progress(
         yield "Every round was skipped, because no client had anything usable to send."
     elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
         yield f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size."
-    elif first is not None and "loss" not in figures and not offers.constraints and state.round >= 20:
+    elif first is not None and "loss" not in figures and not offers.constraints and state.round >= 4:
         last = [float(record.get("loss") or first) for record in records[-10:]]
-        if min(last) - first > min(3 * np.std(last), 3 * abs(first)):
+        stayed_up = state.round >= 20 and min(last) - first > min(3 * np.std(last), 3 * abs(first))
+        # The usual change from round to round tells a late jump from noise.
+        ended_up = offers.black_box and last[-1] - first > 5 * np.median(np.abs(np.diff(last, prepend=first)))
+        if stayed_up or ended_up:
             yield (
-                f"The loss rose from {first:.3g} to {min(last):.3g}. Try a smaller step size or radius. Both are "
+                f"The loss rose from {first:.3g} to {last[-1]:.3g}. Try a smaller step size or radius. Both are "
                 "in units of the scale, which is the bounds' widths unless you give one."
             )
 
@@ -47,6 +53,15 @@ def for_a_poor_model(reason: str, needs: Needs, offers: Offers) -> str:
         return "This is the best linear model, so the columns may not tell the label."
     gradients = ", or FedAvg, which uses gradients" if offers.gradients and not needs.gradients else ""
     return f"Try more rounds{gradients}; or the columns may not tell the label."
+
+
+def lost_calls(reason: str, budget: Budget, failures: dict[str, int]) -> Iterator[str]:
+    """Warnings about a black box's calls that were never made, or that kept failing at the end."""
+    if reason == "max_calls" and budget.unspent_share > 0.25:
+        yield f"{budget.unspent_share:.0%} of max_calls was not spent, since the next round needs more than is left."
+    for name, count in failures.items():
+        if count >= _FEWEST_FAILURES:
+            yield f"Client {name!r} failed its last {count} calls, so the run could not get further."
 
 
 def mostly_set_aside(set_aside: dict[str, Array]) -> dict[str, float]:

@@ -34,6 +34,10 @@ class Budget:
     def calls(self) -> int:
         return self.counts["function_calls"] + (self.counts["gradient_calls"] if self._gradients else 0)
 
+    @property
+    def unspent_share(self) -> float:
+        return 0.0 if self._max_calls is None else 1 - self.calls / self._max_calls
+
     def charge(self, exchange: Exchange) -> None:
         self.counts["exchanges"] += 1
         self.counts["bytes_down"] += exchange.bytes_down

@@ -56,9 +56,9 @@ def _signal_main_thread(number: signal.Signals) -> None:
 @contextmanager
 def catching_interrupts(budget: Budget) -> Iterator[None]:
     """A signal that would raise KeyboardInterrupt stops the run at a safe point. A second one stops it at once."""
-    numbers = [
-        number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) is signal.default_int_handler
-    ]
+    # Only Windows has SIGBREAK, which is Ctrl-Break.
+    known = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
+    numbers = [number for number in known if signal.getsignal(number) is signal.default_int_handler]
     if not numbers or threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -146,7 +146,7 @@ class Loop:
         try:
             self._begin()
             while self._plan.rounds is None or self.round < self._plan.rounds:
-                self._budget.check_room(self._state.round_calls)
+                self._budget.check_room(self._training.calls_ahead)
                 self._with_quorum(self._one_round)
                 if show:
                     show(self.round, self._share_done, self.latest)
@@ -320,6 +320,8 @@ class Loop:
             selector = self._training.selector
             remedy = advice.for_a_poor_model(reason, self.parts.method.needs, self._problem.offers)
             warnings.append(model.task.no_better_than_constant(figures, remedy) if model else None)
+            if self._problem.offers.black_box:
+                warnings += advice.lost_calls(reason, self._budget, self._training.failures)
             warnings.append(selector.doubt(state.selector) if selector else None)
         for warning in filter(None, warnings):
             self._warnings.warn(warning)

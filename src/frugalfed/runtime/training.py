@@ -74,6 +74,17 @@ class Training:
             return self.state.tuning.get("step")
         return self._method.step_at(float(self._given_step), self.state.round)
 
+    @property
+    def calls_ahead(self) -> int:
+        """The calls that the next round is likely to make."""
+        known = self._method.calls_ahead(self.state.method)
+        return self.state.round_calls if known is None else known
+
+    @property
+    def failures(self) -> dict[str, int]:
+        """By client name, its failed calls since its last good one."""
+        return self._context.faults.snapshot()["failures"]
+
     def begin_with(self, start: State) -> None:
         """Take another first model than the problem's."""
         self.state.method |= start["method"]
