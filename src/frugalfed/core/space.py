@@ -14,6 +14,7 @@ class Space(NamedTuple):
         scale: The typical sizes.
         integer: Which take only whole numbers.
         log: Which matter by their ratios.
+        choice: Which are choices. Such a parameter is the whole number that gives an option's place.
     """
 
     low: Array
@@ -21,3 +22,4 @@ class Space(NamedTuple):
     scale: Array
     integer: Array
     log: Array
+    choice: Array

@@ -11,7 +11,7 @@ from frugalfed.core.errors import SettingError
 from frugalfed.problems.bilevel import Bilevel, Minimax
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.problems.constraints import Ball, Box, HalfSpace, Simplex
-from frugalfed.problems.ranges import Range
+from frugalfed.problems.ranges import Choice, Option, Range
 
 _SETS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Ball, HalfSpace, Simplex)}
 
@@ -43,6 +43,8 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
     # The parameters that are integers, and those on a log scale.
     integer: list[int] = []
     log: list[int] = []
+    # The options of each choice, by name. It is left out of a message if there is no choice.
+    choices: dict[str, list[Option]] | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def of(cls, problem: BlackBox) -> "ProblemSpec":
@@ -52,6 +54,8 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
             part: np.flatnonzero(getattr(problem.space, part)).tolist() for part in ("integer", "log")
         }
         kinds["names"] = problem.parameter_names
+        if problem.choices:
+            kinds["choices"] = {name: list(choice.options) for name, choice in problem.choices.items()}
         if not isinstance(problem, Bilevel):
             return cls("BlackBox", *shared, **kinds)
         y_set: Any = problem.y_set
@@ -69,17 +73,22 @@ class ProblemSpec(msgspec.Struct, tag="black box", frozen=True):
         """How it differs from the run's, if it does."""
         try:
             self.problem(["anyone"])
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, LookupError) as error:
             return f"its problem is not sound: {str(error)[:200]}"
-        for name in ("kind", "names", "x0", "bounds", "integer", "log", "scale", "y0", "y_set"):
+        for name in ("kind", "names", "choices", "x0", "bounds", "integer", "log", "scale", "y0", "y_set"):
             if getattr(self, name) != getattr(agreed, name):
                 return _first_difference(name, getattr(self, name), getattr(agreed, name))
         return None
 
     def problem(self, names: Iterable[str], objective: Callable[..., Any] = _elsewhere) -> BlackBox:
         sides = enumerate(zip(*self.bounds, strict=True)) if self.bounds else ()
-        ranges = [Range(*pair, integer=place in self.integer, log=place in self.log) for place, pair in sides]
+        ranges: Any = [Range(*pair, integer=place in self.integer, log=place in self.log) for place, pair in sides]
         x0: Any = dict(zip(self.names, self.x0, strict=True)) if self.names else self.x0
+        if self.choices:
+            ranges = dict(zip(self.names, ranges, strict=True))
+            for name, options in self.choices.items():
+                ranges[name] = Choice(options)
+                x0[name] = dict(enumerate(options))[x0[name]]
         functions = dict.fromkeys(names, objective)
         shared = {"bounds": ranges or None, "scale": self.scale}
         if self.kind == "BlackBox":

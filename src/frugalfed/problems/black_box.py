@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from frugalfed.core import checks
+from frugalfed.core.call_log import CallLog
 from frugalfed.core.errors import SettingError
 from frugalfed.core.needs import Offers
 from frugalfed.core.notices import warn
@@ -17,7 +18,7 @@ from frugalfed.core.space import Space
 from frugalfed.core.types import Array, Metrics, Payload, State
 from frugalfed.problems.base import Problem, Visit
 from frugalfed.problems.constraints import Box, as_constraint
-from frugalfed.problems.ranges import Range, by_name, in_order_of, parameter_names
+from frugalfed.problems.ranges import Range, by_name, choices_in, in_order_of, parameter_names, with_places
 from frugalfed.problems.simulator import (
     Functions,
     SimulatorClient,
@@ -35,7 +36,8 @@ class BlackBox(Problem):
         objectives: A function `(x, rng) -> float` for each client, in a list or by name. Draw noise from `rng`.
         x0: The starting point: a vector, or a dictionary by name, which objectives then get too.
         constraints: For each client, a private set that the answer must lie in, or None.
-        bounds: `(low, high)`, or a `Range` for each parameter in a list or by name. They are never left.
+        bounds: `(low, high)`, or a `Range` for each parameter in a list or by name. They are never left. By name, a
+            parameter may also be a `Choice`.
         scale: Each parameter's typical size, by default the bounds' widths. Steps and radii are in those units.
     """
 
@@ -66,7 +68,8 @@ class BlackBox(Problem):
                 "that is meant, or else make it keyword-only."
             )
         self.parameter_names = parameter_names(x0, bounds)
-        x0 = in_order_of(self.parameter_names, "x0", x0)
+        self.choices = choices_in(bounds)
+        x0 = in_order_of(self.parameter_names, "x0", with_places("x0", x0, self.choices))
         bounds = in_order_of(self.parameter_names, "bounds", bounds)
         scale = in_order_of(self.parameter_names, "scale", scale)
         self.x0 = checks.vector("x0", x0)
@@ -77,7 +80,8 @@ class BlackBox(Problem):
         low, high, integer, log = _limits(bounds, self.x0.size)
         self.bounds = None if bounds is None else Box(low, high)
         self.scale = _scale(scale, self.bounds, self.x0.size)
-        self.space = Space(low, high, self.scale, integer, log)
+        choice = np.array([name in self.choices for name in self.parameter_names] or [False] * self.x0.size)
+        self.space = Space(low, high, self.scale, integer, log, choice)
         self._has_integers = bool(integer.any())
         self._refuse_start((self.x0 < low) | (self.x0 > high), "lies outside the bounds")
         self._refuse_start(integer & (self.x0 % 1 != 0), "is not whole")
@@ -126,23 +130,26 @@ class BlackBox(Problem):
     def argument(self, x: Array) -> Any:
         """What an objective gets."""
         point = self.outer(x)
-        return by_name(point, self.parameter_names, self.space.integer) if self.parameter_names else point
+        return by_name(point, self.parameter_names, self.space.integer, self.choices) if self.parameter_names else point
 
     def answer(self, state: State) -> State:
         answer = super().answer(state) | {"x": self.outer(state["x"])}
         if "values" in state:
-            answer["log"] = {
-                "points": self.outer(state["points"]),
-                "values": state["values"],
-                "rounds": state["rounds"],
-            }
+            answer["log"] = CallLog.of(state)._asdict() | {"points": self.outer(state["points"])}
         return answer
 
     def findings(self, state: State) -> Metrics:
         findings = {"answer": self.argument(state["x"])} if self.parameter_names else {}
         if "costs" in state:
             findings["costs"] = dict(zip(self.names, state["costs"].tolist(), strict=True))
+        if "costs" in state and self.choices:
+            findings["options"] = {name: list(choice.options) for name, choice in self.choices.items()}
+        if "violation" in state and state["limits"].size:
+            findings["limit_violation"] = state["violation"]
         return findings
+
+    def description(self) -> dict[str, Any]:
+        return {"log_scale": np.flatnonzero(self.space.log).tolist()} if self.space.log.any() else {}
 
     def facts(self) -> Metrics:
         return {"clients": len(self.names), "parameters": self.x0.size}
@@ -160,6 +167,8 @@ class BlackBox(Problem):
         kinds: list[Any] = [constraint is None for constraint in self.constraints]
         if self.parameter_names or self._has_integers or self.space.log.any():
             kinds += [self.parameter_names, self.space.integer.tolist(), self.space.log.tolist()]
+        if self.choices:
+            kinds.append([(name, self.choices[name].options) for name in sorted(self.choices)])
         return hashlib.sha256(repr((self.names, kinds)).encode() + numbers.tobytes()).hexdigest()
 
     def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
@@ -191,7 +200,7 @@ class BlackBoxClient(SimulatorClient):
     def value(self, x: Array, sample: int) -> float:
         return self.call(self._objective, sample, self._problem.argument(x))
 
-    def values(self, points: Array, samples: Array) -> Array:
+    def values(self, points: Array, samples: Array) -> tuple[Array, Array]:
         return self.call_each(self._objective, [self._problem.argument(x) for x in points], samples.tolist())
 
     def project(self, x: Array) -> Array:

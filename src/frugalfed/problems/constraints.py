@@ -13,6 +13,12 @@ from numpy.typing import ArrayLike
 from frugalfed.core import checks
 from frugalfed.core.errors import RunFailed, SettingError
 from frugalfed.core.types import Array
+from frugalfed.problems.simulator import without_exit
+
+_ADVICE = (
+    "A projection returns the nearest allowed point. For an inequality g(x) <= 0, have the objective return "
+    "ff.Evaluation(cost, limits=[g(x)])."
+)
 
 
 @runtime_checkable
@@ -118,20 +124,34 @@ class _OwnProjection:
     def __init__(self, function: Callable[[Array], Any], name: str) -> None:
         self._function = function
         self._name = name
+        self._checks_left = 5
 
     def _nearest(self, x: Array) -> Array:
         try:
-            given = self._function(x.copy())
+            given = without_exit(self._function, x.copy())
             point = np.array(given, dtype=np.float64, ndmin=1)
         except Exception as error:
             raise RunFailed(f"The projection in {self._name} failed: {type(error).__name__}: {error}") from error
         if point.shape != x.shape or (np.isfinite(x).all() and not np.isfinite(point).all()):
-            raise RunFailed(f"The projection in {self._name} must return {x.size} finite numbers, not {given!r}.")
+            raise RunFailed(
+                f"The projection in {self._name} must return {x.size} finite numbers, not {given!r}. {_ADVICE}"
+            )
         return point
+
+    def _check_is_projection(self, x: Array, point: Array) -> None:
+        """A projection leaves its own result in place, up to the tolerance of a solver. An inequality does not."""
+        if self._checks_left:
+            self._checks_left -= 1
+            moved_again = np.linalg.norm(self._nearest(point) - point)
+            if moved_again > 0.1 * np.linalg.norm(point - x) + 1e-4 * (1 + np.linalg.norm(point)):
+                raise RunFailed(f"The function in {self._name} is no projection: it moves its own result. {_ADVICE}")
 
     def project(self, x: Array, scale: Array | None = None) -> Array:
         point = self._nearest(x)
-        if scale is None or np.array_equal(point, x):
+        if np.array_equal(point, x):
+            return point
+        self._check_is_projection(x, point)
+        if scale is None:
             return point
         # Accelerated projected gradient turns the plain projection into the scaled one.
         rates = (scale.min() / scale) ** 2
@@ -152,7 +172,9 @@ def as_constraint(name: str, given: Any, x0: Array) -> Constraint | None:
         function = getattr(given, "project", given)
         if not callable(function) or isinstance(given, type):
             raise SettingError(
-                name, f"takes Box(...), Ball(...), HalfSpace(...), Simplex(), a projection or None, not {given!r}."
+                name,
+                f"takes Box(...), Ball(...), HalfSpace(...), Simplex(), a projection or None, "
+                f"not {given!r:.200}. {_ADVICE}",
             )
         return _OwnProjection(function, name)
     for part, value in vars(given).items():

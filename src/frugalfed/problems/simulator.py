@@ -2,12 +2,15 @@
 
 import inspect
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from frugalfed.core.call_log import MOST_LIMITS
 from frugalfed.core.errors import EvaluationFailed, SettingError, Stop
 from frugalfed.core.threads import DaemonPool
 from frugalfed.core.types import Array
@@ -16,6 +19,52 @@ from frugalfed.kernels.layouts import NOISE
 from frugalfed.problems.base import ONE_AT_A_TIME, BaseClient, Visit
 
 Functions = Sequence[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What an objective returns if it has limits that are known only after simulating.
+
+    Args:
+        cost: The cost.
+        limits: Up to 16 numbers, in the same order at every call. A point is allowed if all are at most 0 at every
+            site. The server sees them. If one is NaN, the call counts as failed.
+
+    Example:
+        return ff.Evaluation(settling_time, limits=[overshoot - 0.1])
+    """
+
+    cost: float
+    limits: Sequence[float] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            object.__setattr__(self, "cost", _as_number(self.cost))
+        except TypeError:
+            raise SettingError("cost", f"must be one number, not {self.cost!r:.80}.") from None
+        given = np.array(self.limits, object, ndmin=1)
+        if any(isinstance(limit, bool | np.bool_) for limit in given.flat):
+            raise SettingError("limits", "must be numbers and not booleans. For a <= b, give a - b.")
+        try:
+            limits = tuple(_as_number(limit) for limit in given.flat)
+        except TypeError:
+            raise SettingError("limits", f"must be a list of numbers, not {self.limits!r:.80}.") from None
+        if len(limits) > MOST_LIMITS:
+            raise SettingError(
+                "limits", f"can have {MOST_LIMITS} entries, not {len(limits):,}. Give only the largest of each kind."
+            )
+        object.__setattr__(self, "limits", limits)
+
+
+def as_row(returned: Any) -> Array:
+    """What an objective returned, as its cost and then its limits, filled up with NaN. All are NaN if it failed."""
+    numbers = (returned.cost, *returned.limits) if isinstance(returned, Evaluation) else (_as_number(returned),)
+    row = np.full(1 + MOST_LIMITS, np.nan)
+    if math.isfinite(numbers[0]) and not any(map(math.isnan, numbers)):
+        row[: len(numbers)] = numbers
+        # A message cannot hold infinity.
+        row[1:].clip(-1e150, 1e150, out=row[1:])
+    return row
 
 
 class _Replayable(np.random.Generator):
@@ -52,32 +101,36 @@ class SimulatorClient(BaseClient):
             raise Stop("max_calls")
         self.usage.function_calls += 1
 
-    def _value(self, function: Callable[..., Any], *arguments: Any) -> float:
-        try:
-            value = _as_number(function(*arguments))
-        except EvaluationFailed:
-            value = math.nan
-        self.usage.failed_calls += not math.isfinite(value)
-        return value if math.isfinite(value) else math.nan
+    def _row(self, function: Callable[..., Any], *arguments: Any) -> Array:
+        row = as_row(_returned(function, *arguments))
+        self.usage.failed_calls += math.isnan(row[0])
+        return row
 
     def call(self, function: Callable[..., Any], sample: int, *points: Any) -> float:
         """One counted call of an objective, which may keep or change `points`. NaN if it failed."""
         self._begin_call()
-        return self._value(self.within_time, function, *points, self.generator(sample))
+        returned = _returned(self.within_time, function, *points, self.generator(sample))
+        if isinstance(returned, Evaluation) and returned.limits:
+            raise SettingError("method", "cannot keep to an Evaluation's limits. Use FedBayes or FedSearch.")
+        value = returned.cost if isinstance(returned, Evaluation) else _as_number(returned)
+        self.usage.failed_calls += not math.isfinite(value)
+        return value if math.isfinite(value) else math.nan
 
     def within_time(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function under the time limit. A thread cannot be ended, so a late call is left to run on."""
         if self.visit.calls.timeout is None:
-            return function(*arguments)
+            return without_exit(function, *arguments)
         with DaemonPool(1) as pool:
-            call = pool.submit(function, *arguments)
-            if wait([call], self.visit.calls.timeout).not_done:
+            call = pool.submit(without_exit, function, *arguments)
+            if wait([call], min(self.visit.calls.timeout, threading.TIMEOUT_MAX)).not_done:
                 raise EvaluationFailed("the call ran out of time")
             return call.result()
 
-    def call_each(self, function: Callable[..., Any], points: Sequence[Any], samples: Sequence[int]) -> Array:
-        """One counted call for each point, with as many at once as the rules allow. Every round has the same draws."""
-        values = np.empty(len(points))
+    def call_each(
+        self, function: Callable[..., Any], points: Sequence[Any], samples: Sequence[int]
+    ) -> tuple[Array, Array]:
+        """Each point's cost and limits, from as many calls at once as are allowed. Every round has the same draws."""
+        rows = np.empty((len(points), 1 + MOST_LIMITS))
         running: dict[Future[Any], int] = {}
         most = self.visit.calls.parallel
         with DaemonPool(most) as pool:
@@ -85,13 +138,28 @@ class SimulatorClient(BaseClient):
                 self._begin_call()
                 arguments = function, point, self.generator(sample, round=0)
                 if most == 1:
-                    values[place] = self._value(self.within_time, *arguments)
+                    rows[place] = self._row(self.within_time, *arguments)
                     continue
                 running[pool.submit(self.within_time, *arguments)] = place
                 while running and (len(running) == most or place == len(points) - 1):
                     for done in wait(running, return_when=FIRST_COMPLETED).done:
-                        values[running.pop(done)] = self._value(done.result)
-        return values
+                        rows[running.pop(done)] = self._row(done.result)
+        return rows[:, 0], rows[:, 1:]
+
+
+def _returned(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except EvaluationFailed:
+        return math.nan
+
+
+def without_exit(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a user's function. If it tries to end the process, that is an error like any other."""
+    try:
+        return function(*arguments)
+    except SystemExit as leaving:
+        raise RuntimeError(f"it called sys.exit({'' if leaving.code is None else repr(leaving.code)})") from leaving
 
 
 class WithoutGenerator:

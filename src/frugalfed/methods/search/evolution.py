@@ -47,13 +47,20 @@ class Evolution:
 
     @property
     def mean(self) -> Array:
-        return self._trials.region.clip(self._placed(self.es.mean))
+        mean = self.es.gp.pheno(self.es.mean) if self._trials.follows_cma else self.es.mean
+        return self._trials.region.clip(self._placed(mean))
 
     @property
     def spread(self) -> Array:
         """The matrix that turns normals into offsets from the mean."""
         size = self._trials.size
-        return self.es.sigma * self._shape @ (self.es.sm.B * self.es.sm.D)[:size, :size]
+        axes = self.es.sm.B * self.es.sm.D
+        if self._trials.follows_cma:
+            # When its covariance is badly conditioned, the library moves a part of it into `sigma_vec` and `gp`.
+            axes = np.reshape(self.es.sigma_vec.scaling, (-1, 1)) * axes
+            if not self.es.gp.isidentity:
+                axes = np.transpose([self.es.gp.pheno(axis) for axis in axes.T])
+        return self.es.sigma * self._shape @ axes[:size, :size]
 
     def ask(self) -> Array:
         self._genes = self.es.ask()
@@ -109,7 +116,8 @@ class Evolution:
         minimum = self._trials.region.clip(self.surrogate.minimum())
         genes = self._inverse @ (minimum - self._centre)
         if np.isfinite(genes).all():
-            self.es.inject([np.resize(genes, self.es.N)])
+            genes = np.resize(genes, self.es.N)
+            self.es.inject([self.es.gp.geno(genes) if self._trials.follows_cma else genes])
 
     def degenerate(self) -> bool:
         """Whether the points no longer differ in a way that can be computed with."""

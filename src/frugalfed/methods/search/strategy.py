@@ -80,6 +80,9 @@ def _search_without_noise(trials: Trials) -> Stage[None]:
     for restart in itertools.count():
         population = int(usual_population(size) * 1.5 * 2 ** min(restart, 5))
         evolution = Evolution(trials, centre, _SPREAD * shape, population)
+        if restart and evolution.degenerate():
+            # Even a fresh population's points would be all the same.
+            raise Exhausted
         best_at_restart = trials.best
         while not evolution.settled():
             yield from evolution.generation(trials.values)

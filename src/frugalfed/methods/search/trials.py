@@ -56,9 +56,12 @@ class Trials:
         best: The answer so far.
         count: The number of points evaluated.
         sample: The number of the common draw.
+        follows_cma: Whether the `cma` library's own changes of coordinates are followed. Release 0.2 missed them, and
+            its searches can be replayed only if they still do.
     """
 
-    def __init__(self, region: Region, rng: np.random.Generator) -> None:
+    def __init__(self, region: Region, rng: np.random.Generator, *, follows_cma: bool = True) -> None:
+        self.follows_cma = follows_cma
         self.region = region
         self.rng = rng
         self.size = region.start.size
