@@ -53,13 +53,17 @@ STREAMS = "rehearsal fresh ode grad-norm full"
 NOT_PLAIN_FITS = "black-box tune-l2 worst-class fedrzo-bilevel"
 # Each part in the first column cannot go with each in the second, and the refusal has the words of the third.
 TABLE = [
-    ("tune-l2 worst-class", f"fedrzo fedrzo-scalar search {GRADIENT_METHODS}", "cannot solve a problem with a lower"),
+    (
+        "tune-l2 worst-class",
+        f"fedrzo fedrzo-scalar search bayes {GRADIENT_METHODS}",
+        "cannot solve a problem with a lower",
+    ),
     ("regression count survival own-task black-box", "fedrzo-bilevel", "needs a problem with a lower level"),
     ("black-box", GRADIENT_METHODS, "needs gradients"),
-    ("search", f"regression count survival own-task {STREAMS} relu torch head adapter all", "is for a black box"),
-    ("search", "robust masked", "needs each client's own values"),
+    ("search bayes", f"regression count survival own-task {STREAMS} relu torch head adapter all", "is for a black box"),
+    ("search bayes", "robust masked", "needs each client's own values"),
     ("masked", NOT_PLAIN_FITS, "Masked is for fitting a model to rows"),
-    ("by-client by-row", f"{NOT_PLAIN_FITS} search", "Privacy is for fitting a model to rows"),
+    ("by-client by-row", f"{NOT_PLAIN_FITS} search bayes", "Privacy is for fitting a model to rows"),
     ("masked by-client by-row", "ode", "does not cover what the selector ode-rates uploads"),
     ("by-client by-row", "scaffnew", "cannot account for what Scaffnew releases"),
     ("by-client", "robust masked", "the server adds noise to a plain sum"),
@@ -85,7 +89,7 @@ def completed(pair):
     parts = {kind: names[0] for kind, names in PARTS.items()}
     if pair.get("method") == "fedrzo-bilevel":
         parts["problem"] = "worst-class"
-    elif pair.get("method") == "search" and not {"selector", "model"} & set(pair):
+    elif pair.get("method") in ("search", "bayes") and not {"selector", "model"} & set(pair):
         parts["problem"] = "black-box"
     return parts | pair
 
@@ -95,7 +99,7 @@ def method_for(parts):
     name = parts["method"]
     if name == "usual":
         name = usual.get(parts["problem"], "fedrzo-scalar" if parts["model"] == "all" else "fedavg")
-    if name in ("search", "fednewton"):
+    if name in ("search", "bayes", "fednewton"):
         return METHODS[name]
     more = {"fedrzo-scalar": {"directions": 2}, "fedrzo-bilevel": {"lower_iterations": 4}}
     return type(METHODS[name])(step_size=1e-3, local_steps=1, **more.get(name, {}))

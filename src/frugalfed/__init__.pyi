@@ -14,6 +14,7 @@ from .api.report import report as report
 from .api.result import Result as Result
 from .api.resume import resume as resume
 from .api.run import run as run
+from .api.search import Search as Search
 from .api.serve import serve as serve
 from .core.declaration import Declaration as Declaration
 from .core.errors import (
@@ -38,6 +39,7 @@ from .integrations.estimators import (
     FederatedClassifier as FederatedClassifier,
     FederatedRegressor as FederatedRegressor,
 )
+from .methods.bayes.method import FedBayes as FedBayes
 from .methods.bilevel import FedRZOBilevel as FedRZOBilevel
 from .methods.fedavg import FedAvg as FedAvg, FedMSPP as FedMSPP, FedProx as FedProx
 from .methods.fedrzo import FedRZO as FedRZO
@@ -56,7 +58,8 @@ from .problems.bilevel import Bilevel as Bilevel, Minimax as Minimax
 from .problems.black_box import BlackBox as BlackBox
 from .problems.constraints import Ball as Ball, Box as Box, HalfSpace as HalfSpace, Simplex as Simplex
 from .problems.learning import Learning as Learning
-from .problems.ranges import Range as Range
+from .problems.ranges import Choice as Choice, Range as Range
+from .problems.simulator import Evaluation as Evaluation
 from .problems.tune_l2 import TuneL2 as TuneL2
 from .problems.worst_class import WorstClass as WorstClass
 from .selection.balanced import Balanced as Balanced

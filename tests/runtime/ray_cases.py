@@ -61,6 +61,8 @@ def lost_actors():
 
     box, method = ff.BlackBox([objective] * 3, np.ones(2)), ff.FedRZOScalar(step_size=0.02)
     assert sha(ff.run(box, method, 12, backend="ray")) == sha(ff.run(box, method, 12)) and Path("died").exists()
+    sites = ff.BlackBox([lambda x, rng: ff.Evaluation(x @ x + rng.random(), [x[0] - 1])] * 4, np.ones(2))
+    np.testing.assert_equal(ff.run(sites, ff.FedBayes(), 5, backend="ray").log, ff.run(sites, ff.FedBayes(), 5).log)
 
 
 def a_busy_cluster():

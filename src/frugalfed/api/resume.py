@@ -60,6 +60,8 @@ def resume(
     with folder.reopening() as description:
         if "device" in description:
             raise InputError(f"{folder.path} is a device's folder. To go on, run the same `frugalfed join` again.")
+        if "by_hand" in description:
+            raise InputError(f"{folder.path} holds a search by hand. To go on, open it with the same `ff.Search`.")
         served = "fleet" in description
         if quorum is not None and not served:
             raise SettingError("quorum", "is for a fleet's server, and this run is a simulation.")

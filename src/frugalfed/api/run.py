@@ -54,7 +54,7 @@ def run(
         problem: Such as `Learning(data)` or `BlackBox(objectives, x0)`.
         method: `auto` picks one. Left out, it is `FedRZO()`; `FedRZOBilevel()` for a lower level; or
             `FedRZOScalar()` to tune all of a pretrained model.
-        rounds: Stop after so many. With no budget either, it is 200, or for `FedSearch` 200 points a parameter.
+        rounds: Stop after so many. With no budget either, it is 200, or for a search 200 points a parameter.
         seed: Fixes every draw.
         max_calls: Stop within so many calls, over all clients, tuning included.
         max_seconds: Stop after so many seconds.

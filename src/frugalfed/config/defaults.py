@@ -12,6 +12,7 @@ from frugalfed.data.dataset import Dataset
 from frugalfed.data.options import EDITION
 from frugalfed.data.tables import read_by_edition
 from frugalfed.fleet.remote_learning import RemoteLearning
+from frugalfed.methods.bayes.method import MOST_SITES, FedBayes, modelled_points
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg
 from frugalfed.methods.fedrzo import FedRZO
@@ -30,6 +31,7 @@ from frugalfed.selection.rehearsal import Rehearsal
 ROUNDS = 200
 _POINTS_A_PARAMETER = 200
 # docs/black-boxes.md has the measurements behind these.
+_MOST_MODELLED = 20
 _MOST_SEARCHED = 100
 _FEWEST_POINTS_A_PARAMETER = 2
 
@@ -48,6 +50,11 @@ def _best(problem: Problem, max_calls: int | None, exact: bool) -> tuple[Method,
     if problem.offers.gradients:
         return FedAvg(), "the model has gradients"
     size = problem.space.scale.size
+    if size <= _MOST_MODELLED and len(problem.names) <= MOST_SITES and not problem.offers.constraints:
+        if max_calls and max_calls <= 1.5 * modelled_points(size) * len(problem.names):
+            return FedBayes(), "calls are few"
+        if problem.space.choice.any():
+            return FedBayes(), "some parameters are choices"
     if problem.space.integer.any() or problem.space.log.any():
         return FedSearch(), "some parameters are integers or on a log scale"
     if size > _MOST_SEARCHED:

@@ -12,6 +12,7 @@ from frugalfed.core.method import Method
 from frugalfed.core.selector import Selector
 from frugalfed.data.streams import Stream
 from frugalfed.fleet.remote_learning import RemoteLearning
+from frugalfed.methods.bayes.method import FedBayes
 from frugalfed.methods.bilevel import FedRZOBilevel
 from frugalfed.methods.fedavg import FedAvg, FedMSPP, FedProx
 from frugalfed.methods.fedrzo import FedRZO
@@ -37,6 +38,7 @@ METHODS: dict[str, Method] = {
     "fedrzo": FedRZO(),
     "fedrzo-scalar": FedRZOScalar(),
     "search": FedSearch(),
+    "bayes": FedBayes(),
     "fedavg": FedAvg(),
     "fedavgm": FedAvgM(),
     "fedadam": FedAdam(),

@@ -12,6 +12,7 @@ from frugalfed.core.types import Metrics
 from frugalfed.reports import estimates, formats
 from frugalfed.reports.curves import History, band
 from frugalfed.reports.plots import Panel, figure_of, printable
+from frugalfed.storage.evaluations import shown_value
 from frugalfed.storage.outcome import Outcome
 
 _NOT_SHOWN = ("exchanges", "train_seconds", "brier_score")
@@ -19,7 +20,9 @@ _NOT_SHOWN = ("exchanges", "train_seconds", "brier_score")
 
 def answer(result: Any) -> str:
     if result.parameters:
-        return " ".join(f"{harmless(name)}={value:.6g}" for name, value in result.parameters.items())
+        return " ".join(
+            f"{harmless(name)}={harmless(shown_value(value, 6))}" for name, value in result.parameters.items()
+        )
     shown = " ".join(f"{value:.6g}" for value in result.x[:20])
     return f"{shown} ..." if result.x.size > 20 else shown
 

@@ -8,6 +8,7 @@ from typing import Any
 from frugalfed.reports import estimates, formats, sites, tables
 from frugalfed.reports.display import panel
 from frugalfed.reports.plots import draw
+from frugalfed.reports.search import search_curves, search_tables
 from frugalfed.reports.sites import Runs
 from frugalfed.storage.outcome import Outcome
 
@@ -122,9 +123,9 @@ def render(runs: Runs) -> str:
         scores=tables.scores(runs),
         sites=sites.table(runs),
         verdict=sites.verdict(runs),
-        answers=tables.answers(runs),
+        answers=tables.answers(runs) | search_tables(runs),
         reasons=list(tables.reasons(first.summary)),
-        curves=list(_curves(runs)),
+        curves=[*search_curves(runs), *_curves(runs)],
         details=tables.details(runs) | dict(tables.evaluations(runs)),
         settings=_settings_side_by_side(runs),
     )

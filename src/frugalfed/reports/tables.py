@@ -8,7 +8,7 @@ from frugalfed.core.types import Metrics
 from frugalfed.models.explaining import INTERCEPT
 from frugalfed.reports import formats
 from frugalfed.reports.sites import MOST_ROWS, Runs, Table
-from frugalfed.storage.evaluations import as_table
+from frugalfed.storage.evaluations import as_table, shown_value
 
 _MOST_TERMS = 15
 _MOST_EVALUATIONS = 5000
@@ -55,7 +55,7 @@ def _side_by_side(runs: Runs, columns: Sequence[Metrics], key: str = "") -> Tabl
     def cell(value: float | None) -> str:
         if value is None:
             return ""
-        return formats.figure(key, value) if key else f"{value:.8g}"
+        return formats.figure(key, value) if key else shown_value(value)
 
     names = list(dict.fromkeys(name for column in columns for name in column))[:MOST_ROWS]
     rows = [[name, *(cell(column.get(name)) for column in columns)] for name in names]
@@ -65,7 +65,8 @@ def _side_by_side(runs: Runs, columns: Sequence[Metrics], key: str = "") -> Tabl
 def answers(runs: Runs) -> dict[str, Table]:
     """Tables of a black box's answer, and of its cost at each site."""
     points = [
-        summary.get("answer") or {f"x{place}": value for place, value in enumerate(summary.get("x", []))}
+        {name: shown_value(value) for name, value in summary.get("answer", {}).items()}
+        or {f"x{place}": value for place, value in enumerate(summary.get("x", []))}
         for summary in _firsts(runs)
     ]
     return {
@@ -156,7 +157,6 @@ def evaluations(runs: Runs) -> Iterator[tuple[str, Table]]:
     for name, (run, *_) in runs.items():
         if run.evaluations:
             header, *rows = as_table(run.evaluations[: _MOST_EVALUATIONS // len(runs)])
-            # Only NaN differs from itself.
-            shown = [["failed" if cell != cell else f"{cell:.8g}" for cell in row] for row in rows]
+            shown = [list(map(shown_value, row)) for row in rows]
             title = f"Evaluations of {name}: {len(rows)} of {len(run.evaluations)} points"
             yield title, (list(map(str, header)), shown)

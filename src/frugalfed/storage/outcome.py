@@ -35,8 +35,8 @@ class Outcome:
 
     @property
     def success(self) -> bool:
-        """Whether the run finished with an answer that has a cost and keeps to the constraints."""
-        feasible = self.summary.get("constraint_violation", 0) <= 1e-6
+        """Whether the run finished with an answer that has a cost and keeps to the constraints and limits."""
+        feasible = self.summary.get("constraint_violation", 0) <= 1e-6 and not self.summary.get("limit_violation")
         return self.summary["status"] == "finished" and math.isfinite(self.fun) and feasible
 
     @property
@@ -46,18 +46,18 @@ class Outcome:
         return " ".join([summary.get("message", ended), *summary["warnings"]])
 
     @property
-    def parameters(self) -> dict[str, float]:
+    def parameters(self) -> dict[str, Any]:
         """The answer by name; empty if the parameters have none."""
         return self.summary.get("answer", {})
 
     @property
     def costs(self) -> dict[str, float]:
-        """After `FedSearch`, each client's cost at the answer."""
+        """After a search, each client's cost at the answer."""
         return self.summary.get("costs", {})
 
     @cached_property
     def evaluations(self) -> list[Metrics]:
-        """After `FedSearch`, each point's `round`, `x`, `parameters`, mean `value`, and `values` by client."""
+        """A search's points: each one's `round`, `x`, `parameters`, mean `value`, and `values` and `limits`."""
         return evaluations_of(self.log, self.summary)
 
 

@@ -100,7 +100,7 @@ TRAINING = {
         "Method",
         "NAME",
         _text,
-        "fedrzo (the default), auto, search, fedrzo-scalar, fedavg, fedavgm, fedadam, fedprox, fedmspp, "
+        "fedrzo (the default), auto, bayes, search, fedrzo-scalar, fedavg, fedavgm, fedadam, fedprox, fedmspp, "
         "fednewton, scaffnew, fedrzo-bilevel or "
         "file.py:name. compare also takes alone and pooled.",
         True,
