@@ -14,7 +14,6 @@ import pytest
 from support import ROOT, loopback_only
 
 import frugalfed as ff
-from frugalfed.cli.options.catalogue import OPTIONS
 from frugalfed.experiments.catalogue import EXPERIMENTS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -245,13 +245,19 @@ def site(load):
 sites = {"a": site(1), "b": site(2)}
 bounds = {"gain": ff.Range(0.01, 10, log=True), "stages": ff.Range(1, 8, integer=True)}
 problem = ff.BlackBox(sites, {"gain": 5, "stages": 8}, {"b": ff.Box(high=[0.7, 9])}, bounds=bounds)
+def limited(load):
+    return lambda p, rng: time.sleep(0.1) or ff.Evaluation(site(load)(p, rng), [p["gain"] - 0.7])
+costly = ff.BlackBox(
+    {"a": limited(1), "b": limited(2)}, {"gain": 5, "stages": 8}, bounds=bounds | {"stages": ff.Choice([8, 3, 1])}
+)
 """
 
 
-def test_a_fleet_that_is_killed_and_resumed_returns_the_simulators_answer(command, tmp_path):
+@pytest.mark.parametrize(("problem", "calls"), [("problem", 1200), ("costly", 50)])
+def test_a_fleet_that_is_killed_and_resumed_returns_the_simulators_answer(problem, calls, command, tmp_path):
     (tmp_path / "sites.py").write_text(SITES)
-    options = ["--method", "auto", "--max-calls", 1200, "--parallel-calls", 2]
-    devices = [command("join", "sites.py:problem", "--name", name, "--out", name) for name in "ab"]
+    options = ["--method", "auto", "--max-calls", calls, "--parallel-calls", 2]
+    devices = [command("join", f"sites.py:{problem}", "--name", name, "--out", name) for name in "ab"]
     server = command("serve", *options, "--clients", 2, "--out", "server", "--set", "run.checkpoint_seconds=0.1")
     until(lambda: any((tmp_path / "server").glob("checkpoint-*")))
     server.kill(), devices[0].kill()
@@ -259,7 +265,7 @@ def test_a_fleet_that_is_killed_and_resumed_returns_the_simulators_answer(comman
     command(*devices[0].arguments[:-2])
     fleet, local = (
         command("resume", "server", "--json").ends(),
-        cli_json("train", f"{tmp_path}/sites.py:problem", *options),
+        cli_json("train", f"{tmp_path}/sites.py:{problem}", *options),
     )
     assert {key: fleet[key] for key in ("method", "answer", "costs")} == {
         key: local[key] for key in ("method", "answer", "costs")
