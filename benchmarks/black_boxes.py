@@ -139,7 +139,7 @@ def score(job):
 
 def scores(pool, folder, solver, dimension, noise, instances):
     """For each function and instance. They are kept in `folder`, since the peers take an hour."""
-    file = folder / f"{solver} {dimension} {noise or 'exact'}.json"
+    file = folder / f"{solver} {dimension} {noise or 'exact'} {len(instances)}.json"
     if not file.exists():
         jobs = [(solver, function, dimension, instance, noise) for function in range(1, 25) for instance in instances]
         file.write_text(json.dumps(pool.map(score, jobs, 1)))
@@ -207,6 +207,10 @@ def main():
             (exact["ff.minimize"] / better).round(3),
             exact["ff.minimize"].mean() / better.mean(),
         )
+        for solver in ("ff.minimize", "lq-CMA-ES"):
+            more = np.reshape(scores(pool, options.keep, solver, 2, None, (1, 2, 3, *range(7, 13))), (24, -1))
+            error = np.sqrt(more.var(axis=1, ddof=1).mean() / more.size)
+            print(solver, f"with 2 parameters, on nine instances: {more.mean():.1%} ± {error:.1%}", flush=True)
         for solver in ("ff.minimize", "CMA-ES for noise", "FedRZO"):
             print(solver, {noise: f"{mean(solver, 5, noise):.1%}" for noise in NOISES}, flush=True)
         curves = {solver: Band.of(dimensions, [shares]) for solver, shares in exact.items()}
