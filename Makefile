@@ -74,8 +74,9 @@ bench-boards: .venv-demo/.installed
 	.venv-demo/bin/python benchmarks/boards.py $(DATA)
 
 bench-black-boxes: .venv-demo/.installed
-	.venv-demo/bin/pip install -q coco-experiment
+	.venv-demo/bin/pip install -q coco-experiment greenlet "optuna>=5.1" pvlib spotpy -e ".[torch]"
 	.venv-demo/bin/python benchmarks/black_boxes.py
+	.venv-demo/bin/python benchmarks/few_calls.py
 
 # DATA is the folder that holds heart/ and activity/.
 bench-privacy: .venv-demo/.installed
