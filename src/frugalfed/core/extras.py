@@ -11,6 +11,7 @@ _PACKAGES = {
     "ray": "ray~=2.61.0",
     "mqtt": "paho-mqtt cryptography",
     "onnx": "onnx",
+    "onnxruntime": "onnxruntime",
     "stats": "pyreadstat",
     "privacy": "dp-accounting cryptography",
 }

@@ -1,4 +1,4 @@
-"""What a problem tells the automatic step and the bilevel method about itself."""
+"""What a problem tells the automatic step, the served average and the bilevel method about itself."""
 
 import math
 from typing import NamedTuple
@@ -16,6 +16,18 @@ class StepHints(NamedTuple):
     trial_rounds: int = 1
     starts_scarce: bool = False
     settles_exactly: bool = True
+
+
+class AverageHints(NamedTuple):
+    """For the running average that is served from a stream.
+
+    Attributes:
+        least_rounds: The least that it is over, unless the stream says.
+        restarts: Whether it starts afresh when the models seem to follow a change in the data.
+    """
+
+    least_rounds: int = 1
+    restarts: bool = True
 
 
 class BilevelHints(NamedTuple):

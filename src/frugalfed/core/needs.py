@@ -40,3 +40,5 @@ class Offers:
     lower_level: bool = False
     constraints: bool = False
     black_box: bool = False
+    # A model whose few parameters have names and bounds, which `FedSearch` can fit too.
+    named_parameters: bool = False

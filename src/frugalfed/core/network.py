@@ -1,12 +1,13 @@
 """What the rest of the library needs from a model."""
 
 import hashlib
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 
-from frugalfed.core.types import Array, State
+from frugalfed.core.types import Array, Metrics, State
 
 
 class Head(Protocol):
@@ -62,6 +63,8 @@ class Network(Protocol):
     stores_scalar_log: bool = False
     # False where memory matters more than speed, so that NumPy stands in for the kernels.
     compiled: bool = True
+    # A smaller change of `w` would be lost in the network's own rounding.
+    least_radius: float = 0.0
     # The matrices that `w` is made of, a row each: units, inputs, and 1 if biases follow. None if it has no matrix.
     blocks: Array | None = None
 
@@ -99,6 +102,14 @@ class Network(Protocol):
     def mean_loss(self, w: Array, outputs: Array, labels: Array, weights: Array) -> float:
         return float(self.head.losses(outputs, labels) @ weights) / len(labels) + self.penalty(w)
 
+    def named_parameters(self, w: Array) -> dict[str, float]:
+        """The parameters by name and in the user's units, where they have names."""
+        return {}
+
+    def doubts(self, features: Array) -> Iterable[str]:
+        """Warnings about what it makes of these rows."""
+        return ()
+
     def with_buffers(self, buffers: State) -> "Network":
         return self
 
@@ -119,6 +130,10 @@ class Network(Protocol):
 
     def restore_frozen(self, frozen: State) -> None:
         return None
+
+    def report_work_to(self, report: Callable[[Metrics], None]) -> None:
+        """A slow network calls `report` now and then, with counts of its work so far."""
+        return
 
     def running(self) -> AbstractContextManager[Any]:
         """Held for the length of a run."""

@@ -75,6 +75,9 @@ def penalty_step(client: Client, x: Array, estimate: Array, step: float, pull: f
 
 def zeroth_order_steps(client: Client, x: Array, steps: range, step: float, pull: float, estimator: Estimator) -> Walk:
     """Take a `penalty_step` along an estimated gradient for each of `steps`, which number the random draws."""
+    if estimator.radius < (wider := getattr(client, "least_radius", 0.0)):
+        walk = zeroth_order_steps(client, x, steps, step, pull, estimator._replace(radius=wider))
+        return walk._replace(differences=walk.differences * (estimator.radius / wider))
     if (fused := client.fused()) is not None:
         return fused.zeroth_order(x, steps, step, *estimator)
     first_loss = math.nan

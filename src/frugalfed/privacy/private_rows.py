@@ -68,6 +68,7 @@ class PrivateRows:
         self.project = learner.project
         self.clip = learner.clip
         self.size_of = learner.size_of
+        self.least_radius = learner.least_radius
         # The L2 term is public, and is added after the noise.
         self._network = copy.copy(learner.network)
         self._network.l2 = 0.0

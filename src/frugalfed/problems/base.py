@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from frugalfed.core.errors import InputError
-from frugalfed.core.hints import BilevelHints, StepHints
+from frugalfed.core.hints import AverageHints, BilevelHints, StepHints
 from frugalfed.core.messages import Usage
 from frugalfed.core.method import UNUSABLE, FusedLoops
 from frugalfed.core.needs import Offers
@@ -65,6 +65,7 @@ class BaseClient(ABC):
     may_fail = False
     compiled = True
     blocks: Array | None = None
+    least_radius = 0.0
 
     def __init__(self, visit: Visit) -> None:
         self.visit = visit
@@ -143,9 +144,12 @@ class Problem(ABC):
     # The part of a method's state that holds a model's parameters.
     model_key = "x"
     step_hints = StepHints()
+    average_hints = AverageHints()
     bilevel_hints = BilevelHints()
     # How rows arrive, where clients can store only a few.
     stream: Stream | None = None
+    # Whether a run that names no method gets the one that `auto` picks.
+    picks_method = False
     # Why no device may join once the run has begun, if none may.
     closed_because: str | None = None
 
@@ -226,6 +230,10 @@ class Problem(ABC):
         """Warnings about the data."""
         return []
 
+    def caveats(self) -> list[str]:
+        """Warnings about the answer that rest on no row, so that a private run has them too."""
+        return []
+
     def evaluation_interval(self, rounds: int) -> int:
         """The rounds between evaluations, once so many are done."""
         return 1
@@ -245,6 +253,18 @@ class Problem(ABC):
     def effort(self, calls: float) -> int:
         """Draws for one measurement of the loss, after a stretch with this many calls a client."""
         return int(min(max(calls / 40, 1), 256))
+
+    def report_work_to(self, report: Callable[[Metrics], None]) -> None:
+        """Where one round can take minutes, `report` is called within it, with counts of the work so far."""
+        return
+
+    def costly_inputs(self) -> State:
+        """What took long to make from the data, for a run's folder to keep."""
+        return {}
+
+    def recall_inputs(self, kept: State) -> None:
+        """Take what `costly_inputs` gave earlier, in place of making it again."""
+        return
 
     def running(self) -> AbstractContextManager[Any]:
         return nullcontext()

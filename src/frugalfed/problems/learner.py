@@ -37,6 +37,7 @@ class Learner(BaseClient):
         self.weight = weight
         self.compiled = network.compiled
         self.blocks = network.blocks
+        self.least_radius = network.least_radius
         self._batch: tuple[int, tuple[Array, Array, Array]] | None = None
 
     def hold(self, rows: Array, weights: Array, weight: float) -> None:

@@ -141,8 +141,10 @@ class Loop:
 
     def _rounds(self, show: Show | None) -> tuple[str, str | None]:
         """Why the rounds stopped, and a message if that needs one."""
-        for warning in self.parts.privacy.data_warnings(self._problem):
+        for warning in (*self.parts.privacy.data_warnings(self._problem), *self._problem.caveats()):
             self._warnings.warn(warning)
+        if show:
+            self._problem.report_work_to(lambda work: show(self.round, self._share_done, self.latest | work))
         try:
             self._begin()
             while self._plan.rounds is None or self.round < self._plan.rounds:

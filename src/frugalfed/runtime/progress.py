@@ -9,7 +9,15 @@ from frugalfed.core.notices import log
 from frugalfed.core.types import Metrics
 
 Show = Callable[[int, Callable[[], float], Metrics], None]
-_FORMS = {"loss": ".4g", "accuracy": ".1%", "rmse": ".4g", "function_calls": ",", "failed_calls": ",", "arrivals": ","}
+_FORMS = {
+    "loss": ".4g",
+    "accuracy": ".1%",
+    "rmse": ".4g",
+    "function_calls": ",",
+    "failed_calls": ",",
+    "arrivals": ",",
+    "texts_read": ",",
+}
 _NOTICE_EVERY = 10.0
 
 

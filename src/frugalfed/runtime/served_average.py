@@ -15,7 +15,7 @@ _SETTLED = 75
 _YOUNG = 15
 
 
-def averaged(before: State, model: Array, longest: int) -> State:
+def averaged(before: State, model: Array, longest: int, *, restarts: bool = True) -> State:
     """The next average, as "x", over at most about `longest` rounds, and over a few when the data seems to change."""
     if not before:
         return {"x": model, "age": 0, "spread": 0.0, "far": 0}
@@ -23,7 +23,7 @@ def averaged(before: State, model: Array, longest: int) -> State:
     age = before["age"] + 1
     spread = before["spread"]
     distance = float(np.square(gap, dtype=np.float64).sum())
-    far = before["far"] + 1 if age > _SETTLED and distance > _FAR * spread else 0
+    far = before["far"] + 1 if restarts and age > _SETTLED and distance > _FAR * spread else 0
     if far == _IN_A_ROW:
         age = _YOUNG
         far = 0

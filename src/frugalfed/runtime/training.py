@@ -213,9 +213,11 @@ class Training:
     def _observe(self, server: RoundServer) -> None:
         """Keep what follows from an accepted round: the served average, who was set aside, and the step's evidence."""
         state = self.state
-        rounds_averaged = average_of(self._problem.stream)
+        hints = self._problem.average_hints
+        rounds_averaged = average_of(self._problem.stream, hints.least_rounds)
         if rounds_averaged > 1:
-            state.average = averaged(state.average, state.method[self._problem.model_key], rounds_averaged)
+            model = state.method[self._problem.model_key]
+            state.average = averaged(state.average, model, rounds_averaged, restarts=hints.restarts)
         for client, distrusted in server.set_aside.items():
             name = self._problem.names[client]
             state.set_aside[name] = state.set_aside.get(name, 0) + np.array([distrusted, 1])

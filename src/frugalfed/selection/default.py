@@ -25,6 +25,6 @@ def with_default(problem: Streamed, selector: Selector) -> Streamed:
     return problem
 
 
-def average_of(stream: Stream | None) -> int:
+def average_of(stream: Stream | None, least: int = 1) -> int:
     """The rounds that the served model is averaged over; 1 for the last model itself."""
-    return 1 if stream is None else stream.average or selector_of(stream).average
+    return 1 if stream is None else stream.average or max(selector_of(stream).average, least)

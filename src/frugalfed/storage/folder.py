@@ -25,6 +25,7 @@ SUMMARY = "summary.json"
 MODEL = "model.safetensors"
 EVALUATIONS = "evaluations.csv"
 START = "start.safetensors"
+INPUTS = "inputs.safetensors"
 COMPARISON = "comparison.json"
 LOCK = ".lock"
 # The owner's key for privacy noise and masks.
@@ -132,6 +133,7 @@ class RunFolder:
                 if not self._checkpoints():
                     (self.path / RUN).unlink()
                     (self.path / START).unlink(missing_ok=True)
+                    (self.path / INPUTS).unlink(missing_ok=True)
                 raise
 
     @contextmanager
@@ -280,6 +282,18 @@ class RunFolder:
 
     def summary(self) -> Metrics:
         return self._read_json(SUMMARY)
+
+    def keep_inputs(self, inputs: State) -> None:
+        """Keep what was costly to make from the rows. It shows much of them, so it is for the owner alone."""
+        if inputs and inputs["digest"] != self.kept_inputs().get("digest"):
+            self.write(INPUTS, pack(inputs), OWNER_ONLY)
+
+    def kept_inputs(self) -> State:
+        """It is empty if the file is gone or damaged, since all of it can be made again."""
+        try:
+            return self.arrays(INPUTS)
+        except InputError:
+            return {}
 
     def arrays(self, name: str = MODEL) -> State:
         if not (self.path / name).exists():
