@@ -13,14 +13,17 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
-from frugalfed.core.errors import InputError
-from frugalfed.core.network import Head, Network, TextReader
+from frugalfed.core.network import Head, TextReader
 from frugalfed.core.seeds import key_of
-from frugalfed.core.types import Array
+from frugalfed.core.types import Array, Metrics
 from frugalfed.kernels.replay import add_directions
+from frugalfed.models.torch_settings import usual_settings
 from frugalfed.models.torch_tools import digest_of, one_thread, one_thread_in_a_worker
+from frugalfed.models.values_only import ValuesOnlyNetwork
 
 _NOTHING = np.empty(0, np.float32)
+# Progress is reported after at most so many texts.
+_TEXTS_AT_ONCE = 64
 
 
 def _add(tensor: torch.Tensor, start: int, key: int, first: int, amounts: Array) -> torch.Tensor:
@@ -44,7 +47,7 @@ class _Shifted(nn.Module):
         self.forward = shift
 
 
-class LoggedNetwork(Network):
+class LoggedNetwork(ValuesOnlyNetwork):
     """A network whose `w` is a log: the key of its random directions, and then every scalar step so far.
 
     When the log grows, the new steps are added to the weights. For any other log the weights are loaded anew.
@@ -52,8 +55,6 @@ class LoggedNetwork(Network):
     """
 
     stores_scalar_log = True
-    l2 = 0.0
-    last_layer = slice(0)
 
     def __init__(self, make: Callable[[], nn.Module], head: Head, reader: TextReader) -> None:
         self._make = make
@@ -62,17 +63,20 @@ class LoggedNetwork(Network):
         self.buffers = {}
         self._lock = threading.RLock()
         self._trial = _NOTHING
+        self._report: Callable[[Metrics], None] | None = None
+        self._texts_read = 0
         self._module: nn.Module | None = None
         module = self._load()
         self.size = sum(part.numel() for part, _ in self._parts)
         self._digest = digest_of(module) + reader.digest
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_module": None, "_parts": [], "_lock": None}
+        return vars(self) | {"_module": None, "_parts": [], "_lock": None, "_report": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
 
+    @usual_settings()
     def _load(self) -> nn.Module:
         self._module = None
         self._parts: list[tuple[nn.Parameter, int]] = []
@@ -130,27 +134,30 @@ class LoggedNetwork(Network):
 
     def outputs(self, w: Array, features: Array, trial: Array = _NOTHING) -> Array:
         """With a `trial`, as if those scalars followed `w`."""
-        with self._lock, torch.no_grad():
+        with self._lock, usual_settings(), torch.no_grad():
             one_thread_in_a_worker()
             module = self._following(w)
             self._trial = trial
             try:
-                return module(torch.tensor(features, device=self._parts[0][0].device)).cpu().numpy()
+                parts = np.split(features, range(_TEXTS_AT_ONCE, len(features), _TEXTS_AT_ONCE))
+                return np.concatenate([self._forward(module, part) for part in parts])
             finally:
                 self._trial = _NOTHING
 
-    def _refuse(self, *_: Any, **__: Any) -> Any:
-        raise InputError("tune='all' is trained by fedrzo-scalar alone.")
+    def _forward(self, module: nn.Module, features: Array) -> Array:
+        outputs = module(torch.tensor(features, device=self._parts[0][0].device)).cpu().numpy()
+        self._texts_read += len(features)
+        if self._report:
+            self._report({"texts_read": self._texts_read})
+        return outputs
 
-    loss = _refuse
-    gradient = _refuse
-    values = _refuse
-    values_and_sum = _refuse
-    gradient_norms = _refuse
+    def report_work_to(self, report: Callable[[Metrics], None]) -> None:
+        self._report = report
 
     def digest(self) -> str:
         return self._digest
 
+    @usual_settings()
     def trained_module(self, w: Array, raw: object) -> nn.Module:
         module = self._make()
         for part, start in _starts(module):

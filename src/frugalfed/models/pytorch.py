@@ -64,6 +64,7 @@ class LeNet:
         # Each convolution takes 4 pixels off a side, and each pooling halves it.
         height, width = (((side - 4) // 2 - 4) // 2 for side in sides)
 
+        @adapter.usual_settings()  # type: ignore[untyped-decorator]
         def make() -> Any:
             nn = adapter.nn
             return nn.Sequential(

@@ -17,6 +17,7 @@ from frugalfed.models.language import Body, Tokens, WordHead, load
 from frugalfed.models.logged_network import LoggedNetwork
 from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.torch_network import TorchNetwork
+from frugalfed.models.torch_settings import usual_settings
 from frugalfed.models.torch_tools import digest_of, seeded
 from frugalfed.tasks.usual import usual_task
 
@@ -54,13 +55,17 @@ class States:
         """A cluster's actors get rows that have been read, and need no model."""
         return vars(self) | {"_body": None}
 
+    @usual_settings()
     def _raw(self, texts: Array) -> Array:
         assert self._body is not None
         with torch.no_grad():
             return self._body(torch.from_numpy(self._tokens(texts)).to(self._device)).cpu().numpy()
 
     def __call__(self, texts: Array) -> Array:
-        return (self._raw(texts) - self.mean) / self.scale
+        # Equal texts get equal bits, whatever they are read with.
+        places: dict[str, int] = {}
+        rows = [places.setdefault(text, len(places)) for text in texts.tolist()]
+        return (self._raw(np.array(list(places), object))[rows] - self.mean) / self.scale
 
 
 def _zeros(inputs: int, outputs: int) -> nn.Linear:
@@ -122,6 +127,7 @@ def _word_ids(settings: Pretrained, schema: Schema, tokens: Tokens) -> list[int]
     return [tokens.word(word) for _, word in sorted(zip(places, words.values(), strict=True))]
 
 
+@usual_settings()
 def build(settings: Pretrained, schema: Schema) -> Network:
     tokens = Tokens(settings)
     head = usual_task(schema)

@@ -19,10 +19,11 @@ from frugalfed.models.torch_blocks import blocks_of
 from frugalfed.models.torch_calling import calling_of, trial_rows
 from frugalfed.models.torch_raw import TakingRawRows
 from frugalfed.models.torch_replica import Replica, flat
+from frugalfed.models.torch_settings import usual_settings
 from frugalfed.models.torch_tools import GLOBAL_STATE, drawing_from, one_thread, one_thread_in_a_worker, seeded
 from frugalfed.tasks.usual import usual_task
 
-__all__ = ["TorchNetwork", "nn", "seeded"]
+__all__ = ["TorchNetwork", "nn", "seeded", "usual_settings"]
 
 
 def _with(module: nn.Module, parameters: dict[str, torch.Tensor]) -> Callable[..., Any]:
@@ -39,6 +40,7 @@ class TorchNetwork(Network):
     Each thread works on a replica. All of them share one copy of the frozen weights and the constant buffers.
     """
 
+    @usual_settings()
     def __init__(
         self,
         module: nn.Module,
@@ -183,13 +185,16 @@ class TorchNetwork(Network):
                 view.copy_(gradient.to_dense())
         return total
 
+    @usual_settings()
     def initial(self, seed: int) -> Array:
         return flat(seeded(self._make, seed) if self._make else self._module)
 
+    @usual_settings()
     def outputs(self, w: Array, features: Array) -> Array:
         with torch.no_grad():
             return self._forward(self._loaded(w, False).module, features).numpy().copy()
 
+    @usual_settings()
     def loss(self, w: Array, features: Array, labels: Array, weights: Array, noise: int, track: bool) -> float:
         replica = self._loaded(w, True)
         with torch.no_grad():
@@ -198,6 +203,7 @@ class TorchNetwork(Network):
             self.buffers = replica.buffers(self.buffers)
         return self.mean_loss(w, outputs, labels, weights)
 
+    @usual_settings()
     def gradient(self, w: Array, features: Array, labels: Array, weights: Array, noise: int) -> tuple[float, Array]:
         replica = self._loaded(w, True)
         with torch.enable_grad():
@@ -208,6 +214,7 @@ class TorchNetwork(Network):
         self.buffers = replica.buffers(self.buffers)
         return self.mean_loss(w, plain, labels, weights), gradient + self.l2 * w if self.l2 else gradient
 
+    @usual_settings()
     def _outputs_and_change(self, w: Array, direction: Array, features: Array) -> tuple[Array, Array]:
         if self._has_forward_mode:
             replica = self._loaded(w, False)
@@ -231,6 +238,7 @@ class TorchNetwork(Network):
         outputs, change = self._outputs_and_change(w, direction, features)
         return (self.head.slopes(outputs, labels) * change).sum(axis=1) + self.l2 * (w @ direction)
 
+    @usual_settings()
     def _sum(self, w: Array, features: Array, labels: Array, last_layer: bool) -> Array:
         replica = self._loaded(w, False)
         with torch.enable_grad():
@@ -246,6 +254,7 @@ class TorchNetwork(Network):
         values = self.values(w, direction, features, labels, last_layer=last_layer)
         return values, self._sum(w, features, labels, last_layer)
 
+    @usual_settings()
     def gradient_norms(self, w: Array, features: Array, labels: Array) -> Array:
         if self._has_vmap and not self.l2:
             module = self._loaded(w, False).module
@@ -277,12 +286,14 @@ class TorchNetwork(Network):
             name: buffer.detach().numpy() for name, buffer in self._module.named_buffers() if name in self._constant
         }
 
+    @usual_settings()
     def restore_frozen(self, frozen: State) -> None:
         for name, tensor in (*self._module.named_parameters(), *self._module.named_buffers()):
             if name in frozen and name not in self.buffers:
                 tensor.data = torch.tensor(frozen[name])
         self._threads = threading.local()
 
+    @usual_settings()
     def trained_module(self, w: Array, raw: Schema | None) -> nn.Module:
         replica = Replica(self._module, [])
         replica.load(w, self.buffers, False)
