@@ -1,11 +1,12 @@
 """The built-in models: settings that become a network once the data's shape is known."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 from frugalfed.core import checks
-from frugalfed.core.errors import SettingError
+from frugalfed.core.errors import InputError, SettingError
+from frugalfed.core.needs import Offers
 from frugalfed.core.network import Network
 from frugalfed.data.schema import Schema
 from frugalfed.models.dense import DenseNetwork
@@ -21,13 +22,18 @@ class Model(Protocol):
     def build(self, schema: Schema) -> Network: ...
 
 
+def offers_of(model: Model | None, usual: Offers) -> Offers:
+    """What a problem offers with this model. One that has no gradients says what it has instead."""
+    return replace(getattr(model, "offers", usual), lower_level=usual.lower_level)
+
+
 def build_network(model: Model, schema: Schema, task: Task | None) -> Network:
     """The model's network for this data, under its usual task or under the user's own."""
     network = model.build(schema)
     if task is not None:
         bound = task.bound(schema)
         if bound.outputs != network.head.outputs:
-            raise SettingError("task", f"needs {bound.outputs} outputs, and the model has {network.head.outputs}.")
+            raise InputError(f"The loss needs {bound.outputs} outputs, and the model has {network.head.outputs}.")
         network.head = bound
     return network
 
