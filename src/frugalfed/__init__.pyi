@@ -51,12 +51,14 @@ from .methods.search.method import FedSearch as FedSearch
 from .methods.server_steps import FedAdam as FedAdam, FedAvgM as FedAvgM
 from .methods.theory import theory_settings as theory_settings
 from .models.builtin import MLP as MLP, Linear as Linear, ReLUNetwork as ReLUNetwork
+from .models.onnx_model import OnnxModel as OnnxModel
 from .models.pretrained import Pretrained as Pretrained
 from .models.pytorch import LeNet as LeNet, TorchModel as TorchModel
 from .privacy.account import Privacy as Privacy
 from .problems.bilevel import Bilevel as Bilevel, Minimax as Minimax
 from .problems.black_box import BlackBox as BlackBox
 from .problems.constraints import Ball as Ball, Box as Box, HalfSpace as HalfSpace, Simplex as Simplex
+from .problems.formula import Formula as Formula
 from .problems.learning import Learning as Learning
 from .problems.ranges import Choice as Choice, Range as Range
 from .problems.simulator import Evaluation as Evaluation

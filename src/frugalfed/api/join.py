@@ -32,6 +32,7 @@ from frugalfed.models.builtin import Model
 from frugalfed.problems.base import Problem
 from frugalfed.problems.black_box import BlackBox
 from frugalfed.tasks.base import Task
+from frugalfed.tasks.named_losses import checked_loss
 
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
@@ -55,6 +56,7 @@ def join(
     id: str | None = None,
     trust_server: bool = False,
     once: bool = False,
+    loss: Any = None,
     **reading: Any,
 ) -> Result | None:
     """Work for the server at `broker` until its run ends, and return the last model, if one came.
@@ -67,7 +69,7 @@ def join(
         out: A folder for the latest model, and the state to come back with.
         method: This device's copy of the server's method, if that is not built in.
         selector: This device's copy of the server's selector, if that is not built in.
-        model: This device's copy of the server's model, if that is a PyTorch module or a pretrained model.
+        model: This device's copy of the server's model, if that is not built in, or is made from files.
         aggregator: This device's copy of the server's aggregator, if that is not built in.
         columns: The only columns that the run may use, the label among them.
         max_epsilon: Refuse a run in which this device adds no privacy noise, or that would take its total past this.
@@ -78,6 +80,7 @@ def join(
         id: On a live stream, the column by which a label that comes later finds its row.
         trust_server: With `max_epsilon`, accept privacy by client too, where the server adds the noise.
         once: Under a server with `gather`, do the open round's work and return, so that the device can sleep.
+        loss: This device's copy of the server's loss, if that is a function.
         reading: Settings of `read_table`, where this device's differ from the server's. Its `min_count` is 5.
             Its `task` may be this device's copy of the server's task, if that is not built in.
     """
@@ -88,7 +91,8 @@ def join(
         raise SettingError("name", f"cannot be {SERVER!r}, which is the server's. Choose another.")
     for setting in reading:
         checks.one_of("a setting of join", setting, READ_OPTIONS)
-    owned = {"method": method, "selector": selector, "model": model, "aggregator": aggregator}
+    owned: dict[str, Any] = {"method": method, "selector": selector, "model": model, "aggregator": aggregator}
+    owned["loss"] = checked_loss(loss)
     if isinstance(reading.get("task"), Task | None):
         owned["task"] = reading.pop("task", None)
     if follow:

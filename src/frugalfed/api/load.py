@@ -25,7 +25,7 @@ class SavedRun(ShownOutcome):
 
     Args:
         folder: The run's folder.
-        model: Needed if it was a `TorchModel` made in Python.
+        model: Needed if it was a `TorchModel` or a `Formula` made in Python.
         task: Needed if it was a task of your own, and was not loaded from `file.py:name`.
     """
 
@@ -56,9 +56,10 @@ class SavedRun(ShownOutcome):
             raise InputError(
                 f"The run's model had {parameters.size:,} trainable parameters, and this one has {network.size:,}."
             )
-        if network.reader and self.settings.get("digest") not in (None, network.digest()):
+        if "digest" in self.settings and self.settings["digest"] != network.digest():
             raise InputError(
-                "The pretrained model's files are not those that the run was trained with. Give those as `model`."
+                "The model's files are not those that the run was trained with, or its formula is not. Give those as "
+                "`model`."
             )
         # Release 0.1 kept constant buffers among the others.
         network.restore_frozen(self._arrays["frozen"] | self._arrays["buffers"])
@@ -82,7 +83,7 @@ def load(path: str | os.PathLike[str], *, model: Model | None = None, task: Task
 
     Args:
         path: The run's folder.
-        model: Needed if it was a `TorchModel` made in Python.
+        model: Needed if it was a `TorchModel` or a `Formula` made in Python.
         task: Needed if it was a task of your own, and was not loaded from `file.py:name`.
 
     Example:

@@ -77,9 +77,11 @@ def resume(
             config = replace(config, plan=plan)
         if served:
             return result_of(lambda: _serve_again(config, folder, description, quorum, callback, progress))
+        config.problem.recall_inputs(folder.kept_inputs())
         secret = folder.secret() if config.privacy else Secret()
         loop = simulation_of(completed(config), secret, backend, threads, folder, callback)
         _check_unchanged(loop, folder, description)
+        folder.keep_inputs(loop.parts.problem.costly_inputs())
         loop.resume()
         settings = description | {"plan": asdict(config.plan)}
         folder.save_description(settings)
@@ -96,9 +98,9 @@ def _warn_of_edited_files(description: dict[str, Any]) -> None:
 def _check_unchanged(loop: Loop, folder: RunFolder, description: dict[str, Any]) -> None:
     if loop.parts.privacy.fingerprint(loop.parts.problem) != description["fingerprint"]:
         raise InputError(
-            f"The data, the starting point or a set has changed since the run in {folder.path} began, so it "
-            "cannot go on. Put the original back, or start a new run. If nothing has changed, an earlier version "
-            "misread the table; its model still loads."
+            f"The data, the model, the loss, the starting point or a set has changed since the run in {folder.path} "
+            "began, so it cannot go on. Put the original back, or start a new run. If nothing has changed, an earlier "
+            "version misread the table; its model still loads."
         )
     then = description["versions"]
     if changed := [name for name, version in library_versions().items() if then.get(name, version) != version]:

@@ -52,8 +52,8 @@ def run(
 
     Args:
         problem: Such as `Learning(data)` or `BlackBox(objectives, x0)`.
-        method: `auto` picks one. Left out, it is `FedRZO()`; `FedRZOBilevel()` for a lower level; or
-            `FedRZOScalar()` to tune all of a pretrained model.
+        method: `auto` picks one. Left out, it is `FedRZO()`; `FedRZOBilevel()` for a lower level; or `auto`
+            for a `loss`, a `Formula`, an `OnnxModel` or all of a pretrained model.
         rounds: Stop after so many. With no budget either, it is 200, or for a search 200 points a parameter.
         seed: Fixes every draw.
         max_calls: Stop within so many calls, over all clients, tuning included.
@@ -101,4 +101,6 @@ def run(
     settings = config.description(loop.parts) if folder else config.settings(loop.parts)
     with folder.creating(settings, secret if privacy else None) if folder else nullcontext():
         loop.begin_with(start)
+        if folder:
+            folder.keep_inputs(loop.parts.problem.costly_inputs())
         return result_of(lambda: loop.run(settings, progress))

@@ -61,7 +61,7 @@ def serve(
     Args:
         problem: A `RemoteLearning`, or a black box for its shared parts. Left out, it is what the devices bring.
         method: `auto` picks one once the devices are there. Left out, it is `FedRZO()`, or `FedRZOBilevel()` for a
-            lower level.
+            lower level. For a `loss`, a `Formula` or an `OnnxModel` it is `auto`.
         rounds: Stop after so many. With no budget and no `round_interval` either, it is 200.
         broker: A `Broker`, or its address.
         clients: The devices to wait for before the first round. More may join later. With `gather` they need not be

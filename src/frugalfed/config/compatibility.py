@@ -15,6 +15,7 @@ from frugalfed.data.dataset import Dataset
 from frugalfed.methods.newton.limits import why_not_newton
 from frugalfed.methods.newton.references import reference_places
 from frugalfed.methods.scalar import FedRZOScalar
+from frugalfed.methods.search.method import FedSearch
 from frugalfed.privacy.account import Account
 from frugalfed.privacy.planning import declared_steps
 from frugalfed.problems.base import ONE_AT_A_TIME
@@ -95,12 +96,17 @@ class _Combination:
             )
         if offers.lower_level and not needs.lower_level:
             yield InputError(f"{name} cannot solve a problem with a lower level. Use FedRZOBilevel (fedrzo-bilevel).")
-        if needs.black_box and not offers.black_box:
+        searches_formula = offers.named_parameters and type(self.config.method) is FedSearch
+        if needs.black_box and searches_formula and self.selector:
+            yield InputError(f"{name} needs the same rows in every round, and cannot go with a stream. Use FedRZO.")
+        if needs.black_box and not (offers.black_box or searches_formula):
             yield InputError(
                 f"{name} is for a black box with few parameters. To fit a model to rows, use FedAvg or FedRZO."
             )
         if needs.gradients and not offers.gradients:
             yield InputError(f"{name} needs gradients, and this problem offers only values. Use FedRZO.")
+        if needs.lower_level and not (offers.gradients or offers.black_box) and self.config.problem is not None:
+            yield InputError(f"{name} needs gradients for its lower level, and this model offers only values.")
         if needs.no_constraints and offers.constraints:
             yield InputError(f"{name} cannot keep to the clients' private constraint sets. Use FedRZO.")
         if needs.every_client and participation < 1:
@@ -274,5 +280,5 @@ class _Combination:
         if self.network and not self.network.rows_independent:
             yield InputError(
                 "Privacy by row cannot clip a row's part where a module has dropout, or mixes a batch's rows as batch "
-                "statistics do. Take those layers out."
+                "statistics and dynamic quantisation do. Take those layers out."
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from frugalfed.aggregation.mean import Mean
 from frugalfed.core.method import Method
@@ -24,6 +24,7 @@ from frugalfed.models.pytorch import TorchModel
 from frugalfed.problems.base import Problem
 from frugalfed.problems.learning import Learning
 from frugalfed.runtime.plan import Plan
+from frugalfed.selection.baselines import FIFO
 from frugalfed.selection.default import Streamed, with_default
 from frugalfed.selection.fresh import Fresh
 from frugalfed.selection.rehearsal import Rehearsal
@@ -49,6 +50,8 @@ def _best(problem: Problem, max_calls: int | None, exact: bool) -> tuple[Method,
         return FedNewton(), "a small linear model can be fitted exactly"
     if problem.offers.gradients:
         return FedAvg(), "the model has gradients"
+    if not problem.offers.black_box:
+        return _best_for_rows(problem, exact)
     size = problem.space.scale.size
     if size <= _MOST_MODELLED and len(problem.names) <= MOST_SITES and not problem.offers.constraints:
         if max_calls and max_calls <= 1.5 * modelled_points(size) * len(problem.names):
@@ -64,6 +67,18 @@ def _best(problem: Problem, max_calls: int | None, exact: bool) -> tuple[Method,
     return FedSearch(), f"it can learn the curvature of {counted(size, 'parameter')}"
 
 
+def _best_for_rows(problem: Problem, exact: bool) -> tuple[Method, str]:
+    """For a model without gradients."""
+    if not problem.offers.named_parameters:
+        return FedRZOScalar(), "the model has no gradients, and scalars are the least to send"
+    size = problem.space.scale.size
+    if size > _MOST_SEARCHED:
+        return FedRZO(), f"{size:,} parameters are too many to learn their curvature"
+    if problem.stream or not exact:
+        return FedRZO(), "a search would need the exact loss on all the rows of every client"
+    return FedSearch(), f"it can learn the curvature of {counted(size, 'parameter')}"
+
+
 def may_be_exact(options: Mapping[str, Any]) -> bool:
     """Whether these arguments of `run` leave room for an exact fit."""
     has_plain_sums = isinstance(options.get("aggregator") or Mean(), Mean)
@@ -73,8 +88,8 @@ def may_be_exact(options: Mapping[str, Any]) -> bool:
 def chosen_method(
     method: Method | str | None, problem: Problem, max_calls: int | None = None, *, exact: bool = False
 ) -> Method:
-    """With `exact`, the rest of the run's settings let `auto` pick FedNewton."""
-    if method == "auto" or (method is None and problem.stores_scalar_log):
+    """With `exact`, the rest of the run's settings let `auto` pick FedNewton, or a search on rows."""
+    if method == "auto" or (method is None and problem.picks_method):
         method, reason = _best(problem, max_calls, exact)
         log.info("Chose %s, since %s.", type(method).__name__, reason)
     return default_method(problem.offers) if method is None else method  # type: ignore[return-value]
@@ -82,7 +97,11 @@ def chosen_method(
 
 def with_selector(problem: Streamed, method: Method | str | None) -> Streamed:
     """`Rehearsal` where it can learn from arrivals. A user's own module may not take a gradient on one row."""
+    if getattr(problem, "loss", None):
+        # The other two prefer rows by the model's probabilities, which would change the costs.
+        return with_default(problem, FIFO())
     will_be_fedavg = method == "auto" and getattr(problem, "objective", "") == "plain"
+    will_be_fedavg = will_be_fedavg and cast(RemoteLearning, problem).offers.gradients
     learns = will_be_fedavg or getattr(method, "takes_head_start", False)
     own_module = isinstance(getattr(problem, "model", None), TorchModel)
     return with_default(problem, Rehearsal() if learns and not own_module else Fresh())
@@ -90,7 +109,8 @@ def with_selector(problem: Streamed, method: Method | str | None) -> Streamed:
 
 def with_earlier_selector(problem: Streamed, description: Mapping[str, Any]) -> Streamed:
     """A run goes on with the default that it began with. Release 0.1 had only `Fresh`, and did not name it here."""
-    return with_default(problem, Rehearsal() if description.get("selector") == Rehearsal.name else Fresh())
+    defaults = {Rehearsal.name: Rehearsal(), FIFO.name: FIFO()}
+    return with_default(problem, defaults.get(description.get("selector", ""), Fresh()))
 
 
 def with_earlier_directions(part: Any, described: Any) -> Any:

@@ -13,6 +13,8 @@ from frugalfed.core.errors import Error, InputError
 from frugalfed.core.paths import USER_MODULES
 from frugalfed.models.pytorch import TorchModel, torch_adapter
 from frugalfed.problems.base import Problem
+from frugalfed.problems.formula import Formula
+from frugalfed.tasks.own_loss import OwnLoss
 
 
 def is_reference(text: str) -> bool:
@@ -99,3 +101,18 @@ def load_torch_model(reference: str) -> TorchModel:
     if not isinstance(model, TorchModel):
         model = TorchModel(adapter.seeded(lambda: load_reference(reference, adapter.nn.Module), 0))
     return dataclasses.replace(model, reference=whole_reference(reference))
+
+
+def load_model(reference: str) -> Formula | TorchModel:
+    path = Path(whole_reference(reference).rpartition(":")[0])
+    # Any other file must be run under PyTorch's seed, and a formula must not need PyTorch.
+    if path.is_file() and b"Formula" in path.read_bytes() and isinstance(loaded := load_reference(reference), Formula):
+        return dataclasses.replace(loaded, reference=whole_reference(reference))
+    return load_torch_model(reference)
+
+
+def load_loss(reference: str) -> OwnLoss:
+    function = load_reference(reference)
+    if not callable(function) or isinstance(function, type):
+        raise InputError(f"{reference} must be a function of predictions and labels, not {function!r:.80}.")
+    return OwnLoss(function, whole_reference(reference))

@@ -23,6 +23,7 @@ from frugalfed.methods.scalar import FedRZOScalar
 from frugalfed.methods.search.method import FedSearch
 from frugalfed.methods.server_steps import FedAdam, FedAvgM
 from frugalfed.models.builtin import MLP, Linear, ReLUNetwork
+from frugalfed.models.onnx_model import OnnxModel
 from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.pytorch import LeNet
 from frugalfed.problems.objectives import OBJECTIVES
@@ -71,7 +72,7 @@ AGGREGATORS: dict[str, Aggregator] = {"mean": Mean(), "robust": Robust(), "maske
 LOWER_SOLVERS = {"local-sgd": LocalSGD(), "fedac": FedAc(), "lfd": LFD()}
 
 _NAMED = (*METHODS.values(), *SELECTORS.values(), *AGGREGATORS.values(), *LOWER_SOLVERS.values())
-_MODELS = (Linear, MLP, ReLUNetwork, LeNet, Pretrained)
+_MODELS = (Linear, MLP, ReLUNetwork, LeNet, Pretrained, OnnxModel)
 _OTHERS = (Classification, Regression, Stream, RemoteLearning, *OBJECTIVES.values())
 # Each of these is made of plain settings and other parts alone, so a folder or a device can make it again.
 CLASSES: dict[str, type] = {kind.__name__: kind for kind in (*map(type, _NAMED), *_MODELS, *_OTHERS)}

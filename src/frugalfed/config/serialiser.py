@@ -8,24 +8,42 @@ from typing import Any
 import numpy as np
 
 from frugalfed.config.defaults import with_earlier_directions
-from frugalfed.config.references import load_problem, load_reference, load_torch_model, reference_to
+from frugalfed.config.references import (
+    load_loss,
+    load_model,
+    load_problem,
+    load_reference,
+    reference_to,
+)
 from frugalfed.config.registry import CLASSES, is_built_in
 from frugalfed.core.errors import InputError
 from frugalfed.data.dataset import DataSpec
 from frugalfed.data.named import load_dataset
 from frugalfed.data.tables import read_stored_table
+from frugalfed.fleet.remote_learning import RemoteLearning
+from frugalfed.models.onnx_model import OnnxModel
 from frugalfed.models.pretrained import Pretrained
 from frugalfed.models.pytorch import TorchModel
 from frugalfed.problems.base import Problem
+from frugalfed.problems.formula import Formula
 from frugalfed.problems.learning import Learning
+from frugalfed.tasks.own_loss import OwnLoss
 
 # The type of a part that only a program can give, since no name or file leads to it.
 _IN_MEMORY = "in memory"
 _LOADERS: dict[str, Any] = {"load_dataset": load_dataset, "read_table": read_stored_table}
 # The parts that a device's owner can give their own copy of.
-OWNED_ROLES = ("method", "selector", "model", "aggregator", "task")
+OWNED_ROLES = ("method", "selector", "model", "aggregator", "task", "loss")
 # A server cannot choose which files a device loads, or on what it runs them.
-_OWNERS_CHOICE: dict[type, tuple[str, ...]] = {Pretrained: ("name", "device"), TorchModel: ("module", "reference")}
+_OWNERS_CHOICE: dict[type, tuple[str, ...]] = {
+    Pretrained: ("name", "device"),
+    TorchModel: ("module", "reference"),
+    OnnxModel: ("path",),
+    Formula: ("function", "reference"),
+    OwnLoss: ("function", "reference"),
+}
+# What to call a part in a message, where users do not know its class.
+_KNOWN_AS = {OwnLoss.__name__: "a function"}
 
 
 class NotRebuildable(InputError):
@@ -40,7 +58,11 @@ def fields_of(part: Any) -> list[str]:
 def _settings_of(part: Any) -> dict[str, Any]:
     if isinstance(part, Learning):
         return part.settings()
-    return {name: getattr(part, name) for name in fields_of(part)}
+    settings = {name: getattr(part, name) for name in fields_of(part)}
+    if isinstance(part, RemoteLearning) and part.loss is None:
+        # Devices of release 0.3 know no such setting.
+        del settings["loss"]
+    return settings
 
 
 def _is_plain(value: Any) -> bool:
@@ -89,6 +111,10 @@ def _origin_of(value: Any) -> dict[str, Any] | None:
         return getattr(value, "origin", None) or {"type": _IN_MEMORY, "name": "the data"}
     if isinstance(value, Problem) and value.reference:
         return {"type": "problem", "reference": value.reference}
+    if isinstance(value, OwnLoss) and value.reference:
+        return {"type": "loss", "reference": value.reference}
+    if isinstance(value, Formula) and value.reference:
+        return {"type": "Formula", "reference": value.reference, "bounds": describe(value.bounds)}
     if isinstance(value, TorchModel) and value.reference:
         return {"type": "TorchModel", "reference": value.reference, "input_shape": value.input_shape, "l2": value.l2}
     if isinstance(value, TorchModel):
@@ -105,13 +131,15 @@ def rebuild(described: Any) -> Any:
     arguments = dict(described)
     match arguments.pop("type"):
         case "in memory":
-            raise NotRebuildable(arguments["name"])
+            raise NotRebuildable(_KNOWN_AS.get(arguments["name"], arguments["name"]))
         case name if name in _LOADERS:
             return _LOADERS[name](**arguments)
         case "problem":
             return load_problem(arguments["reference"])
-        case "TorchModel":
-            return dataclasses.replace(load_torch_model(arguments["reference"]), **arguments)
+        case "loss":
+            return load_loss(arguments["reference"])
+        case "TorchModel" | "Formula":
+            return dataclasses.replace(load_model(arguments["reference"]), **arguments)
         case "class":
             kind = load_reference(arguments["reference"])
             arguments = arguments["settings"]
@@ -144,9 +172,10 @@ def rebuild_on_device(role: str, described: Any, owned: Mapping[str, Any]) -> An
             "`model`, as hf:NAME on the command line."
         )
     if given is None:
+        spelt = "onnx:FILE" if name == OnnxModel.__name__ else "file.py:name"
         raise InputError(
-            f"The server's {role}, {name}, is not built in, and no code travels. Give this device its own copy "
-            f"with `{role}`, as file.py:name on the command line."
+            f"The server's {role}, {_KNOWN_AS.get(name, name)}, is not built in, and no code travels. Give this device "
+            f"its own copy with `{role}`, as {spelt} on the command line."
         )
     settings = {setting: value for setting, value in settings.items() if setting not in _chosen_by_owner(given)}
     return dataclasses.replace(given, **settings) if settings else given

@@ -14,6 +14,7 @@ from frugalfed.config.defaults import (
     ROUNDS,
     default_method,
     edition_of,
+    may_be_exact,
     with_earlier_edition,
     with_earlier_selector,
     with_selector,
@@ -48,9 +49,12 @@ def before_devices(config: RunConfig) -> RunConfig:
 
     The privacy account is planned now too, since each device must be able to refuse it.
     """
+    if config.method is None and config.problem and config.problem.picks_method:
+        config = replace(config, method="auto")
     if isinstance(config.privacy, Privacy):
         problem = config.problem or RemoteLearning()
-        method = FedAvg() if config.method == "auto" else config.method or default_method(problem.offers)
+        best = FedAvg() if problem.offers.gradients else default_method(problem.offers)
+        method = best if config.method == "auto" else config.method or default_method(problem.offers)
         plan = replace(config.plan, rounds=ROUNDS) if config.plan.endless else config.plan
         config = replace(config, problem=problem, method=method, plan=plan)
     likely_method = config.method
@@ -167,7 +171,9 @@ def serve_run(
     server = FleetServer(transport, _remote_settings(config, admission, run), admission, rules, folder, earlier_members)
     with server.listening():
         membership = server.members(privacy, config.aggregator)
-        config = completed(replace(config, problem=admission.problem(membership)))
+        waits_for_all = rules.quorum in (None, "all") and not rules.round_interval
+        exact = waits_for_all and may_be_exact(vars(config) | {"gather": config.gather})
+        config = completed(replace(config, problem=admission.problem(membership)), exact=exact)
         parts = parts_of(config, privacy)
         loop = loop_of(config, parts, server.population, folder, callback)
         start = None if earlier_members else first_state(parts)

@@ -24,7 +24,7 @@ class Stream:
         order: `file`, `time`, `shuffled` or `bursts:N` (N rows of one label at a time). Left out, it is `time` for data
             with a time column, and otherwise `shuffled`.
         selector: Decides which samples to keep. Left out, it is `Rehearsal()` under FedAvg and its kin, and
-            `Fresh()` under other methods or with a `TorchModel`.
+            `Fresh()` under other methods or with a `TorchModel`. With a `loss` it is `FIFO()`.
         chunk: How many arrivals are scored at once. Left out, it is 16, or 1 for a selector that needs no chunk.
         average: The model that is evaluated and kept is a running average over about so many rounds. With 1 it is
             the last model. Left out, the selector decides.

@@ -14,6 +14,7 @@ from frugalfed.core.notices import some_of, warn
 from frugalfed.core.release import RELEASE
 from frugalfed.data.missing_codes import code_key, codes_of
 from frugalfed.data.schema import Category, Number
+from frugalfed.exports.tuned_onnx import write_tuned
 from frugalfed.io.names import MISSING, category_key
 from frugalfed.models.dense import DenseNetwork
 from frugalfed.models.trained import TrainedModel
@@ -159,6 +160,8 @@ def _exportable(model: TrainedModel | None, path: Path) -> tuple[TrainedModel, D
         raise InputError("A black box has an answer, x, and no model to export.")
     if model.schema.text:
         raise InputError(f"The text column {some_of(model.schema.text)} and its pretrained model cannot be exported.")
+    if model.network.named_parameters(model.parameters):
+        raise InputError("A formula is your own code, so it cannot be exported. Its fit is in `parameters`.")
     if not isinstance(model.network, DenseNetwork):
         raise InputError("A PyTorch model cannot be exported here. Give model.module(raw=True) to torch.onnx.export.")
     if not (model.task.has_usual_answers or model.task.is_exponential):
@@ -168,12 +171,15 @@ def _exportable(model: TrainedModel | None, path: Path) -> tuple[TrainedModel, D
             raise InputError(f"Column {column.name!r} cannot be exported, since a private run hashes its categories.")
         if column.name in _OUTPUTS:
             raise InputError(f"Column {column.name!r} cannot be exported, since an output has that name. Rename it.")
-    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
-        raise InputError(f"{path} exists and is not an ONNX file, so it is not overwritten. Name an .onnx file.")
     return model, model.network
 
 
 def write_onnx(given: TrainedModel | None, path: Path) -> None:
+    if path.is_dir() or (path.exists() and path.suffix.lower() != ".onnx"):
+        raise InputError(f"{path} exists and is not an ONNX file, so it is not overwritten. Name an .onnx file.")
+    if given and hasattr(given.network, "file"):
+        write_tuned(given, path)
+        return
     model, network = _exportable(given, path)
     onnx = optional("onnx", "onnx", "Exporting")
     columns = model.schema.columns

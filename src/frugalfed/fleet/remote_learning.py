@@ -12,13 +12,16 @@ from frugalfed.data.dataset import DataSpec
 from frugalfed.data.labels import checked_labels
 from frugalfed.data.options import NUMERIC_TASKS, ReadOptions
 from frugalfed.data.streams import Stream
-from frugalfed.models.builtin import Model
-from frugalfed.problems.learning import Learning, check_model_and_stream
+from frugalfed.models.builtin import Model, offers_of
+from frugalfed.problems.learning import Learning, check_model_and_stream, implied_task, picks_method
 from frugalfed.problems.objectives import OBJECTIVES
 from frugalfed.tasks.base import Task
+from frugalfed.tasks.named_losses import checked_loss
 
 # Unless its owner says otherwise, a device tells nothing that fewer of its rows share.
 MIN_COUNT = 5
+# The arguments of a learning problem that are not among its `settings`.
+GIVEN_APART = ("data", "model", "stream", "task", "loss")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,6 +52,7 @@ class RemoteLearning(ReadOptions):
         split: With `random`, the test rows are random ones in spite of a time column.
         edition: The edition of the rules for reading a table. Leave it out; a stored run keeps its own.
         model: Such as `MLP()`. Left out, it is `Linear()`.
+        loss: As in `Learning`. If it is a function, each device needs its own copy.
         stream: With one, a device trains only on what its selector keeps.
         labels: The classes, which are otherwise those that the first devices have seen.
         warm_up: The first rows of a live stream, which its device summarises.
@@ -58,6 +62,7 @@ class RemoteLearning(ReadOptions):
 
     task: Any = None
     model: Model | None = None
+    loss: Any = None
     stream: Stream | None = None
     labels: Sequence[Any] = ()
     warm_up: int = 100
@@ -65,6 +70,7 @@ class RemoteLearning(ReadOptions):
     settings: Mapping[str, Any] | Sequence[tuple[str, Any]] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "loss", checked_loss(self.loss))
         checked = ReadOptions(**self._reading())
         for field in fields(ReadOptions):
             if not (field.name == "task" and self.own_task):
@@ -77,7 +83,9 @@ class RemoteLearning(ReadOptions):
                 raise SettingError(name, "must be a column's name on the server.")
         checks.whole("warm_up", self.warm_up, 2, 10**6)
         checks.one_of("objective", self.objective, OBJECTIVES)
-        known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - {"data", "model", "stream", "task"}
+        if self.loss and (self.objective != "plain" or self.own_task):
+            raise SettingError("loss", "cannot go with another `objective`, or with a `task` of your own.")
+        known = set(inspect.signature(OBJECTIVES[self.objective]).parameters) - set(GIVEN_APART)
         for name in dict(self.settings):
             checks.one_of("settings", name, sorted(known))
         object.__setattr__(self, "labels", checked_labels(self.labels, checked.task))
@@ -85,7 +93,11 @@ class RemoteLearning(ReadOptions):
 
     @property
     def offers(self) -> Offers:
-        return OBJECTIVES[self.objective].offers
+        return offers_of(self.model, OBJECTIVES[self.objective].offers)
+
+    @property
+    def picks_method(self) -> bool:
+        return picks_method(self.model, self.loss)
 
     @property
     def own_task(self) -> Task | None:
@@ -98,7 +110,9 @@ class RemoteLearning(ReadOptions):
 
     def _reading(self) -> dict[str, Any]:
         reading = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}
-        return reading | {"task": self.task.reads} if self.own_task else reading
+        return reading | {
+            "task": self.task.reads if self.own_task else self.task or implied_task(self.model, self.loss)
+        }
 
     def read_options(self, **local: Any) -> ReadOptions:
         """The server's settings, with a device's `local` ones over them."""
@@ -115,4 +129,5 @@ class RemoteLearning(ReadOptions):
     def problem(self, data: DataSpec) -> Learning:
         """The problem on one party's `data`."""
         kind = OBJECTIVES[self.objective]
-        return kind(data, self.model, stream=self.stream, task=self.own_task, **dict(self.settings))
+        loss = {"loss": self.loss} if self.loss else {}
+        return kind(data, self.model, stream=self.stream, task=self.own_task, **dict(self.settings) | loss)

@@ -12,7 +12,7 @@ import numpy as np
 
 from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
-from frugalfed.core.hints import StepHints
+from frugalfed.core.hints import AverageHints, StepHints
 from frugalfed.core.limits import check_memory
 from frugalfed.core.needs import Offers
 from frugalfed.core.seeds import generator
@@ -23,20 +23,30 @@ from frugalfed.data.streams import Stream
 from frugalfed.kernels.crew import Crew
 from frugalfed.kernels.layouts import Rows
 from frugalfed.models import explaining
-from frugalfed.models.builtin import Linear, Model, build_network
+from frugalfed.models.builtin import Linear, Model, build_network, offers_of
 from frugalfed.models.compiled_model import CompiledModel
 from frugalfed.models.dense import DenseNetwork
+from frugalfed.models.kept_states import KeptStates
 from frugalfed.models.trained import TrainedModel
 from frugalfed.problems import evaluation
 from frugalfed.problems.base import Problem, Visit
 from frugalfed.problems.cohort import NO_VALUES, PooledRows
+from frugalfed.problems.formula import Formula, FormulaLearner
 from frugalfed.problems.learner import Learner, LoggedLearner
+from frugalfed.problems.stand_in import training_network
 from frugalfed.tasks.base import Task
+from frugalfed.tasks.named_losses import Loss, checked_loss, reads_for, task_of
+from frugalfed.tasks.own_loss import SmoothedTask
 
 # The loss curve uses this many training rows; the last figure uses them all.
 CURVE_ROWS = 4096
 # The number of rows times inputs from which data is large.
 _LARGE = 2**18
+# For a whole language model, where each row takes long.
+_FEW_CURVE_ROWS = 256
+# A few stored rows make a formula's parameters wander, and with so few of them that would often pass for a change.
+_FORMULA_AVERAGE = AverageHints(least_rounds=100, restarts=False)
+_NOT_CALIBRATED = "The model is trained on your loss, so its probabilities are not calibrated. Take them as scores."
 
 
 def check_model_and_stream(model: object, stream: object) -> None:
@@ -44,6 +54,16 @@ def check_model_and_stream(model: object, stream: object) -> None:
         raise SettingError("model", "must be a model, such as ff.MLP(hidden=[32]) or ff.TorchModel(module).")
     if stream is not None and not isinstance(stream, Stream):
         raise SettingError("stream", f"must be an ff.Stream, not {stream!r}.")
+
+
+def picks_method(model: Model | None, loss: Loss | None) -> bool:
+    """Whether a run that names no method gets the one that `auto` picks."""
+    return loss is not None or not offers_of(model, Learning.offers).gradients
+
+
+def implied_task(model: Model | None, loss: Loss | None) -> str | None:
+    """How a table's label must be read, where the model or the loss says."""
+    return "regress" if isinstance(model, Formula) else reads_for(loss)
 
 
 class Learning(Problem):
@@ -55,6 +75,9 @@ class Learning(Problem):
         stream: With a `Stream`, a client trains only on what its selector keeps, and the selector weighs it.
         weighting: Without a stream, clients count by their `rows`, which gives the pooled loss, or all `equal`.
         task: A `Task` of your own, with its loss. Left out, the loss is cross-entropy or squared error.
+        loss: `absolute`, `hinge`, `quantile:Q`, or a function of predictions and labels that gives a number a row. It
+            needs no gradient. For classes it gets probabilities, in the order of `model.classes`, and class indices.
+            For a number it gets predictions and labels in your units.
     """
 
     offers = Offers(gradients=True)
@@ -67,6 +90,7 @@ class Learning(Problem):
         stream: Stream | None = None,
         weighting: str = "rows",
         task: Task | None = None,
+        loss: Loss | Callable[[Array, Array], Any] | None = None,
     ) -> None:
         if not isinstance(data, DataSpec):
             raise SettingError(
@@ -76,18 +100,32 @@ class Learning(Problem):
         checks.one_of("weighting", weighting, ("rows", "equal"))
         if not isinstance(task, Task | None):
             raise SettingError("task", f"must be of a subclass of ff.Regression or ff.Classification, not {task!r}.")
-        self.spec = data
+        if task is not None and loss is not None:
+            raise SettingError("loss", "cannot go with a `task` of your own, which has its loss.")
         self.task = task
+        self.loss = checked_loss(loss)
         self.model = model or Linear()
         self.stream = stream
         self.weighting = weighting
         self.names = data.names
         # Progress is measured on a few rows, or on a stream's stored ones, and is easily missed.
         self.step_hints = StepHints(trial_rounds=3, starts_scarce=stream is not None, settles_exactly=False)
-        self.network = build_network(self.model, data.schema, task)
+        self.network = build_network(self.model, data.schema, task_of(self.loss, data.schema) if self.loss else task)
+        if isinstance(self.network.head, SmoothedTask):
+            self.network.head.check()
+        self.offers = offers_of(self.model, self.offers)
+        if isinstance(self.model, Formula):
+            self.space = self.model.space
+            self.step_hints = self.step_hints._replace(starts_scarce=False)
+            self.average_hints = _FORMULA_AVERAGE
+        elif self.loss:
+            # The first search sees only the usual loss, so the step must be free to leave what that found.
+            self.step_hints = self.step_hints._replace(settles_exactly=True)
         # The data as it was given, before any reader has turned its text into inputs.
         self._unread = data
         self.stores_scalar_log = self.network.stores_scalar_log
+        self.picks_method = self.stores_scalar_log or picks_method(self.model, self.loss)
+        self.compiled = self.network.compiled
         self.blocks = self.network.blocks
         reader = self.network.reader
         if data.schema.text and reader is None:
@@ -95,11 +133,26 @@ class Learning(Problem):
         if reader:
             self.model = reader.settings
         self.width = data.schema.width + (reader.width if reader else 0)
-        if reader and isinstance(data, Dataset):
-            self.spec = data.read_by(reader)
+        self._kept_states = KeptStates()
         check_memory(4 * self.network.size, f"The model's {self.network.size:,} parameters", "Use a smaller one.")
         if stream is not None:
             stream.check(data)
+
+    @cached_property
+    def spec(self) -> DataSpec:
+        """The data as the network takes it. Texts are read only now, since a run's folder may have their states."""
+        data = self._unread
+        reader = self.network.reader
+        return data.read_by(self._kept_states.before(reader)) if reader and isinstance(data, Dataset) else data
+
+    def costly_inputs(self) -> State:
+        reader = self.network.reader
+        if reader is None or self.stores_scalar_log or not isinstance(self._unread, Dataset):
+            return {}
+        return KeptStates.arrays_of(self._unread, self.data, reader)
+
+    def recall_inputs(self, kept: State) -> None:
+        self._kept_states = KeptStates(kept)
 
     @property
     def data(self) -> Dataset:
@@ -109,11 +162,13 @@ class Learning(Problem):
     def settings(self) -> dict[str, Any]:
         """The arguments that make this problem again."""
         settings = {"data": self._unread, "model": self.model, "stream": self.stream, "weighting": self.weighting}
-        return settings if self.task is None else settings | {"task": self.task}
+        return settings | {name: part for name, part in (("task", self.task), ("loss", self.loss)) if part is not None}
 
     def but(self, **changes: Any) -> "Learning":
         """The same problem with some arguments changed."""
-        return type(self)(**self.settings() | changes)
+        changed = type(self)(**self.settings() | changes)
+        changed._kept_states = self._kept_states
+        return changed
 
     @property
     def divisible(self) -> bool:
@@ -140,7 +195,11 @@ class Learning(Problem):
         return PooledRows(network, held, np.array(counts), list(map(self.client_weight, counts)))
 
     def model_digest(self) -> str:
-        return self.network.digest()
+        return self.network.digest() + self._loss_digest()
+
+    def _loss_digest(self) -> str:
+        task = self.network.head
+        return task.digest() if isinstance(task, SmoothedTask) else str(self.loss or "")
 
     def of_clients(self, clients: Sequence[int]) -> "Learning":
         """With the same network, and only these clients' training rows."""
@@ -150,8 +209,8 @@ class Learning(Problem):
         return subset
 
     def without_compiling(self) -> None:
-        """Only a dense network can do without the kernels."""
-        self.compiled = type(self.network) is not DenseNetwork
+        """Of the networks that use the kernels, only a dense one can do without."""
+        self.compiled = type(self.network) is not DenseNetwork and self.network.compiled
         self.network.compiled = self.compiled
 
     def start(self, seed: int) -> State:
@@ -159,7 +218,8 @@ class Learning(Problem):
 
     def client(self, visit: Visit) -> Learner:
         kind = LoggedLearner if self.stores_scalar_log else Learner
-        learner = kind(self.network, visit, *self.rows_of(visit.index))
+        kind = FormulaLearner if self.offers.named_parameters else kind
+        learner = kind(training_network(self.network, visit.round), visit, *self.rows_of(visit.index))
         if isinstance(self.spec, Dataset):
             learner.groups = self.spec.groups
             learner.min_count = self.spec.min_count
@@ -186,12 +246,18 @@ class Learning(Problem):
         }
 
     def fingerprint(self) -> str:
-        if self.task is None:
+        if self.task is None and self.loss is None:
             return self._data_fingerprint()
-        return hashlib.sha256(f"{self._data_fingerprint()} {type(self.task).__name__}".encode()).hexdigest()
+        task = self._loss_digest() or type(self.task).__name__
+        return hashlib.sha256(f"{self._data_fingerprint()} {task}".encode()).hexdigest()
+
+    @property
+    def _is_known_by_digest(self) -> bool:
+        """Whether a folder holds too little of the model to make it again, and must check the one that it is given."""
+        return bool(self.network.reader) or not self.offers.gradients
 
     def _data_fingerprint(self) -> str:
-        if self.network.reader:
+        if self._is_known_by_digest:
             # A text's inputs differ in their last bits from one processor to the next.
             return hashlib.sha256(f"{self._unread.fingerprint()} {self.network.digest()}".encode()).hexdigest()
         frozen = b"".join(array.tobytes() for array in self.network.frozen().values())
@@ -200,13 +266,19 @@ class Learning(Problem):
     def effort(self, calls: float) -> int:
         return 512
 
+    def report_work_to(self, report: Callable[[Metrics], None]) -> None:
+        self.network.report_work_to(report)
+
     def running(self) -> AbstractContextManager[Any]:
         return self.network.running()
 
     def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
         # One odd batch can have a huge loss, so the training rows must agree.
         limit = 100 * max(first_loss, 1.0)
-        return loss > limit and not training_loss() <= limit
+        task = self.network.head
+        # A round's loss is the stand-in's, and an evaluation's is in the user's units.
+        unit = task.typical_loss() if isinstance(task, SmoothedTask) else 1.0
+        return loss > limit and not training_loss() <= limit * unit
 
     @cached_property
     def _all_rows(self) -> tuple[Array, Array]:
@@ -217,7 +289,8 @@ class Learning(Problem):
     @cached_property
     def _curve_rows(self) -> tuple[Array, Array]:
         rows, shares = self._all_rows
-        chosen = np.sort(generator("loss curve").permutation(len(rows))[:CURVE_ROWS])
+        count = _FEW_CURVE_ROWS if self.stores_scalar_log else CURVE_ROWS
+        chosen = np.sort(generator("loss curve").permutation(len(rows))[:count])
         return rows[chosen], shares[chosen] * (shares.sum() / shares[chosen].sum())
 
     def first_buffers(self) -> State:
@@ -260,6 +333,8 @@ class Learning(Problem):
         return self.names + self.data.test_names
 
     def findings(self, state: State) -> Metrics:
+        if named := self.network.named_parameters(state[self.model_key]):
+            return {"answer": {name: float(value) for name, value in named.items()}}
         if not explaining.wants_coefficients(self.network, self.spec.schema):
             return {}
         model = self.trained(state, {})
@@ -267,7 +342,12 @@ class Learning(Problem):
 
     def data_warnings(self) -> list[str]:
         data = self._unread
-        return [*data.doubts, *leaks(data)] if isinstance(data, Dataset) else data.doubts
+        if not isinstance(data, Dataset):
+            return data.doubts
+        return [*data.doubts, *leaks(data), *self.network.doubts(data.features)]
+
+    def caveats(self) -> list[str]:
+        return [_NOT_CALIBRATED] if self.loss and self._unread.classes else []
 
     def rows_behind(self) -> dict[str, int]:
         return {"loss": self.spec.train_rows}
@@ -283,7 +363,7 @@ class Learning(Problem):
         schema = msgspec.to_builtins(self.spec.schema)
         understood = self.spec.describe().splitlines()
         description = {"model": self.model, "model_key": self.model_key, "understood": understood, "schema": schema}
-        if self.network.reader:
+        if self._is_known_by_digest:
             description["digest"] = self.network.digest()
         if self.task is not None:
             description["task"] = self.task

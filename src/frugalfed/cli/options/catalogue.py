@@ -93,8 +93,13 @@ TRAINING = {
     "clients": Option("Split", "N", _whole, "Clients to divide pooled rows among (10).", True),
     "partition": Option("Split", "KIND", _text, "iid, dirichlet:ALPHA or labels:K.", True),
     "model": Option(
-        "Method", "MODEL", _text, "linear (the default), mlp:64,32, relu:4, lenet, hf:NAME or file.py:name.", True
+        "Method",
+        "MODEL",
+        _text,
+        "linear (the default), mlp:64,32, relu:4, lenet, hf:NAME, onnx:FILE or file.py:name.",
+        True,
     ),
+    "loss": Option("Method", "LOSS", _text, "absolute, hinge, quantile:Q or file.py:name, in place of the usual loss."),
     "device": Option("Method", "NAME", _text, "Where a pretrained model runs: cpu (the default) or cuda."),
     "method": Option(
         "Method",
@@ -206,9 +211,11 @@ JOINING = {
         name: Option(
             "Parts that are not built in", "file.py:name", _text, f"This device's copy of the server's {name}."
         )
-        for name in ("method", "selector", "aggregator", "task")
+        for name in ("method", "selector", "aggregator", "task", "loss")
     },
-    "model": Option("Parts that are not built in", "MODEL", _text, "This device's copy: file.py:name or hf:NAME."),
+    "model": Option(
+        "Parts that are not built in", "MODEL", _text, "This device's copy: file.py:name, hf:NAME or onnx:FILE."
+    ),
     "device": replace(TRAINING["device"], group="Parts that are not built in"),
 }
 BRIDGING = {

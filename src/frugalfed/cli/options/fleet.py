@@ -22,12 +22,12 @@ from frugalfed.core.selector import Selector
 from frugalfed.fleet.boards.bridge import Bridge
 from frugalfed.fleet.mqtt.broker import Broker
 from frugalfed.fleet.mqtt.transport import MqttTransport
-from frugalfed.fleet.remote_learning import RemoteLearning
+from frugalfed.fleet.remote_learning import GIVEN_APART, RemoteLearning
 from frugalfed.fleet.topics import SERVER, check_name, is_name
 from frugalfed.io.lines import standard_input
 from frugalfed.problems.objectives import OBJECTIVES
 
-_LEARNING = (*READ_OPTIONS, *parts.STREAM_OPTIONS, "model", "device", "objective", "labels", "warm_up")
+_LEARNING = (*READ_OPTIONS, *parts.STREAM_OPTIONS, "model", "loss", "device", "objective", "labels", "warm_up")
 _SERVING = (
     *("rounds", "clients", "deadline", "quorum", "round_interval", "seed"),
     *("max_calls", "max_seconds", "out", "eval_every", "diagnostics"),
@@ -66,8 +66,11 @@ def _learning(settings: Settings) -> RemoteLearning | None:
     return RemoteLearning(
         model=None if inherits_model else parts.build_model(settings),
         stream=parts.build_stream(settings),
-        settings=accepted("problem", settings, kind, "data", "model", "stream", "task"),
-        **_read_options(settings) | picked(settings, ("objective", "labels", "warm_up")),
+        loss=parts.build_loss(settings),
+        settings=accepted("problem", settings, kind, *GIVEN_APART),
+        **parts.implied_reading(settings)
+        | _read_options(settings)
+        | picked(settings, ("objective", "labels", "warm_up")),
     )
 
 
@@ -109,6 +112,8 @@ def join_with(settings: Settings, out: TextIO) -> Result | None:
     arguments = picked(settings, _JOINING) | _read_options(settings)
     if "model" in settings:
         arguments["model"] = parts.build_model(settings)
+    if "loss" in settings:
+        arguments["loss"] = parts.build_loss(settings)
     for role, (built_in, kind) in _OWNED_PARTS.items():
         if role in settings:
             arguments[role] = named_part(role, settings[role], built_in, kind)

@@ -11,15 +11,24 @@ from frugalfed.api.run import run
 from frugalfed.cli.options.catalogue import comma_list
 from frugalfed.cli.options.settings import Settings
 from frugalfed.config.defaults import chosen_method, may_be_exact
-from frugalfed.config.references import is_reference, load_problem, load_reference, load_torch_model
+from frugalfed.config.references import (
+    is_reference,
+    load_loss,
+    load_model,
+    load_problem,
+    load_reference,
+)
 from frugalfed.config.registry import AGGREGATORS, LOWER_SOLVERS, METHODS, SELECTORS, named_part
 from frugalfed.config.serialiser import fields_of
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.data.named import NAMES, load_dataset
+from frugalfed.fleet.remote_learning import GIVEN_APART
 from frugalfed.models.builtin import MLP, Linear, Model, ReLUNetwork
 from frugalfed.problems.base import Problem
+from frugalfed.problems.learning import implied_task
 from frugalfed.problems.objectives import OBJECTIVES
+from frugalfed.tasks.named_losses import Loss, checked_loss
 
 METHOD_OPTIONS = ("local_steps", "batch_size", "step_size", "radius", "directions", "participation")
 _TABLE_OPTIONS = (
@@ -89,6 +98,19 @@ def own_task(settings: Settings) -> ff.Task | None:
     return load_reference(settings["task"], ff.Task) if is_reference(settings.get("task", "")) else None
 
 
+def build_loss(settings: Settings) -> Loss | None:
+    return load_loss(settings["loss"]) if is_reference(settings.get("loss", "")) else checked_loss(settings.get("loss"))
+
+
+def implied_reading(settings: Settings) -> Settings:
+    """The settings of `read_table` that follow from the model and the loss."""
+    text = settings.get("model", "")
+    # A network that was trained elsewhere needs all of its columns, the constant ones too.
+    reading: Settings = {"encode": False} if text.startswith("onnx:") else {}
+    task = implied_task(load_model(text) if is_reference(text) else None, build_loss(settings))
+    return reading | {"task": task} if task else reading
+
+
 def build_data(settings: Settings) -> ff.Dataset:
     source = settings["source"]
     given = picked(settings, (*DATA_OPTIONS, "seed"))
@@ -103,7 +125,8 @@ def build_data(settings: Settings) -> ff.Dataset:
     refuse(settings, ["data_dir"], (), "it is for named data sets.")
     if task:
         given["task"] = task.reads
-    return ff.read_table(source, **with_data_section(given, accepted("data", settings, ff.read_table, "source")))
+    given = with_data_section(implied_reading(settings) | given, accepted("data", settings, ff.read_table, "source"))
+    return ff.read_table(source, **given)
 
 
 def _pretrained_settings(settings: Settings) -> Settings:
@@ -123,10 +146,12 @@ def build_model(settings: Settings) -> Model:
     if kind == "hf":
         return ff.Pretrained(sizes, **picked(settings, ["device"]) | _pretrained_settings(settings))
     refuse(settings, ["device"], (), "it is for a pretrained model, --model hf:NAME.")
-    if is_reference(text):
-        model = load_torch_model(text)
+    if kind == "onnx":
+        model = ff.OnnxModel(sizes)
+    elif is_reference(text):
+        model = load_model(text)
     elif kind not in ("linear", "mlp", "relu", "lenet"):
-        kinds = ["linear", "mlp:64,32", "relu:4", "lenet", "hf:NAME", "file.py:name"]
+        kinds = ["linear", "mlp:64,32", "relu:4", "lenet", "hf:NAME", "onnx:FILE", "file.py:name"]
         raise SettingError("model", f"cannot be {text!r}. {checks.suggestion(text, kinds)}")
     elif not all(widths) or len(widths) > {"mlp": len(widths), "relu": 1}.get(kind, 0):
         raise SettingError("model", f"cannot be {text!r}. Widths are whole numbers above 0, as in mlp:64,32 or relu:4.")
@@ -156,14 +181,18 @@ def build_problem(settings: Settings, data: Callable[[Settings], ff.Dataset] = b
     if not settings.get("source"):
         raise InputError(f"Name the data: {', '.join(NAMES)}, a file, a folder or file.py:name.")
     if is_reference(settings["source"]):
-        names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "device", "objective")
+        names = (*DATA_OPTIONS, *STREAM_OPTIONS, "model", "device", "objective", "loss")
         refuse(settings, names, LEARNING_SECTIONS, "the Python file makes the whole problem.")
         return load_problem(settings["source"])
     checks.one_of("objective", settings.get("objective", "plain"), OBJECTIVES)
     kind = OBJECTIVES[settings.get("objective", "plain")]
     model = build_model(settings)
     stream = build_stream(settings)
-    extra = accepted("problem", settings, kind, "data", "model", "stream", "task")
+    extra = accepted("problem", settings, kind, *GIVEN_APART)
+    if kind is not ff.Learning:
+        refuse(settings, ["loss"], (), "it is for the plain objective.")
+    elif loss := build_loss(settings):
+        extra["loss"] = loss
     return kind(data(settings), model, stream=stream, task=own_task(settings), **extra)
 
 

@@ -88,8 +88,11 @@ class Joining:
         problem = self._source.problem(settings)
         if settings.run_spec and settings.run_spec.digest not in (None, problem.model_digest()):
             raise InputError(
-                "This device's model has other frozen weights or another size than the server's. Use the same one."
+                "This device's model has other frozen weights, another size, or another formula or loss than the "
+                "server's. Use the same one."
             )
+        if self._folder:
+            problem.recall_inputs(self._folder.folder.kept_inputs())
         # Bound to the rows and to the plan, so that nothing else ever meets the same noise.
         secret = self._secret.child(settings.run, problem.fingerprint())
         if settings.privacy and settings.privacy.rules == RULES:
@@ -102,6 +105,8 @@ class Joining:
             log.info("Going on with the state in %s.", self._folder.folder.path)
         self._saved = {}
         self.known_run = settings.run
+        if self._folder:
+            self._folder.folder.keep_inputs(problem.costly_inputs())
         worker.warm_up()
         self._source.begin()
         worker.unsaved = self._source.has_state

@@ -43,6 +43,8 @@ class Worker:
         # The server's session and attempt that the working state belongs to.
         self._attempt: tuple[int, int] | None = None
         self._show = notices()
+        self._round = 0
+        parts.problem.report_work_to(lambda work: self._show(self._round, lambda: 0.0, work))
         # Whether its state has changed since its last snapshot.
         self.unsaved = False
         # Whether it has changed in a way that must be on disk before the reply leaves.
@@ -79,6 +81,7 @@ class Worker:
             raise InputError(f"The server sent a malformed request: {str(error)[:200]}.") from None
         self.asked = request.kind[:40]
         self._check_models(request)
+        self._round = request.round
         self._show(request.round, lambda: 0.0, self.latest.summary if self.latest else {})
         if request.kind == ASK_TO_AGREE:
             self.must_save = True

@@ -125,7 +125,7 @@ class Admission:
         names = list(tables or summaries)
         notes.insert(1 if schema.classes else 0, f"Devices: {some_of(names)}.")
         problem = learning.problem(DataSpec(names=names, schema=schema))
-        run_spec = RunSpec(schema, digest=problem.network.digest())
+        run_spec = RunSpec(schema, digest=problem.model_digest())
         if isinstance(problem, WorstClass):
             counts = [compatibility.class_counts(summary, schema) for summary in tables.values()]
             run_spec.rarity = problem.rarity_of(np.array(counts)).tolist()
