@@ -15,7 +15,18 @@ from frugalfed.reports.curves import first_reaching
 from frugalfed.storage.folder import COMPARISON, FORMAT, RunFolder, to_json
 from frugalfed.storage.outcome import Outcome
 
-_SHOWN = ("accuracy", "auc", "concordance", "deviance", "rmse", "loss", "bytes_up", "bytes_down", "max_stored_samples")
+_SHOWN = (
+    "test_loss",
+    "accuracy",
+    "auc",
+    "concordance",
+    "deviance",
+    "rmse",
+    "loss",
+    "bytes_up",
+    "bytes_down",
+    "max_stored_samples",
+)
 
 
 def run_name(number: int, name: str, seed: int | None = None) -> str:
@@ -94,7 +105,7 @@ class Comparison:
                 ", ".join(f"{name} {value}" for name, value in chosen.items()) for chosen in self.chosen.values()
             ]
         for key in _SHOWN:
-            if any(key in row for row in self.rows):
+            if any(key in row and not formats.repeats_another(key, row) for row in self.rows):
                 columns[formats.TITLES[key]] = [
                     formats.with_spread(key, self.values(row["name"], key)) if key in row else "" for row in self.rows
                 ]

@@ -188,4 +188,8 @@ def _details(sums: Payload, model: TrainedModel, clients: list[str]) -> Metrics:
         entry | task.judged(client_sums[entry["name"]]) | entry if entry["name"] in client_sums else entry
         for entry in task.listed(sums["by_client"], clients)
     ]
+    for entry in by_client:
+        total, rows = client_sums.get(entry["name"], {}).get("test_loss", (0, 0))
+        if rows:
+            entry["test_loss"] = float(total / rows)
     return {"by_client": by_client} | task.judged(sums) | task.tables(sums) | _importance(sums, model)

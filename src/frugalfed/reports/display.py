@@ -55,6 +55,8 @@ def _rows(result: Outcome) -> Iterator[tuple[str, str, str]]:
     if "epsilon" in summary:
         privacy = f"epsilon {summary['epsilon']:.3g}, delta {summary['delta']:g}, by {summary['privacy_unit']}"
         yield "Privacy", privacy, ""
+    if "features" in summary and result.parameters:
+        yield "Parameters", answer(result), ""
     if "features" not in summary and hasattr(result, "x"):
         yield "x", answer(result), ""
         yield from ((f"Cost at {harmless(name)}", f"{cost:.6g}", "") for name, cost in list(result.costs.items())[:20])

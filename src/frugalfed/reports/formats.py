@@ -9,6 +9,7 @@ from frugalfed.core.types import Metrics
 SHARES = ("accuracy", "balanced_accuracy", "worst_class_accuracy", "sensitivity", "specificity")
 # These come with an interval, or a constant answer's figure, or both.
 JUDGED = (
+    "test_loss",
     "concordance",
     "deviance",
     "auc",

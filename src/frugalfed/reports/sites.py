@@ -16,6 +16,8 @@ MOST_ROWS = 60
 
 def main_figure(summary: Metrics) -> str:
     """The figure to judge by. For two classes it is the AUC, since accuracy flatters a site where one is rare."""
+    if "test_loss" in summary and not {"concordance", "deviance"} & summary.keys():
+        return "test_loss"
     if "positive" in summary and "auc" in summary:
         return "auc"
     return next((key for key in ("concordance", "deviance", "rmse") if key in summary), "accuracy")
