@@ -14,6 +14,7 @@ import transformers
 from common import peak_mib
 
 MINI, ROBERTA = "sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"
+TINY = "google/bert_uncased_L-2_H-128_A-2"
 PROMPT = {"prompt": "{text} It was{mask}.", "words": {"negative": "terrible", "positive": "great"}}
 PORT = 18839
 BROKER = f"mqtt://127.0.0.1:{PORT}"
@@ -47,16 +48,27 @@ def sentiment(folder):
     began, table = time.perf_counter(), reviews(folder, 1000)
     data = ff.read_table(table, "label", text="sentence", test=folder / "sst2-dev.csv.gz", clients=8)
     problem = ff.Learning(data, ff.Pretrained(ROBERTA, tune="adapter", **PROMPT))
+    features = problem.data.features
     print(f"Loading and reading: {(reading := time.perf_counter() - began):.0f} s")
     show("The prompt alone", ff.run(problem, ff.FedRZOScalar(), 0, **QUIET).summary)
     show("Adapter, scalars", summary := ff.run(problem, ff.FedRZOScalar(), 200, **QUIET).summary)
-    probe = LogisticRegressionCV(Cs=np.logspace(-4, 1, 11), max_iter=1000).fit(
-        problem.data.features, problem.data.labels
-    )
+    probe = LogisticRegressionCV(Cs=np.logspace(-4, 1, 11), max_iter=1000).fit(features, problem.data.labels)
     score = probe.score(problem.data.test_features, problem.data.test_labels)
     print(f"A pooled linear probe on the same states: {score:.1%}")
     ours, plain = (reading + summary["seconds"]) / summary["function_calls"], mezo_pass(table)
     print(f"A pass of 32 rows: {1e3 * ours:.1f} ms with the reading, and {1e3 * plain:.0f} ms in a MeZO loop")
+
+
+def whole(folder):
+    """With so few rows, every figure of the loss curve is on all of them."""
+    import frugalfed as ff
+
+    data = ff.read_table(reviews(folder, 256), "label", text="sentence", test=folder / "sst2-dev.csv.gz", clients=2)
+    problem = ff.Learning(data, ff.Pretrained(TINY, tune="all", **PROMPT))
+    began = time.process_time()
+    for record in ff.run(problem, rounds=48, threads=1, eval_every=16).history:
+        print(f"All weights, round {record['round']}: loss {record['loss']:.3f}, accuracy {record['accuracy']:.1%}")
+    print(f"{problem.network.size:,} parameters, {time.process_time() - began:.0f} s of one core")
 
 
 def prompted(tokenizer, table):
@@ -126,7 +138,7 @@ def memory(folder):
 
 
 def main():
-    parts = {own.__name__: own for own in (banking, sentiment, memory)}
+    parts = {own.__name__: own for own in (banking, sentiment, whole, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds text/")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
