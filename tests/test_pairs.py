@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from fleets import PATIENCE, started, until
+from onnx_files import saved_network
 from support import ROOT, sha
 from texts import reviews
 
@@ -32,12 +33,22 @@ TEXT_MODELS = ("head", "adapter", "all")
 Counts = runpy.run_path(ROOT / "examples" / "own_task.py")["Counts"]
 # The first of each is what a pair is completed with.
 PARTS = {
-    "problem": ["plain", "regression", "count", "survival", "own-task", "black-box", "tune-l2", "worst-class"],
+    "problem": [
+        "plain",
+        "regression",
+        "count",
+        "survival",
+        "own-task",
+        "own-loss",
+        "black-box",
+        "tune-l2",
+        "worst-class",
+    ],
     "method": ["usual", *METHODS],
     "selector": list(SELECTORS),
     "aggregator": list(AGGREGATORS),
     "privacy": list(PRIVACY),
-    "model": ["linear", "relu", "torch", *TEXT_MODELS],
+    "model": ["linear", "relu", "torch", "formula", "onnx", *TEXT_MODELS],
     "backend": ["local", "fleet"],
 }
 PAIRS = [
@@ -58,9 +69,14 @@ TABLE = [
         f"fedrzo fedrzo-scalar search bayes {GRADIENT_METHODS}",
         "cannot solve a problem with a lower",
     ),
-    ("regression count survival own-task black-box", "fedrzo-bilevel", "needs a problem with a lower level"),
+    ("regression count survival own-task own-loss black-box", "fedrzo-bilevel", "needs a problem with a lower level"),
     ("black-box", GRADIENT_METHODS, "needs gradients"),
-    ("search bayes", f"regression count survival own-task {STREAMS} relu torch head adapter all", "is for a black box"),
+    (
+        "search bayes",
+        f"regression count survival own-task own-loss {STREAMS} relu torch onnx head adapter all",
+        "is for a black box",
+    ),
+    ("bayes", "formula", "is for a black box"),
     ("search bayes", "robust masked", "needs each client's own values"),
     ("masked", NOT_PLAIN_FITS, "Masked is for fitting a model to rows"),
     ("by-client by-row", f"{NOT_PLAIN_FITS} search bayes", "Privacy is for fitting a model to rows"),
@@ -73,7 +89,11 @@ TABLE = [
     ("all", f"tune-l2 worst-class fedrzo fedrzo-bilevel {GRADIENT_METHODS}", "trained by fedrzo-scalar alone"),
     ("all", "by-client by-row", "without differential privacy"),
     ("fednewton", "relu torch head adapter", "fits only a linear model"),
-    ("fednewton", "own-task", "does not know the loss"),
+    ("formula onnx", f"{GRADIENT_METHODS} grad-norm ode tune-l2", "needs gradients"),
+    ("formula onnx", "fedrzo-bilevel worst-class", "needs gradients|needs classes"),
+    ("own-loss", "relu", "needs 2 outputs"),
+    ("formula onnx", "count survival", "predicts a number|for classes or a plain number"),
+    ("fednewton", "own-task own-loss", "does not know the loss"),
     ("fednewton", STREAMS, "cannot go with a stream"),
     ("fednewton", "robust", "needs exact sums"),
     ("fednewton", "by-client by-row", "cannot account for what FedNewton releases"),
@@ -83,6 +103,10 @@ TABLE = [
 REFUSALS = {
     frozenset(pair): words for left, right, words in TABLE for pair in itertools.product(left.split(), right.split())
 }
+
+
+def stepped(predicted, labels):
+    return abs(predicted - labels) > 0.3 if predicted.ndim == 1 else predicted.argmax(axis=1) != labels
 
 
 def completed(pair):
@@ -98,7 +122,8 @@ def method_for(parts):
     usual = {"black-box": "fedrzo", "tune-l2": "fedrzo-bilevel", "worst-class": "fedrzo-bilevel"}
     name = parts["method"]
     if name == "usual":
-        name = usual.get(parts["problem"], "fedrzo-scalar" if parts["model"] == "all" else "fedavg")
+        by_values = parts["model"] in ("all", "formula", "onnx")
+        name = usual.get(parts["problem"], "fedrzo-scalar" if by_values else "fedavg")
     if name in ("search", "bayes", "fednewton"):
         return METHODS[name]
     more = {"fedrzo-scalar": {"directions": 2}, "fedrzo-bilevel": {"lower_iterations": 4}}
@@ -112,6 +137,8 @@ class Job:
         self.parts = parts
         self.method = method_for(parts)
         self.numeric = parts["problem"] in ("regression", "count", "survival", "own-task")
+        self.numeric |= parts["model"] == "formula"
+        self.loss = {"loss": stepped} if parts["problem"] == "own-loss" else {}
         self.task = Counts() if parts["problem"] == "own-task" else None
         self.objective = parts["problem"] if parts["problem"] in OBJECTIVES else "plain"
         self.model = self._model(request)
@@ -146,6 +173,10 @@ class Job:
         if name == "torch":
             torch.manual_seed(0)
             return ff.TorchModel(torch.nn.Linear(2, 1 if self.numeric else 2))
+        if name == "formula":
+            return ff.Formula(lambda p, c: p["a"] + p["b"] * c["other"], {"a": (0, 3), "b": (-1, 2)})
+        if name == "onnx":
+            return ff.OnnxModel(saved_network(request.getfixturevalue("tmp_path") / "a.onnx", inputs=2, outputs=1))
         if name in TEXT_MODELS:
             return ff.Pretrained(request.getfixturevalue("tiny"), tune=name)
         return ff.ReLUNetwork() if name == "relu" else None
@@ -155,7 +186,7 @@ class Job:
 
     def _simulate(self, out, callback):
         problem = self.box or OBJECTIVES[self.objective](
-            ff.read_table(self.rows, **self.reading), self.model, stream=self.stream, task=self.task
+            ff.read_table(self.rows, **self.reading), self.model, stream=self.stream, task=self.task, **self.loss
         )
         if (out / "run.json").exists():
             return ff.resume(out, problem=problem, progress=False)
@@ -164,14 +195,17 @@ class Job:
     def _serve(self, out, callback):
         transport = MemoryTransport()
         problem = self.box or ff.RemoteLearning(
-            model=self.model, stream=self.stream, objective=self.objective, **{"task": self.task} | self.reading
+            model=self.model,
+            stream=self.stream,
+            objective=self.objective,
+            **{"task": self.task} | self.reading | self.loss,
         )
         options = {"clients": 3, "quorum": "all", "out": out, "callback": callback} | self.options
         server = started(ff.serve, problem, self.method, ROUNDS, broker=transport, **options)
         until(lambda: server.done() or transport.links)
         if server.done():
             return server.result()
-        owned = {} if self.box else {"model": self.model, "task": self.task}
+        owned = {} if self.box else {"model": self.model, "task": self.task, **self.loss}
         devices = [
             started(ff.join, self.box or self.rows, name=name, broker=transport, out=f"{out}-{name}", **owned)
             for name in "abc"
