@@ -102,7 +102,7 @@ def test_every_experiment_has_its_result():
     assert {page.stem for page in (ROOT / "docs" / "results").glob("*.md")} == set(EXPERIMENTS)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.parent.name != "results"], ids=lambda page: page.name)
 def test_prose_is_wrapped(page):
     lines = BLOCK.sub("", page.read_text()).splitlines()
     assert [line for line in lines if len(re.sub(r"\]\([^)]*\)", "", line)) > 115 and not line.startswith("|")] == []

@@ -28,7 +28,12 @@ SELECTORS = {
     "full": ff.FullData(),
 }
 AGGREGATORS = {"mean": ff.Mean(), "robust": ff.Robust(), "masked": ff.Masked()}
-PRIVACY = {"public": None, "by-client": ff.Privacy(9), "by-row": ff.Privacy(9, unit="row")}
+PRIVACY = {
+    "public": None,
+    "by-client": ff.Privacy(9),
+    "by-row": ff.Privacy(9, unit="row"),
+    "by-group": ff.Privacy(9, unit="group"),
+}
 TEXT_MODELS = ("head", "adapter", "all")
 Counts = runpy.run_path(ROOT / "examples" / "own_task.py")["Counts"]
 # The first of each is what a pair is completed with.
@@ -50,6 +55,7 @@ PARTS = {
     "privacy": list(PRIVACY),
     "model": ["linear", "relu", "torch", "formula", "onnx", *TEXT_MODELS],
     "backend": ["local", "fleet"],
+    "rounds": ["together", "gather"],
 }
 PAIRS = [
     dict(zip(kinds, names, strict=True))
@@ -98,10 +104,14 @@ TABLE = [
     ("fednewton", "robust", "needs exact sums"),
     ("fednewton", "by-client by-row", "cannot account for what FedNewton releases"),
     ("survival", f"{STREAMS} by-client by-row all", "Survival cannot go with"),
+    ("gather", f"{NOT_PLAIN_FITS} search bayes scaffnew fednewton masked by-client", "gather cannot go with"),
     ("full", "fleet", "runs only in simulation"),
 ]
 REFUSALS = {
-    frozenset(pair): words for left, right, words in TABLE for pair in itertools.product(left.split(), right.split())
+    frozenset(pair): words
+    for *sides, words in TABLE
+    # Privacy by group is refused wherever privacy by row is.
+    for pair in itertools.product(*(side.replace("by-row", "by-row by-group").split() for side in sides))
 }
 
 
@@ -149,6 +159,7 @@ class Job:
             "privacy": PRIVACY[parts["privacy"]],
             "eval_every": 1,
             "progress": False,
+            "gather": 3 if parts["rounds"] == "gather" else None,
         }
         self.rows = reviews(rows=90) | {"site": np.repeat(list("abc"), 30), "other": np.cos(np.arange(90))}
         self.reading = {"client": "site", "label": "liked", "drop": []}
@@ -161,6 +172,9 @@ class Job:
         if parts["problem"] == "survival":
             self.rows["died"] = np.arange(90) % 4 > 0
             self.reading["event"] = "died"
+        if parts["privacy"] == "by-group":
+            self.rows["patient"] = np.arange(90) // 2
+            self.reading["group"] = "patient"
         if parts["model"] in TEXT_MODELS:
             self.reading["text"] = "review"
         else:
@@ -200,7 +214,8 @@ class Job:
             objective=self.objective,
             **{"task": self.task} | self.reading | self.loss,
         )
-        options = {"clients": 3, "quorum": "all", "out": out, "callback": callback} | self.options
+        quorum = None if self.options["gather"] else "all"
+        options = {"clients": 3, "quorum": quorum, "out": out, "callback": callback} | self.options
         server = started(ff.serve, problem, self.method, ROUNDS, broker=transport, **options)
         until(lambda: server.done() or transport.links)
         if server.done():
