@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from pygments.lexers import TextLexer
+
 import frugalfed
 
 project = "frugalfed"
@@ -17,8 +19,9 @@ myst_enable_extensions = ["colon_fence"]
 default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-# A name in a docstring's example is not a link.
 napoleon_use_param = False
+# scikit-learn adds these to an estimator, with links into its own manual.
+autodoc_default_options = {"exclude-members": "set_fit_request, set_score_request, set_predict_request"}
 
 
 def _write_commands(app, name, source):
@@ -28,5 +31,14 @@ def _write_commands(app, name, source):
         source[0] = subprocess.run([*command, "--title", "Commands"], capture_output=True, text=True, check=True).stdout
 
 
+def _examples_as_code(app, what, name, thing, options, lines):
+    """Napoleon has turned "Example:" into this heading by now, and what follows it is code."""
+    if ".. rubric:: Example" in lines:
+        start = lines.index(".. rubric:: Example") + 1
+        lines[start:] = ["", ".. code-block:: python", *(f"    {line}" for line in lines[start:])]
+
+
 def setup(app):
+    app.add_lexer("csv", TextLexer)
+    app.connect("autodoc-process-docstring", _examples_as_code, priority=600)
     app.connect("source-read", _write_commands)
