@@ -134,3 +134,22 @@ def test_the_file_is_not_held_open_between_reads(tmp_path):
     reader = FollowedFile(Log(tmp_path).path)
     assert next(reader) == b"u,y\n"
     assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
+
+
+@pytest.mark.parametrize(
+    ("own", "rotated", "other"),
+    [
+        ("pump1.csv", "pump1.csv.1", "pump12.csv.1"),
+        ("pump.1.csv", "pump.1.csv.1", "pump.2.csv.1"),
+        ("pump1.csv", "pump1-20260101.csv", "pump12-20260101.csv"),
+    ],
+)
+def test_another_sensors_file_is_not_taken_for_a_rotation(own, rotated, other, tmp_path):
+    log = Log(tmp_path)
+    log.path = log.path.rename(tmp_path / own)
+    log.write("1,a\n")
+    assert log.lines() == ["1,a"]
+    log.path.rename(tmp_path / rotated)
+    log.write("u,y\n9,other\n", tmp_path / other)
+    log.write("u,y\n2,a\n")
+    assert log.lines() == ["2,a"]

@@ -114,6 +114,15 @@ def test_a_board_that_comes_late_or_has_learned_alone_gets_the_model_in_pieces(e
     assert board.checksum() == checksum(result)
 
 
+def test_a_board_with_a_long_life_counts_only_a_warm_up_of_its_earlier_rows(exported, broker):
+    run, core = exported
+    board = HostBoard(core)
+    for row in zip(*raw_rows(run.model, pumps(1000)), strict=True):
+        board.offer(*row)
+    with board.linked(broker.address, "board", Sensing(board, run.model, 0), 0.5):
+        assert serve(broker, run, 2, clients=1).summary["arrivals"] == 100 + 2 * 3
+
+
 def test_boards_that_sleep_make_rounds_with_python_devices(exported, broker, tmp_path):
     run, core = exported
     boards = {name: HostBoard(core, seed) for seed, name in enumerate(["b0", "b1"])}

@@ -380,12 +380,12 @@ def test_the_odd_one_among_the_first_devices_is_refused_even_if_it_came_first(br
 
 def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, monkeypatch):
     silent, send = [], Device._send
-    monkeypatch.setattr(Device, "_send", lambda self, message: self in silent or send(self, message))
+    monkeypatch.setattr(Device, "_send", lambda self, message: self._joining in silent or send(self, message))
     monkeypatch.setattr(Joining, "worker", lambda self, remote, own=Joining.worker: first(self) or own(self, remote))
 
-    def first(device):
+    def first(joining):
         if not silent:
-            silent.append(device)
+            silent.append(joining)
 
     started(ff.join, sites["a"], name="a", broker=broker.address)
     server = started(ff.serve, ff.RemoteLearning(label="ill"), rounds=2, broker=broker.address, clients=1)

@@ -5,6 +5,7 @@ import sys
 import threading
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from fleets import PATIENCE, served, site, started, until
 from support import cli, sha
@@ -175,6 +176,18 @@ def test_a_late_device_in_other_units_is_named_and_left_out(method, gather, brok
     summary = served(broker, SITES, REMOTE, method, 10**5, callback=watch, eval_every=1, gather=gather).summary
     assert summary["status"] == "finished" and summary["accuracy"] > 0.85
     assert any("'odd' has a loss of" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+def test_no_device_is_left_out_for_a_loss_in_the_users_own_units(broker):
+    def squared(predictions, labels):
+        return (predictions - labels) ** 2
+
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    sites = {"narrow": {"x": x, "y": x + noise}, "wide": {"x": x, "y": 10 * (x + noise)}}
+    problem = ff.RemoteLearning(label="y", loss=squared)
+    summary = served(broker, sites, problem, ff.FedRZO(step_size=0.001), 3, joining={"loss": squared}).summary
+    assert summary["test_rows"] == 80 and not any("left out" in warning for warning in summary["warnings"])
 
 
 @pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")

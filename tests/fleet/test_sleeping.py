@@ -16,6 +16,7 @@ from frugalfed.fleet.device.worker import Worker
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model is little")
 REMOTE = ff.RemoteLearning(label="ill", drop=["note", "lab", "dose"])
+LIVE = ff.RemoteLearning(label="y", labels=["a", "b"], warm_up=10, stream=ff.Stream(slots=4))
 SITES = {name: site(seed) for seed, name in enumerate("abcdef")}
 
 
@@ -134,8 +135,7 @@ def test_a_device_that_has_lost_its_state_gets_the_whole_model(broker, tmp_path)
 
 
 def test_a_device_that_follows_a_file_takes_in_its_new_rows_at_each_waking(broker, tmp_path):
-    problem = ff.RemoteLearning(label="y", labels=["a", "b"], warm_up=10, stream=ff.Stream(slots=4))
-    fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 4, problem, gather=1, eval_every=1)
+    fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 4, LIVE, gather=1, eval_every=1)
     (path := tmp_path / "log.csv").write_text("u,y\n")
     printed = []
     for waking in range(5):
@@ -146,6 +146,53 @@ def test_a_device_that_follows_a_file_takes_in_its_new_rows_at_each_waking(broke
             break
     assert fleet.server.result(PATIENCE).summary["arrivals"] == 20 * (waking + 1) == len(printed)
     assert all(line["prediction"] for line in printed)
+
+
+def live_rows(count, labelled=True):
+    return [{"u": row * 7 % 20 + 0.1, "y": "ab"[row * 7 % 20 > 9] if labelled else None} for row in range(count)]
+
+
+def test_a_device_without_labels_is_asked_again_once_it_has_some(broker, tmp_path, monkeypatch):
+    asked = threading.Event()
+    answer = Worker.answer
+
+    def noting(self, work):
+        reply = answer(self, work)
+        if work.attempt and self._parts.problem.names == ["b"]:
+            asked.set()
+        return reply
+
+    def late_labels():
+        yield from live_rows(200, labelled=False)
+        asked.wait(PATIENCE)
+        yield from live_rows(30)
+
+    monkeypatch.setattr(Worker, "answer", noting)
+    fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 2, LIVE, gather=2, deadline=10 * PATIENCE)
+    started(fleet.wake, "a", iter(live_rows(50)), once=False)
+    started(fleet.wake, "b", late_labels(), once=False)
+    assert fleet.server.result(PATIENCE).summary["rounds"] == 2
+
+
+def test_a_waking_with_too_few_rows_does_not_cut_the_warm_up_short(broker, tmp_path):
+    fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 1, LIVE, gather=1)
+    lines = [f"{1000 + row['u']},{row['y']}\n" for row in live_rows(20)]
+    for count in (0, 3):
+        (tmp_path / "log.csv").write_text("".join(["u,y\n", *lines[:count]]))
+        assert fleet.wake("a", tmp_path / "log.csv", follow=True) is None
+    (tmp_path / "log.csv").write_text("".join(["u,y\n", *lines]))
+    while not ((result := fleet.wake("a", tmp_path / "log.csv", follow=True)) and result.summary["rounds"]):
+        pass
+    assert result.model.schema.columns[0].mean == pytest.approx(1009, abs=2)
+
+
+def test_a_stream_is_warned_that_its_rows_are_lost_before_the_run_begins(broker, tmp_path):
+    fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 1, LIVE, gather=2, deadline=0.2)
+    with pytest.warns(ff.RunWarning, match="rows were not learned or predicted"):
+        fleet.wake("a", iter(live_rows(50)))
+    for name in "ab":
+        started(fleet.wake, name, iter(live_rows(50)), once=False)
+    fleet.server.result(PATIENCE)
 
 
 def test_a_gathering_server_that_is_stopped_goes_on_with_devices_that_slept_through_it(broker, tmp_path):

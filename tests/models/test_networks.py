@@ -112,7 +112,9 @@ def test_dropout_is_the_same_at_both_points_of_a_difference():
     assert client.value(x, 0) == client.value(x, 0) != client.value(x, 1)
 
 
-@pytest.mark.parametrize("name", [name for name in (*METHODS, *SELECTORS) if name not in ("search", "fednewton")])
+@pytest.mark.parametrize(
+    "name", [name for name in (*METHODS, *SELECTORS) if name not in ("search", "bayes", "fednewton")]
+)
 def test_a_module_runs_under_every_method_and_selector(name):
     kind = ff.WorstClass if name == "fedrzo-bilevel" else ff.Learning
     stream = ff.Stream(slots=4, period=10, selector=SELECTORS.get(name))

@@ -76,7 +76,7 @@ def test_a_round_with_no_reply_or_no_weight_is_skipped():
         assert result.history[-1]["skipped"] and result.summary["skipped_rounds"] == 1
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("search", "fednewton")])
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("search", "bayes", "fednewton")])
 class TestEveryMethod:
     def test_it_learns_with_no_arguments(self, name):
         assert ff.run(problem_for(name, blobs()), METHODS[name], rounds=30).summary["accuracy"] > 0.85

@@ -22,6 +22,8 @@
 #define MOST_DIRECTIONS 16u
 /* Scores are told in whole blocks, so that two reports never differ by one row. */
 #define SCORE_BLOCK 50u
+/* The earlier rows that count when a run begins: as many as a Python device's warm-up. */
+#define EARLIER_ROWS 100u
 /* In standard deviations. One sensor's overflow would otherwise wreck the model. */
 #define FARTHEST 1000.0f
 
@@ -695,6 +697,7 @@ static void take_setup(ff_device *device, const uint8_t *body, size_t size) {
     if (run != state->run) {
         memcpy(&state->settings, body, sizeof(ff_settings));
         state->run = run;
+        state->arrivals = state->arrivals < EARLIER_ROWS ? state->arrivals : EARLIER_ROWS;
         state->version = ff_checksum(device) == FF_FIRST_CHECKSUM ? 0 : NO_VERSION;
     }
 }

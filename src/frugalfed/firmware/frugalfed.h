@@ -91,7 +91,7 @@ typedef struct {
     /* How many of the run's scalars the model has had. */
     uint32_t version;
     ff_settings settings;
-    /* The labelled samples so far: in all, and for each class. */
+    /* The labelled samples: those that count in this run, and all so far for each class. */
     uint32_t arrivals;
     uint32_t counts[FF_OUTPUTS];
     /* The rows of the present block of scores, their marks, and the marks of the last whole one. */

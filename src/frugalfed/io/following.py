@@ -3,6 +3,7 @@
 The file is opened anew for each read, since Windows would not let its writer rename a file that is held open.
 """
 
+import os
 import re
 import time
 import zlib
@@ -40,7 +41,7 @@ class _Read(NamedTuple):
 def _read_at(path: Path, place: Place, size: int = LONGEST_LINE) -> _Read | None:
     """None if the file is not there, or is not the one that the place is in."""
     with suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
-        status = path.stat()
+        status = os.fstat(file.fileno())
         known = min(place.offset, _KNOWN_BY)
         file.seek(place.offset - known)
         before = file.read(known)
@@ -122,10 +123,13 @@ class FollowedFile(Iterator[bytes]):
 
     def _siblings(self) -> list[tuple[int, Path]]:
         """The file and those that a rotation could have made of it, with their times, the oldest first."""
+        stem = self._path.name.partition(".")[0]
+        # `pump12` is no rotation of `pump1`.
+        begins_alike = re.compile(re.escape(stem) + r"(?!(?<=\d)\d)")
         found = []
         for path in self._path.parent.iterdir():
             with suppress(FileNotFoundError):
-                if path.name.startswith(self._path.name.partition(".")[0]) and path.is_file():
+                if begins_alike.match(path.name) and path.is_file():
                     found.append((path.stat().st_mtime_ns, path))
         return sorted(found)
 
@@ -133,7 +137,10 @@ class FollowedFile(Iterator[bytes]):
         """The next file of a rotation, once its writer has gone on to it."""
         if self._current == self._path:
             return None
-        named_alike = re.compile(re.sub(r"\d+", r"\\d+", re.escape(self._current.name)))
+        # Only the numbers that the rotation added may differ. Those of the name itself tell sensors apart.
+        kept = os.path.commonprefix([self._path.name, self._current.name])  # noqa: RUF071
+        added = self._current.name.removeprefix(kept)
+        named_alike = re.compile(re.escape(kept) + re.sub(r"\d+", r"\\d+", re.escape(added)))
         for modified, path in self._siblings():
             if (
                 modified > read.modified

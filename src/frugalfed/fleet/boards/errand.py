@@ -26,7 +26,7 @@ class Transfer(NamedTuple):
     parameters: Array
 
 
-class Errand:
+class BoardErrand:
     """One `Work` for a board, with the method's `state` that it was made from."""
 
     def __init__(self, work: Work, request: Request, state: State, directions: int) -> None:

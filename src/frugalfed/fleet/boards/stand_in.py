@@ -11,7 +11,7 @@ from collections.abc import Callable
 from frugalfed.core.messages import Reply
 from frugalfed.fleet.boards import frames
 from frugalfed.fleet.boards.board_run import BoardRun
-from frugalfed.fleet.boards.errand import Errand, Position, Transfer
+from frugalfed.fleet.boards.errand import BoardErrand, Position, Transfer
 from frugalfed.fleet.boards.frames import Frame, Kind, Scores, Status
 from frugalfed.fleet.messages import (
     LOST,
@@ -28,6 +28,8 @@ from frugalfed.fleet.messages import (
     Work,
 )
 from frugalfed.storage import wire
+
+_REPLIES = (Kind.STATUS, Kind.TAKEN, Kind.SCORES, Kind.SCALARS)
 
 
 class Misfit(Exception):
@@ -83,7 +85,7 @@ class StandIn:
         """Each waking is a new process to the server."""
         self._instance = secrets.randbelow(2**32 - 1) + 1
         self._settings: RemoteSettings | None = None
-        self._errand: Errand | None = None
+        self._errand: BoardErrand | None = None
         self._awaited = None
         self.is_awake = False
 
@@ -103,7 +105,7 @@ class StandIn:
             self._tell(Gone(self._instance, LOST))
             self._fall_asleep()
             return
-        is_reply = self._awaited is not None and frame.number == self._awaited[0]
+        is_reply = self._awaited is not None and frame.number == self._awaited[0] and frame.kind in _REPLIES
         # Answering a repeat would double every frame from then on.
         if not (is_reply or (frame.kind, frame.number) == (Kind.STATUS, 0)):
             return
@@ -142,7 +144,7 @@ class StandIn:
     def _has_new_rows(self) -> bool:
         return self._scores.arrivals not in (0, self._trained_on)
 
-    def _answer(self, errand: Errand, reply: Reply) -> None:
+    def _answer(self, errand: BoardErrand, reply: Reply) -> None:
         self._errand = None
         self._awaited = None
         work = errand.work
@@ -196,7 +198,7 @@ class StandIn:
             case Work() if not (self._errand and self._errand.work.sequence == message.sequence):
                 run = self._run()
                 assert run is not None
-                self._errand = Errand(message, wire.decode_request(message.request), run.state(), run.directions)
+                self._errand = BoardErrand(message, wire.decode_request(message.request), run.state(), run.directions)
                 # A reply that is on its way is to earlier work.
                 self._awaited = None
                 self._go_on()

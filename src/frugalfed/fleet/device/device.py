@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from frugalfed.core.errors import InputError, RunFailed, SettingError
-from frugalfed.core.notices import log
+from frugalfed.core.notices import log, warn
 from frugalfed.core.release import RELEASE
 from frugalfed.fleet import messages
 from frugalfed.fleet.abilities import installed_abilities
@@ -186,11 +186,22 @@ class Device:
                     if self._settings and event.session == self._settings.session:
                         return event
                 case Rest():
-                    return End(0, RESTING, "")
+                    return self._rest()
                 case Exception():
                     raise event
                 case _:
                     self._take(event)
+            if self._once and self._settings and self._summary is None and not self._source.has_more:
+                log.info("There are too few rows for the warm-up so far.")
+                self._send(Gone(self._instance, STOPPED))
+                return self._rest()
+
+    def _rest(self) -> End:
+        if self._worker is None and self._source.has_state and not self._source.can_read_again:
+            warn(
+                "The run has not begun, so this waking's rows were not learned or predicted. `follow` would keep them."
+            )
+        return End(0, RESTING, "")
 
     def _tick(self) -> None:
         """Do what is due now and then."""

@@ -127,7 +127,8 @@ class LiveSource(RowSource):
     def take(self, event: Any) -> None:
         if not isinstance(event, Line):
             self._ended = True
-            log.info("The stream has ended. This device goes on with what it holds.")
+            if not self.can_read_again:
+                log.info("The stream has ended. This device goes on with what it holds.")
             return
         arrival = self._with_late_label(event.row)
         self._bookmark = event.bookmark
@@ -164,7 +165,9 @@ class LiveSource(RowSource):
         """Where labels are few or none, the warm-up ends without them."""
         wanted = self._learning.warm_up
         longest = _LONGEST_WARM_UP * wanted if self._labelled or self._id else wanted
-        if self._ended or len(self._labelled) >= wanted or len(self._early) >= longest:
+        # A followed file that has no more rows now will have them at a later waking.
+        ended_for_good = self._ended and not self.can_read_again
+        if ended_for_good or len(self._labelled) >= wanted or len(self._early) >= longest:
             return True
         first = self._first_row()
         if not first:

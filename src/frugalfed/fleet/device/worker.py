@@ -36,6 +36,9 @@ class Worker:
         self._opened_sums: State = {}
         self._clients = Clients(parts, self._stores, model_copy=self._model_copy, opened_sums=self._opened_sums)
         self._first_state = parts.problem.start(parts.seed)
+        if parts.problem.closed_because:
+            # Its other variable has an entry for each of the fleet's devices, whose number a device does not know.
+            self._first_state = {parts.problem.model_key: self._first_state[parts.problem.model_key]}
         self._secret = parts.privacy.client_secret(parts.problem.names[0])
         # The aggregator's, for the evaluation in progress.
         self._evaluation_memory: State = {OPENED: self._opened_sums}

@@ -27,8 +27,7 @@ class FleetBackend(Backend):
         self._collect = collect
         self._presence = presence
         self._members = membership.members
-        self._odd_devices = OddDevices(presence, parts.problem.names)
-        self._on_rows = membership.run_spec.schema is not None
+        self._odd_devices = OddDevices(presence, parts.problem)
         # A selector or an aggregator weighs clients in its own way.
         reweighed = parts.problem.stream is not None or parts.aggregator.changes_replies
         self._weights_are_rows = parts.privacy.weighs_by_rows and not reweighed
@@ -38,7 +37,7 @@ class FleetBackend(Backend):
         replies = dict(zip(indices, exchange.replies, strict=True))
         if self._weights_are_rows:
             replies = {index: self._unless_overweight(index, reply) for index, reply in replies.items()}
-        if self._on_rows and not requests[0].probe:
+        if not requests[0].probe:
             losses = {index: reply.payload.get("loss") for index, reply in replies.items() if reply}
             finite = {index: loss for index, loss in losses.items() if isinstance(loss, float) and math.isfinite(loss)}
             replies |= dict.fromkeys(self._odd_devices.among(finite))

@@ -10,12 +10,19 @@ from frugalfed.fleet.boards import frames
 from frugalfed.fleet.boards.board_run import BoardRun, summary_of_a_board
 from frugalfed.fleet.boards.frames import Frame, Kind
 from frugalfed.fleet.boards.stand_in import Misfit, StandIn
-from frugalfed.fleet.messages import Down
+from frugalfed.fleet.messages import Down, Hello, decode_up
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.runtime.parts import Parts
 
 # Seconds that a run which has ended waits for its boards to say that they know.
 _LAST_WORDS = 3.0
+
+
+def _is_a_greeting(data: bytes) -> bool:
+    try:
+        return isinstance(decode_up(data), Hello)
+    except ValueError:
+        return False
 
 
 class Gateway:
@@ -44,7 +51,8 @@ class Gateway:
         """Whether this came from a board."""
         if not frames.is_from_a_board(data):
             # A Python device may have taken a board's name.
-            self._stand_ins.pop(name, None)
+            if name in self._stand_ins and _is_a_greeting(data):
+                del self._stand_ins[name]
             return False
         frame = frames.decoded(data)
         if frame is None:

@@ -6,15 +6,14 @@ from contextlib import suppress
 from functools import partial
 
 from frugalfed.core.errors import BelowQuorum, InputError, Stop
-from frugalfed.core.messages import Exchange, Reply, Request
+from frugalfed.core.messages import Exchange, Request
 from frugalfed.core.method import Method
-from frugalfed.core.types import Metrics, State
+from frugalfed.core.types import State
 from frugalfed.fleet.messages import End
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.questioning import Questioning
 from frugalfed.fleet.server.roster import Roster
 from frugalfed.fleet.server.round_rules import RoundRules
-from frugalfed.fleet.server.scorer import FleetScorer
 from frugalfed.fleet.server.visits import Errand, Visits
 from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.problems.evaluation import Question
@@ -23,7 +22,7 @@ from frugalfed.runtime.stages.model_copy import model_update
 from frugalfed.runtime.turns import Turns
 
 
-class Gathering(Attendance):
+class GatheringAttendance(Attendance):
     """Decides what each device that wakes is given: an evaluation if one is due, the open round's work, and then rest.
 
     Args:
@@ -129,6 +128,7 @@ class Gathering(Attendance):
                 return
             if time.monotonic() > last_reply + self._rules.deadline:
                 self._turns.give_everyone_one()
+                errand.done = set(errand.answers)
                 last_reply = time.monotonic()
             self.doing = f"gathering replies, and has {len(errand.answers)} of {self._wanted}"
             self._attend(asked)
@@ -155,7 +155,7 @@ class Gathering(Attendance):
         device = self._visits.device(index)
         if index in errand.done or self._visits.has_trained(index) or not self._turns.has_turn(index):
             return False
-        if self._rules.round_interval and not device.new_rows:
+        if (self._rules.round_interval or index in errand.without_rows) and not device.new_rows:
             return False
         # A device that stays awake can as well be asked later, if it is still needed then.
         return device.leaves or len(errand.answers) + self._visits.at_work(errand) < self._wanted
@@ -203,34 +203,3 @@ class Gathering(Attendance):
     def restore(self, snapshot: State) -> None:
         self._turns.restore(snapshot)
         self._visits.restore(snapshot)
-
-
-class GatheredScorer(FleetScorer):
-    """Until the end, the figures rest on each device's latest scores, which are of the model that it last woke to."""
-
-    def gather_from(self, gathering: Gathering, visits: Visits) -> None:
-        self._gathering = gathering
-        self._visits = visits
-        self._evaluation: Errand | None = None
-        self._latest: dict[int, Reply] = {}
-
-    def _replies(self, question: Question, questioning: Questioning) -> dict[int, Reply]:
-        self._take(self._evaluation)
-        self._evaluation = self._gathering.evaluate(
-            lambda asked: self._questioning(asked, ()), question if question.final else None
-        )
-        if question.final:
-            self._latest = {}
-            self._take(self._evaluation)
-            self._evaluation = None
-            members = self._roster.members()
-            self._absent_at_the_end = [self.names()[index] for index in members if index not in self._latest]
-        return self._latest
-
-    def _take(self, evaluation: Errand | None) -> None:
-        if evaluation:
-            self._latest |= {index: answered.reply for index, answered in evaluation.answers.items()}
-            self._bytes += evaluation.bytes_down + evaluation.bytes_up
-
-    def facts(self) -> Metrics:
-        return super().facts() | self._visits.snapshot()

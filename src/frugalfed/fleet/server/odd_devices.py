@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from statistics import median_low
 
 from frugalfed.fleet.server.presence import Presence
+from frugalfed.problems.base import Problem
+from frugalfed.problems.learning import Learning
+from frugalfed.tasks.own_loss import SmoothedTask
 
 # In multiples of the usual loss, or of 1 if that is more. Labels are standardised, so 1 is a poor model's loss.
 _FAR = 50.0
@@ -12,15 +15,17 @@ _FAR = 50.0
 class OddDevices:
     """Without it, one such device would spoil the model, and the run would end as if its step were too long."""
 
-    def __init__(self, presence: Presence, names: list[str]) -> None:
+    def __init__(self, presence: Presence, problem: Problem) -> None:
         self._presence = presence
-        self._names = names
+        self._names = problem.names
+        # A black box's cost and a user's loss are in units that could be any.
+        self._has_usual_loss = isinstance(problem, Learning) and not isinstance(problem.network.head, SmoothedTask)
         # The last usual loss, and a device that had it.
         self._usual: tuple[float, int] | None = None
 
     def among(self, losses: Mapping[int, float]) -> set[int]:
         """The devices to leave out, which it names. A device that answers alone is held to another's earlier loss."""
-        if not losses:
+        if not (losses and self._has_usual_loss):
             return set()
         usual = median_low((loss, index) for index, loss in losses.items())
         if len(losses) == 1 and self._usual and self._usual[1] not in losses:

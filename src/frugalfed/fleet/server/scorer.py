@@ -59,7 +59,7 @@ class FleetScorer(Scorer):
         self._budget = budget
         self._warnings = warnings
         self._on_rows = roster.membership.run_spec.schema is not None
-        self._odd_devices = OddDevices(presence, parts.problem.names)
+        self._odd_devices = OddDevices(presence, parts.problem)
         self._bytes = 0
         self._absent_at_the_end: list[str] = []
 
@@ -95,7 +95,7 @@ class FleetScorer(Scorer):
         losses = {
             index: sums["loss"][0] / max(sums["loss"][1], 1) for index, sums in by_device.items() if "loss" in sums
         }
-        for index in self._odd_devices.among(losses if self._on_rows else {}):
+        for index in self._odd_devices.among(losses):
             del by_device[index]
         if liars := self._parts.aggregator.liars(len(by_device)):
             for index in sorted(overstated(by_device, liars)):

@@ -18,7 +18,8 @@ from frugalfed.fleet.server.attendance import FleetAttendance
 from frugalfed.fleet.server.backend import FleetBackend
 from frugalfed.fleet.server.exchanges import Exchanges
 from frugalfed.fleet.server.gateway import Gateway
-from frugalfed.fleet.server.gathering import GatheredScorer, Gathering
+from frugalfed.fleet.server.gathered_scorer import GatheredScorer
+from frugalfed.fleet.server.gathering import GatheringAttendance
 from frugalfed.fleet.server.membership import Membership
 from frugalfed.fleet.server.order_desk import OrderDesk
 from frugalfed.fleet.server.presence import Presence
@@ -70,7 +71,7 @@ class FleetServer:
         self._membership = membership
         self._warnings: RunWarnings | None = None
         self._loop: Loop | None = None
-        self._attendance: FleetAttendance | Gathering
+        self._attendance: FleetAttendance | GatheringAttendance
         if membership:
             settings = _with_agreement(settings, membership)
         self._presence = Presence(transport, settings, self._complain)
@@ -125,7 +126,7 @@ class FleetServer:
         self._warnings = warnings
         if rules.gather:
             visits = Visits(presence, names, versions, largest_reply)
-            gathering = Gathering(
+            gathering = GatheringAttendance(
                 presence, roster, visits, versions, rules, parts.method, check, budget.check_interrupt
             )
             gathered_scorer = GatheredScorer(parts, exchanges, presence, roster, budget, warnings)

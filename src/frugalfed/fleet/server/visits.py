@@ -42,6 +42,8 @@ class Errand:
         self.answers: dict[int, Answered] = {}
         # Devices that are not asked again: those that have answered, and those whose answer was of no use.
         self.done: set[int] = set()
+        # Devices that had no row to train on. They are asked again once they have one.
+        self.without_rows: set[int] = set()
         self.bytes_down = 0
         self.bytes_up = 0
 
@@ -139,6 +141,9 @@ class Visits:
             elif reply.weight > 0 or self.device(index).new_rows:
                 errand.answers[index] = Answered(reply, sent.work.attempt)
                 gathered.append(index)
+            else:
+                errand.done.remove(index)
+                errand.without_rows.add(index)
         return gathered
 
     def send_off(self, index: int, farewell: Down | None = None) -> None:
