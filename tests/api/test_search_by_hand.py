@@ -111,3 +111,13 @@ def test_a_damaged_notebook_is_not_taken_for_a_new_search(tmp_path):
     notebook.unlink()
     with pytest.raises(ff.InputError, match="has lost"):
         opened(tmp_path)
+
+
+def test_a_limit_that_was_forgotten_is_refused_and_can_be_told_after_all():
+    search = opened(None)
+    calls = search.ask(8)
+    first, second = [call for call in calls if call.site == calls[0].site][:2]
+    search.tell(first, ff.Evaluation(1.0, limits=[0.5]))
+    with pytest.raises(ff.InputError, match="has 0 limits, but this site has told 1"):
+        search.tell(second, 2.0)
+    search.tell(second, ff.Evaluation(2.0, limits=[-1.0]))

@@ -149,7 +149,7 @@ def test_boards_that_sleep_make_rounds_with_python_devices(exported, broker, tmp
     [
         ({"aggregator": ff.Masked(), "clients": 3}, "needs the aggregator Masked"),
         ({"privacy": ff.Privacy(3, unit="row"), "problem": ff.RemoteLearning()}, "needs differential privacy"),
-        ({"method": ff.FedAvg()}, "another method than `fedrzo-scalar`"),
+        ({"method": ff.FedAvg()}, "whose method is `fedrzo-scalar`"),
         ({"method": ff.FedRZOScalar(direction="signs")}, "with rank-one directions"),
         ({"method": ff.FedRZOScalar(local_steps=6)}, "more than 54 scalars"),
         ({"problem": ff.RemoteLearning()}, "has no `buffer`"),

@@ -186,6 +186,20 @@ def test_a_waking_with_too_few_rows_does_not_cut_the_warm_up_short(broker, tmp_p
     assert result.model.schema.columns[0].mean == pytest.approx(1009, abs=2)
 
 
+def test_a_waking_that_forgets_to_follow_is_refused_and_keeps_its_state(broker, tmp_path):
+    fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 3, LIVE, gather=1, deadline=0.5)
+    (path := tmp_path / "log.csv").write_text("u,y\n" + "".join(f"{row['u']},{row['y']}\n" for row in live_rows(30)))
+    state = tmp_path / "a" / "device.safetensors"
+    while not state.exists():
+        fleet.wake("a", path, follow=True)
+    before = state.read_bytes()
+    with pytest.raises(ff.InputError, match="follow is needed"):
+        fleet.wake("a", path)
+    assert state.read_bytes() == before
+    fleet.wake("a", path, follow=True, once=False)
+    fleet.server.result(PATIENCE)
+
+
 def test_a_stream_is_warned_that_its_rows_are_lost_before_the_run_begins(broker, tmp_path):
     fleet = Fleet(broker, tmp_path, ff.FedRZOScalar(), 1, LIVE, gather=2, deadline=0.2)
     with pytest.warns(ff.RunWarning, match="rows were not learned or predicted"):

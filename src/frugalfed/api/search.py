@@ -15,7 +15,7 @@ from frugalfed.config.run_config import library_versions
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.seeds import key_of
-from frugalfed.core.types import Metrics
+from frugalfed.core.types import Array, Metrics
 from frugalfed.methods.bayes.by_hand import Notebook
 from frugalfed.methods.bayes.method import FedBayes, check_size
 from frugalfed.methods.search.answer import doubt_about
@@ -178,6 +178,7 @@ class Search:
         with self._latest() as notebook, repeatable(self._problem):
             place = self._place_of(call, notebook)
             if place in notebook.pending:
+                _check_limits(row, notebook.results[notebook.sites == notebook.sites[place]])
                 self._keep(notebook.after_telling(place, row, self._problem.space))
             elif not np.array_equal(row, notebook.results[place], equal_nan=True):
                 raise InputError(f"Call {place + 1} was told before, with the cost {notebook.results[place, 0]:g}.")
@@ -231,3 +232,13 @@ def _same_call(one: Call, other: Call) -> bool:
     named = isinstance(one.parameters, dict)
     same = one.parameters == other.parameters if named else np.array_equal(one.parameters, other.parameters)
     return bool(one.site == other.site and np.all(same))
+
+
+def _check_limits(row: Array, earlier: Array) -> None:
+    """A limit that was forgotten would count as kept. `earlier` has the same site's results."""
+    given = np.isfinite(row[1:]).sum()
+    usual = np.isfinite(earlier[:, 1:]).sum(axis=1).max()
+    if np.isfinite(row[0]) and given < usual:
+        raise SettingError(
+            "cost", f"has {given} limits, but this site has told {usual} before. Give them all, in an ff.Evaluation."
+        )

@@ -4,7 +4,7 @@ import numpy as np
 
 from frugalfed.core.types import Array, Payload
 from frugalfed.models.trained import TrainedModel
-from frugalfed.problems.evaluation import LARGEST, PRIVATE_SCORES
+from frugalfed.problems.evaluation import COUNTED, LARGEST, PRIVATE_SCORES
 from frugalfed.tasks import ranking
 
 # Scores are counted in bins of log-odds, which reach this far each way.
@@ -13,7 +13,7 @@ _MOST_BINS = 128
 _MOST_CELLS = 4096
 _BINNED = "binned"
 # Only these are whole numbers, apart from the first row of the sums by class.
-_WHOLE = ("arrivals", "unlabelled_rows", "malformed_rows", "unknown_labels", "stored")
+_WHOLE = (*COUNTED, "stored")
 
 
 def summed_shapes(

@@ -9,7 +9,11 @@ from frugalfed.reports import formats
 
 def _row(device: Metrics) -> list[str]:
     state = device["left"] or ("connected" if device["connected"] else "away")
-    last = "never" if device["last_answer"] is None else f"{time.time() - device['last_answer']:,.0f} s ago"
+    last = (
+        "none since the server started"
+        if device["last_answer"] is None
+        else f"{time.time() - device['last_answer']:,.0f} s ago"
+    )
     return [device["name"], state, last, harmless(" ".join(device["warnings"]))]
 
 

@@ -29,13 +29,15 @@ def lack_of_progress(
 ) -> Iterator[str]:
     """A warning, if a run that stopped for this `reason` got nowhere."""
     first = records[0].get("loss") if records else None
+    # Coming back within a black box's limits may well raise its cost.
+    is_constrained = offers.constraints or any("limit_violation" in record for record in records)
     if state.round == 0 and reason in ("max_calls", "max_seconds"):
         yield f"{reason} ran out before one round was done. Raise it, or take fewer local steps."
     elif state.round and state.skipped == state.round:
         yield "Every round was skipped, because no client had anything usable to send."
     elif first is not None and state.round >= 10 and figures.get("loss", first) > 1.5 * first > 0:
         yield f"The training loss rose from {first:.3g} to {figures['loss']:.3g}. Try a smaller step size."
-    elif first is not None and "loss" not in figures and not offers.constraints and state.round >= 4:
+    elif first is not None and "loss" not in figures and not is_constrained and state.round >= 4:
         last = [float(record.get("loss") or first) for record in records[-10:]]
         stayed_up = state.round >= 20 and min(last) - first > min(3 * np.std(last), 3 * abs(first))
         # The usual change from round to round tells a late jump from noise.
@@ -47,10 +49,12 @@ def lack_of_progress(
             )
 
 
-def for_a_poor_model(reason: str, needs: Needs, offers: Offers) -> str:
+def for_a_poor_model(reason: str, needs: Needs, offers: Offers, figures: Metrics) -> str:
     """What to try, for a run that stopped for this `reason`. `needs` is its method's."""
     if reason == "converged":
         return "This is the best linear model, so the columns may not tell the label."
+    if "unlabelled_rows" in figures:
+        return "A live device scores each row with the model that it had then, so the last model may be better."
     gradients = ", or FedAvg, which uses gradients" if offers.gradients and not needs.gradients else ""
     return f"Try more rounds{gradients}; or the columns may not tell the label."
 

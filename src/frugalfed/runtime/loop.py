@@ -320,7 +320,7 @@ class Loop:
         if state.round:
             model = self._problem.trained(state.method, state.buffers)
             selector = self._training.selector
-            remedy = advice.for_a_poor_model(reason, self.parts.method.needs, self._problem.offers)
+            remedy = advice.for_a_poor_model(reason, self.parts.method.needs, self._problem.offers, figures)
             warnings.append(model.task.no_better_than_constant(figures, remedy) if model else None)
             if self._problem.offers.black_box:
                 warnings += advice.lost_calls(reason, self._budget, self._training.failures)

@@ -32,7 +32,7 @@ def lack_of_the_core(
     elif aggregator.changes_replies:
         needs = f"the aggregator {type(aggregator).__name__}"
     elif type(method) is not FedRZOScalar or method.direction != "rank-one":
-        needs = "another method than `fedrzo-scalar` with rank-one directions"
+        return "a board needs a server whose method is `fedrzo-scalar`, with rank-one directions"
     elif method.directions > frames.MOST_DIRECTIONS or not _fits_a_frame(method):
         needs = f"more than {frames.MOST_DIRECTIONS} directions, or more than {frames.MOST_SCALARS} scalars a round"
     elif stream is None:

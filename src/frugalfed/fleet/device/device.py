@@ -264,6 +264,8 @@ class Device:
             log.info("The server has begun a new run.")
         if self._once and not settings.gathers:
             raise SettingError("once", "needs a server with `gather`, whose rounds stay open for devices that sleep.")
+        if self._once and self._joining.would_drop_a_stream(settings.run):
+            raise SettingError("follow", "is needed: this device's folder holds the state of a live stream.")
         self._worker = None
         self._summary = None
         self._admitted = False

@@ -68,6 +68,11 @@ class Joining:
         # The run that it can go on with at once, if any.
         self.known_run = folder.run if folder and source.resumes_at_once(self._saved.get("live")) else ""
 
+    def would_drop_a_stream(self, run: str) -> bool:
+        """Whether the folder holds a live stream's state for this run, and the source is none."""
+        holds_one = self._folder is not None and self._folder.run == run and bool(self._saved.get("live"))
+        return holds_one and not self._source.has_state
+
     def apply(self, settings: RemoteSettings) -> None:
         """Hold a new run to the owner's rules, and open the source for it."""
         if self._folder:

@@ -23,7 +23,7 @@ def status(run: str) -> Metrics:
         saved = msgspec.json.decode(Path(run, STATUS).read_bytes(), type=Metrics)
     except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
         raise InputError(
-            f"{run} is not the folder of a server. Start one with `frugalfed serve --out {run}`."
+            f"{run} is not the folder of a server. Name the folder that `frugalfed serve --out` was given."
         ) from None
     # A server that was killed has left its last status behind, but not its lock.
     running = saved["running"] and RunFolder(run).is_held()
