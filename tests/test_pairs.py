@@ -251,6 +251,7 @@ def test_a_pair_in_the_table_is_refused_in_its_words_before_any_work(pair, tmp_p
 
 
 @pytest.mark.parametrize("pair", cases(refused=False))
+@pytest.mark.slow
 def test_any_other_pair_works_and_resumes(pair, tmp_path, request):
     job = Job(completed(pair), request)
     first = job.run(tmp_path / "run", lambda record: record["round"] == 2)

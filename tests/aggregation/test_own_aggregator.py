@@ -21,6 +21,7 @@ def test_both_halves_shape_a_round():
     assert ff.run(problem, method, 1).x == pytest.approx(7 - 32 / 3)
 
 
+@pytest.mark.slow
 def test_buffers_uploads_and_a_fleets_evaluation_go_through_it(broker, sites):
     from torch import nn
 

@@ -37,6 +37,7 @@ def test_a_misspelt_grid_is_refused():
         ff.compare(ff.Learning(blobs()), {"a": ff.FedAvg()}, grid={"stepsize": [1, 2]})
 
 
+@pytest.mark.slow
 def test_the_command_crosses_lists_and_its_folder_makes_a_report(tmp_path):
     lists = "--method fedavg,fedrzo --selector fifo,ode --buffer 4 --step-size 0.001,0.01 --radius 0.1"
     rows = cli_json("compare", "digits", *lists.split(), "--rounds", 4, "--seeds", 2, "--out", tmp_path)["rows"]

@@ -15,11 +15,13 @@ LOWER = [ff.FedRZOBilevel(lower=lower) for lower in (ff.LocalSGD(), ff.FedAc())]
 
 
 @pytest.mark.parametrize("method", [*METHODS.values(), *LOWER, OWN["SignVote"]()], ids=lambda own: type(own).__name__)
+@pytest.mark.slow
 def test_every_method_conforms(method):
     assert len(ff.check_method(method)) == (6 if method.needs.black_box or method.needs.hessians else 7)
 
 
 @pytest.mark.parametrize("selector", [*SELECTORS.values(), OWN["Typical"]()], ids=lambda own: own.name)
+@pytest.mark.slow
 def test_every_selector_conforms(selector):
     assert len(ff.check_selector(selector)) == 9
 
@@ -75,6 +77,7 @@ def test_the_method_with_no_flaw_passes():
     assert ff.check_method(Flawed())
 
 
+@pytest.mark.slow
 def test_a_fault_is_told_once_with_its_line_and_state_must_be_left_alone_and_named():
     class Editing(ff.FedAvg):
         def reply(self, state, request, client):

@@ -56,6 +56,7 @@ def test_killed_at_random_moments_it_resumes_to_the_same_bits(name, tmp_path):
     assert without_times(ff.load(folder).history) == without_times(ff.load(tmp_path / "whole").history)
 
 
+@pytest.mark.slow
 def test_ctrl_c_exits_130_with_a_checkpoint_and_nobody_else_writes_meanwhile(tmp_path):
     # A new interpreter, as a user's would be.
     running = Command(tmp_path, "train", "synthetic", "--rounds", 10**7, "--out", "run", "--json", env={})
@@ -121,6 +122,7 @@ def test_an_interrupt_at_the_very_end_is_not_lost(when, monkeypatch, tmp_path):
         (lambda data: ff.TuneL2(data), ff.FedRZOBilevel(lower=ff.FedAc(), lower_iterations=4)),
     ],
 )
+@pytest.mark.slow
 def test_five_rounds_and_five_more_are_ten(make, method, digits, tmp_path):
     ff.run(make(digits), method, 5, out=tmp_path)
     assert sha(ff.resume(tmp_path, rounds=10)) == sha(ff.run(make(digits), method, 10))

@@ -25,6 +25,7 @@ def finished(search):
     return search.result()
 
 
+@pytest.mark.slow
 def test_closing_between_calls_and_telling_out_of_order_change_nothing(tmp_path):
     while calls := opened(tmp_path).ask(4):
         for call in reversed(calls):
@@ -35,6 +36,7 @@ def test_closing_between_calls_and_telling_out_of_order_change_nothing(tmp_path)
     assert ff.load(tmp_path).costs == result.costs and 32 < result.nfev <= 36
 
 
+@pytest.mark.slow
 def test_calls_that_are_told_rounds_later_are_all_kept(tmp_path):
     search, rng = opened(tmp_path), np.random.default_rng(0)
     waiting, told = search.ask(11), []

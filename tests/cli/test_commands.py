@@ -19,6 +19,7 @@ from frugalfed.experiments.catalogue import EXPERIMENTS
 OWN = ROOT / "examples" / "own"
 
 
+@pytest.mark.slow
 def test_the_demo_reaches_ninety_percent():
     summary = cli_json("demo")
     assert summary["accuracy"] >= 0.9 and summary["gradient_calls"] == 0

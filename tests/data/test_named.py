@@ -89,6 +89,7 @@ def server(tmp_path, monkeypatch):
         running.shutdown()
 
 
+@pytest.mark.slow
 def test_a_download_is_verified_and_cached(server):
     for file in shared("mnist").iterdir():
         (server / file.name).symlink_to(file)
@@ -105,6 +106,7 @@ def test_a_wrong_download_is_refused_and_not_kept(server, tmp_path):
     assert not list((tmp_path / "cache" / "data" / "mnist").iterdir())
 
 
+@pytest.mark.slow
 def test_without_a_download_it_says_where_to_put_the_files(server):
     with pytest.raises(ff.Error, match=r"Put train-images-idx3-ubyte.* in .*cache.data.mnist.*--data-dir"):
         ff.load_dataset("mnist")

@@ -85,6 +85,7 @@ def test_another_code_page_gets_a_notice_and_can_be_named(read, encoding, word, 
 
 
 @pytest.mark.parametrize("rows", [1, 5000])
+@pytest.mark.slow
 def test_one_accent_at_the_very_end_shows_the_encoding(read, rows):
     with pytest.warns(ff.RunWarning, match="Windows-1252"):
         assert "café" in read((CLEAN + ("\n".join(LINES) + "\n") * rows + "p,1,café").encode("cp1252")).schema.classes

@@ -42,6 +42,7 @@ def project(tmp_path_factory):
         ("state", ff.Linear(), {"positive": ["fine"]}),
     ],
 )
+@pytest.mark.slow
 def test_each_kind_of_model_answers_as_predict_does(label, model, reading, tmp_path):
     pilot(label, model, out=tmp_path / "run", reading=reading)
     assert_answers_as_predict(tmp_path / "run", exported(tmp_path / "run", tmp_path / "c"), as_csv(pumps(50, 1)))

@@ -156,6 +156,7 @@ def settled(record):
 
 
 @pytest.mark.parametrize("method", [ff.Scaffnew(step_size=0.05), ff.FedRZOScalar(step_size=0.01)])
+@pytest.mark.slow
 def test_a_lost_reply_is_as_if_the_device_had_sat_the_round_out(broker, sites, monkeypatch, method):
     meddling(
         monkeypatch, "a", lambda answer, request: [] if (request.kind, request.round) == ("train", 3) else [answer]
@@ -166,6 +167,7 @@ def test_a_lost_reply_is_as_if_the_device_had_sat_the_round_out(broker, sites, m
     assert sha(fleet) == sha(local_run(sites, method, 9, absent_in=[3])) != sha(local_run(sites, method, 9))
 
 
+@pytest.mark.slow
 def test_scaffnew_still_reaches_the_exact_optimum_after_lost_replies(broker, sites, monkeypatch):
     meddling(monkeypatch, "a", lambda answer, r: [] if r.kind == "train" and r.round in (3, 7) else [answer])
     method, remote = ff.Scaffnew(step_size=0.1, batch_size=999), ff.RemoteLearning(label="dose", drop=["ward", "ill"])
@@ -378,6 +380,7 @@ def test_the_odd_one_among_the_first_devices_is_refused_even_if_it_came_first(br
     assert "lack the column" in str(odd.exception(PATIENCE))
 
 
+@pytest.mark.slow
 def test_a_device_whose_name_is_held_by_a_silent_one_takes_over(broker, sites, monkeypatch):
     silent, send = [], Device._send
     monkeypatch.setattr(Device, "_send", lambda self, message: self._joining in silent or send(self, message))

@@ -128,6 +128,7 @@ def test_one_label_in_the_warm_up_asks_for_declared_labels(broker):
     assert "Declare them all" in str(device.exception(PATIENCE))
 
 
+@pytest.mark.slow
 def test_a_live_scalar_device_loads_no_heavy_library(broker, mosquitto):
     code = f"""
 import sys, frugalfed as ff, frugalfed.cli, frugalfed.cli.options.fleet

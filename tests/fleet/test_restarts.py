@@ -105,6 +105,7 @@ def test_orders_for_a_server_that_is_down_are_obeyed_by_the_next(broker, tmp_pat
 
 
 @pytest.mark.parametrize("patient", [True, False])
+@pytest.mark.slow
 def test_a_device_that_is_coming_back_gets_the_last_model_or_says_that_it_lacks_it(
     patient, broker, tmp_path, monkeypatch
 ):

@@ -60,6 +60,7 @@ def secured(tmp_path, request, monkeypatch):
     secured.mosquitto.kill()
 
 
+@pytest.mark.slow
 def test_a_run_over_tls_leaves_no_secret_in_any_folder_or_log(secured, sites, tmp_path):
     reach = ["--broker", secured.address, "--ca-file", "ca.crt"]
     parties = [
@@ -85,6 +86,7 @@ def test_a_wrong_or_missing_password_fails(secured, sites):
             ff.join(sites["a"], name="a", broker=broker)
 
 
+@pytest.mark.slow
 def test_a_broker_with_an_untrusted_certificate_or_another_name_fails(secured, sites):
     trustme.CA().cert_pem.write_to_path(secured.folder / "other.crt")
     for broker in (
@@ -99,6 +101,7 @@ def test_a_broker_with_an_untrusted_certificate_or_another_name_fails(secured, s
 
 
 @pytest.mark.parametrize("secured", [True], indirect=True)
+@pytest.mark.slow
 def test_certificates_for_devices(secured, sites):
     device = started(ff.join, sites["a"], name="a", broker=secured.by_certificate("a"))
     result = ff.serve(ff.RemoteLearning(label="ill"), rounds=3, broker=secured.by_certificate("server"), clients=1)

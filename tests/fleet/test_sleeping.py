@@ -44,6 +44,7 @@ class Fleet:
 
 
 @pytest.mark.parametrize("method", [ff.FedAvg(), ff.FedRZOScalar(), ff.FedRZO()])
+@pytest.mark.slow
 def test_devices_that_are_never_awake_together_train_a_model(method, broker, tmp_path):
     result = Fleet(broker, tmp_path, method, 12, gather=2, clients=4).finished_by("abcd")
     summary = result.summary
@@ -80,6 +81,7 @@ def test_a_newcomer_can_close_the_open_round_and_no_reply_is_lost(broker, tmp_pa
     assert (summary["rounds"], summary["gradient_calls"], summary["absent"]) == (1, 30, ["a", "b"])
 
 
+@pytest.mark.slow
 def test_devices_that_are_always_awake_do_not_drown_the_rest(broker, tmp_path, monkeypatch):
     replies = Counter()
     answer = Worker.answer

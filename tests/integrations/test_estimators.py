@@ -13,6 +13,7 @@ import frugalfed as ff
 
 @pytest.mark.parametrize("kind", [ff.FederatedClassifier, ff.FederatedRegressor])
 @pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+@pytest.mark.slow
 def test_scikit_learns_own_checks(kind):
     assert "passed" in {check["status"] for check in check_estimator(kind(rounds=10), on_skip=None)}
 

@@ -17,6 +17,7 @@ def table(seed, count=240):
     return {"a": a, "b": b, "site": site, "y": np.where(site == "odd", b - a, 2 * a) + rng.logistic(0, 0.5, count) > 0}
 
 
+@pytest.mark.slow
 def test_alone_pooled_and_tuned_are_scored_on_each_sites_same_rows(tmp_path):
     test = table(1)
     problem = ff.Learning(data := ff.read_table(table(0), "y", "site", test=test))

@@ -132,6 +132,7 @@ def test_rows_of_one_time_stay_together():
     assert len(ff.read_table(table, "y", "site", time="t").test_labels) == 3 * 60
 
 
+@pytest.mark.slow
 def test_privacy_says_that_it_cannot_test_on_the_latest_rows():
     with pytest.warns(ff.RunWarning, match="Under privacy the test rows are random"):
         ff.run(

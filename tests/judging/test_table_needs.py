@@ -148,6 +148,7 @@ def test_importance_is_scikit_learns_permutation_importance():
         result.model.coefficients()
 
 
+@pytest.mark.slow
 def test_on_heart_the_report_does_not_rank_switzerland_by_its_accuracy(tmp_path):
     summary = cli_json(
         "train", shared("heart/heart_by_hospital.csv"), *HEART.split(), "--method", "fedavg", "--out", tmp_path

@@ -112,6 +112,7 @@ def test_unlike_sites_are_all_asked_about_each_point():
 
 @pytest.mark.parametrize(("method", "points", "tolerance"), [(ff.FedBayes(), 15, 0.02), (ff.FedSearch(), 400, 0.02)])
 @pytest.mark.parametrize("x0", [[-0.5, -0.5], [0.9, 0.9]], ids=["allowed start", "start breaks a limit"])
+@pytest.mark.slow
 def test_limits_hold_at_every_site(method, points, tolerance, x0):
     def limited(cost, x, site, rng):
         return ff.Evaluation(cost, limits={1: [1000 * (x[0] - 0.1)], 4: [-1, x[1] - 0.2]}.get(site, []))

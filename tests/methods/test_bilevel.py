@@ -24,11 +24,13 @@ def quadratic(noise=0.1, sign=1, **options):
 
 @pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: type(solver).__name__)
 class TestEverySolver:
+    @pytest.mark.slow
     def test_the_quadratic_problem(self, solver):
         result = ff.run(quadratic(), ff.FedRZOBilevel(lower=solver), rounds=400)
         assert np.linalg.norm(result.x - np.linalg.solve(MATRICES.mean(axis=0), TARGETS.mean(axis=0))) < 0.05
         assert np.linalg.norm(result.y - TARGETS.mean(axis=0)) < 0.05
 
+    @pytest.mark.slow
     def test_a_known_saddle(self, solver):
         parts = list(zip(TARGETS, MATRICES, [0.5, 1, 1, 1.5], strict=True))
         values = [
@@ -170,6 +172,7 @@ def test_fair_training_raises_the_worst_class(own_directions):
 
 
 @pytest.mark.parametrize("kind", [ff.TuneL2, ff.WorstClass])
+@pytest.mark.slow
 def test_ready_made_problems_take_streams_and_any_threads(kind):
     problem = kind(blobs(), stream=ff.Stream(slots=6, period=10, selector=ff.ODE()))
     one, two = (ff.run(problem, rounds=15, threads=threads) for threads in (1, 2))

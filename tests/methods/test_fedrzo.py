@@ -7,6 +7,7 @@ from frugalfed.methods.local import Estimator
 
 
 @pytest.mark.parametrize("central", [False, True])
+@pytest.mark.slow
 def test_the_estimators_mean_is_the_smoothed_gradient(central):
     # In the unit ball of three dimensions, smoothing |t| gives the slope (3t − t³)/2.
     client, x = client_of(ff.BlackBox([lambda x, rng: np.abs(x).sum()], np.zeros(3))), np.array([0.1, -0.5, 2.0])
@@ -46,6 +47,7 @@ def test_rounds_follow_the_papers_rule():
     assert result.summary["constraint_violation"] == pytest.approx(np.linalg.norm(x - np.clip(x, 0.2, 1)))
 
 
+@pytest.mark.slow
 def test_the_l1_median_to_one_percent_and_feasible():
     centres = np.random.default_rng(3).normal(0, 2, (5, 10))
     boxes = [ff.Box(-1 - 0.1 * i, 1.4 - 0.1 * i) for i in range(5)]
@@ -86,6 +88,7 @@ def test_stationarity_is_the_norm_of_the_penalised_gradient():
     assert result.summary["stationarity"] == pytest.approx((3 + 1 + 1) / 2)
 
 
+@pytest.mark.slow
 def test_the_random_output_is_uniform_over_all_steps():
     problem = ff.BlackBox([lambda x, rng: -x[0]], [0.0])
     method = ff.FedRZO(step_size=1, local_steps=lambda round: round + 1, output="random")

@@ -40,6 +40,7 @@ def test_it_learns_curvature():
     assert ff.minimize(scipy.optimize.rosen, np.zeros(6), max_calls=700).x == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_it_crosses_plateaus_and_leaves_a_local_minimum():
     assert ff.minimize(lambda x: np.floor(abs(x - 2) * 5).sum(), [0, 0, 0], BOX, max_calls=600).fun == 0
     # A restart finds the other basin by chance, and some seeds need 800 calls.
@@ -80,6 +81,7 @@ NOISES = {
 
 
 @pytest.mark.parametrize("kind", NOISES)
+@pytest.mark.slow
 def test_noise_is_noticed_and_no_lucky_draw_is_fitted(kind):
     noise, tolerance = NOISES[kind]
     UNSEEDED.bit_generator.state = np.random.default_rng(0).bit_generator.state
@@ -97,6 +99,7 @@ def test_noise_is_noticed_and_no_lucky_draw_is_fitted(kind):
         ({"c": ff.Simplex()}, [1 / 3] * 3),
     ],
 )
+@pytest.mark.slow
 def test_private_constraints_hold_in_the_answer(sets, answer):
     result = ff.minimize(bowls(), [4, -4, 0], BOX, sets, max_calls=900)
     assert result.x == pytest.approx(answer, abs=2e-3) and result.summary["constraint_violation"] < 1e-9
@@ -142,6 +145,7 @@ def plant(parameters):
 RANGES = {"gain": ff.Range(1e-6, 10, log=True), "stages": ff.Range(1, 40, integer=True)}
 
 
+@pytest.mark.slow
 def test_named_integer_and_log_parameters_reach_the_folder_and_the_report(tmp_path):
     result = ff.minimize({"=north": plant}, {"stages": 30, "gain": 1.0}, RANGES, max_calls=300, out=tmp_path)
     assert result.parameters == {"stages": 5, "gain": pytest.approx(1e-4, rel=1e-3)}
@@ -167,6 +171,7 @@ def test_integers_keep_to_a_constraint():
 
 
 @pytest.mark.parametrize("kind", ["exact", "in the slope, from rng"])
+@pytest.mark.slow
 def test_a_resumed_search_has_an_unbroken_ones_log(kind, tmp_path):
     problem = ff.BlackBox(bowls(NOISES[kind][0]) if kind in NOISES else bowls(), [0, 0, 0], {"a": ff.Ball(0, 3)})
     ff.run(problem, ff.FedSearch(), max_calls=400, out=tmp_path)
@@ -200,6 +205,7 @@ def test_calls_run_at_once_and_give_the_same_log():
     np.testing.assert_equal(parallel.log, ff.minimize(slow, np.ones(8), rounds=4).log)
 
 
+@pytest.mark.slow
 def test_a_call_that_is_out_of_time_counts_as_failed():
     release = threading.Event()
     result = ff.minimize(
@@ -210,6 +216,7 @@ def test_a_call_that_is_out_of_time_counts_as_failed():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.slow
 def test_a_budget_of_seconds_holds_while_an_objective_hangs(threads, tmp_path):
     (tmp_path / "box.py").write_text(HANGING)
     options = f"--max-seconds 6 --threads {threads} --step-size 0.01 --json --out run"

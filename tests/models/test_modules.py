@@ -70,6 +70,7 @@ def tokens(forward, sparse=False):
 
 
 @pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.slow
 def test_token_ids_need_encode_false_and_then_come_as_integers(sparse):
     module = tokens(lambda self, ids: self.head(self.table(ids).flatten(1)), sparse)
     with pytest.raises(ff.InputError, match="encode=False"):
@@ -79,6 +80,7 @@ def test_token_ids_need_encode_false_and_then_come_as_integers(sparse):
 
 
 @pytest.mark.parametrize("keywords", [True, False])
+@pytest.mark.slow
 def test_named_inputs_come_each_in_its_own_type(keywords):
     def forward(self, input_ids, attention_mask):
         return self.head((self.table(input_ids) * attention_mask.softmax(1)[..., None]).flatten(1))
@@ -176,6 +178,7 @@ def test_torchscript_trains_and_complex_parameters_are_refused():
         trained(blobs(), Wrapped(lambda self, x: self.layer(x + 0j).real, layer=nn.Linear(4, 3, dtype=torch.cfloat)))
 
 
+@pytest.mark.slow
 def test_a_peft_adapter_on_half_precision_weights_trains_and_only_it_travels():
     import peft
 

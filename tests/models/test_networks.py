@@ -115,6 +115,7 @@ def test_dropout_is_the_same_at_both_points_of_a_difference():
 @pytest.mark.parametrize(
     "name", [name for name in (*METHODS, *SELECTORS) if name not in ("search", "bayes", "fednewton")]
 )
+@pytest.mark.slow
 def test_a_module_runs_under_every_method_and_selector(name):
     kind = ff.WorstClass if name == "fedrzo-bilevel" else ff.Learning
     stream = ff.Stream(slots=4, period=10, selector=SELECTORS.get(name))

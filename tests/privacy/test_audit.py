@@ -66,6 +66,7 @@ def reused_noise(monkeypatch):
         for fault, trials in [(no_clipping, 30), (half_the_noise, 130), (reused_noise, 30)]
     ],
 )
+@pytest.mark.slow
 def test_the_attack_finds_a_broken_mechanism(name, unit, fault, trials, monkeypatch):
     fault(monkeypatch)
     assert bound(name, unit, trials) > audit.EPSILON

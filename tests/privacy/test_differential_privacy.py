@@ -51,6 +51,7 @@ def test_the_account_is_as_tight_as_the_closed_form_and_the_published_bound():
 
 @pytest.mark.parametrize("unit", ["client", "row"])
 @pytest.mark.parametrize("method", [ff.FedAvg, ff.FedProx, ff.FedRZO, ff.FedRZOScalar])
+@pytest.mark.slow
 def test_a_private_run_learns_and_its_releases_add_up_to_its_epsilon(method, unit):
     data = blobs(3000, clients=300 if unit == "client" else 3)
     result = ff.run(
@@ -80,6 +81,7 @@ def test_the_servers_noise_and_one_clients_reach_are_in_the_stated_ratio(monkeyp
     assert noise.std() / reach == pytest.approx(multiplier, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_cohort_is_a_poisson_sample_that_the_seed_does_not_give_away():
     def sizes():
         method = ff.FedAvg(participation=0.2, local_steps=1)
@@ -110,6 +112,7 @@ def test_a_secrets_normals_are_normal_and_differ_by_purpose():
 
 
 @pytest.mark.parametrize(("unit", "method"), [("client", ff.FedRZOScalar(participation=0.5)), ("row", ff.FedAvg())])
+@pytest.mark.slow
 def test_a_resumed_run_draws_the_same_noise_and_gets_no_more_rounds(unit, method, tmp_path, monkeypatch):
     problem, budget = ff.Learning(blobs(600, clients=6)), ff.Privacy(3, unit=unit)
 
@@ -130,6 +133,7 @@ def test_a_resumed_run_draws_the_same_noise_and_gets_no_more_rounds(unit, method
         ff.resume(tmp_path / "run", problem=problem)
 
 
+@pytest.mark.slow
 def test_a_folder_holds_no_exact_mean_and_no_category(tmp_path):
     heat, wards = np.random.default_rng(0).normal(60, 10, 2000), itertools.cycle(["icu", "secret ward"])
     rows = (f"{value},{ward},{'ab'[int(value > 60)]}" for value, ward in zip(heat, wards, strict=False))

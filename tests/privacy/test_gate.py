@@ -125,6 +125,7 @@ def assert_within_the_plan(reply, work, parts):
         (ff.FedAvg(local_steps=2), "row", ff.Masked()),
     ],
 )
+@pytest.mark.slow
 def test_two_thousand_altered_requests(method, unit, aggregator):
     settings, works = conversation(method, unit, aggregator)
     rng = np.random.default_rng(0)

@@ -92,6 +92,7 @@ def test_two_summaries_under_one_key_share_no_noise():
     assert abs(np.corrcoef(first[empty], second[empty])[0, 1]) < 0.15
 
 
+@pytest.mark.slow
 def test_one_row_does_not_change_a_simulations_columns_or_scaling():
     def schema(last):
         problem = ff.Learning(ff.read_table(patients(3000, last), "ill", drop=["patient"], clients=2))
@@ -103,6 +104,7 @@ def test_one_row_does_not_change_a_simulations_columns_or_scaling():
         assert (ward.categories, ward.width, found.classes) == ([], 16, ["no", "yes"])
 
 
+@pytest.mark.slow
 def test_as_epsilon_grows_narrow_columns_cost_no_accuracy():
     rng = np.random.default_rng(0)
     normal = rng.normal(size=(6000, 4))
@@ -116,6 +118,7 @@ def test_as_epsilon_grows_narrow_columns_cost_no_accuracy():
     assert private > plain - 0.01 and plain > 0.85
 
 
+@pytest.mark.slow
 def test_privacy_by_group_learns_and_needs_its_column():
     table = patients(3000)
     problem = ff.Learning(ff.read_table(table, "ill", group="patient", clients=2))
@@ -126,6 +129,7 @@ def test_privacy_by_group_learns_and_needs_its_column():
 
 
 @pytest.mark.parametrize("method", [ff.FedAvgM(), ff.FedAdam()])
+@pytest.mark.slow
 def test_a_server_step_learns_under_privacy(method):
     assert ff.run(ff.Learning(blobs(3000)), method, 30, privacy=ff.Privacy(4, unit="row")).summary["accuracy"] > 0.8
 

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Not scaled")
 
 
 @pytest.mark.parametrize(("unit", "clients"), [("client", 300), ("row", 3)])
+@pytest.mark.slow
 def test_the_example_method_learns_with_privacy(unit, clients):
     problem = ff.Learning(blobs(3000, clients=clients))
     summary = ff.run(problem, SignVote(step_size=0.05), 30, privacy=ff.Privacy(4, unit=unit)).summary

@@ -52,6 +52,7 @@ def test_a_masked_fleet_gives_the_simulators_bits(broker):
 
 
 @pytest.mark.parametrize(("method", "aggregator"), [(ff.FedAvg(), ff.Masked()), (ff.FedRZOScalar(), ff.Mean())])
+@pytest.mark.slow
 def test_hospitals_learn_with_noise_added_at_home(broker, method, aggregator):
     with listening(broker) as heard:
         privacy = ff.Privacy(5, unit="row")
@@ -60,6 +61,7 @@ def test_hospitals_learn_with_noise_added_at_home(broker, method, aggregator):
     assert summary["accuracy"] > 0.75 and summary["epsilon"] <= 5 and b"icu" not in traffic and b"loss" not in traffic
 
 
+@pytest.mark.slow
 def test_privacy_by_client_keeps_each_round_before_devices_see_it(broker, tmp_path):
     def kept(record):
         assert not record["round"] or (tmp_path / "run" / f"checkpoint-{record['round']:010}.safetensors").exists()
@@ -80,6 +82,7 @@ def test_privacy_by_client_keeps_each_round_before_devices_see_it(broker, tmp_pa
         ({"require_masking": True}, {}, "does not mask"),
     ],
 )
+@pytest.mark.slow
 def test_a_device_refuses_a_run_that_offers_less_before_it_tells_anything(broker, rules, offered, words, tmp_path):
     with listening(broker, "frugalfed/+/from/#") as heard:
         server = started(ff.serve, REMOTE, METHOD, 1, broker=broker.address, clients=1, **offered)
@@ -201,6 +204,7 @@ def test_an_account_whose_noise_is_no_number_is_refused(noise):
 
 
 @pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
+@pytest.mark.slow
 def test_a_sites_folder_shares_no_exact_figure_and_keeps_the_rest_to_its_owner(broker, tmp_path):
     folder = tmp_path / "a"
     served(broker, {"a": site(0, 437)}, LABELLED, METHOD, 2, privacy=BY_ROW, joining={"out": folder})

@@ -18,6 +18,7 @@ class Counted:
         return self.function(x, rng)
 
 
+@pytest.mark.slow
 def test_no_call_is_outside_the_bounds():
     objective = Counted()
     result = ff.run(ff.BlackBox([objective] * 2, [0.1, 0.1], bounds=(0.1, [0.7, 3])), rounds=100, diagnostics=True)

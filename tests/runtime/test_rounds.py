@@ -81,6 +81,7 @@ class TestEveryMethod:
     def test_it_learns_with_no_arguments(self, name):
         assert ff.run(problem_for(name, blobs()), METHODS[name], rounds=30).summary["accuracy"] > 0.85
 
+    @pytest.mark.slow
     def test_threads_do_not_change_the_bits_but_seeds_do(self, name, digits, monkeypatch):
         monkeypatch.setattr("frugalfed.runtime.backends.local._Pace.use_threads", lambda self, surely_above: True)
         problem = problem_for(name, digits)
@@ -143,6 +144,7 @@ def test_the_automatic_step_recovers_from_a_cliff():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_streams_first_few_rows_do_not_fool_the_automatic_step(seed):
     data = ff.read_table(shared("activity/train.csv.gz"), "activity", "user", time="window")
     problem = ff.Learning(data, ff.MLP(), stream=ff.Stream(slots=5, period=50))
@@ -157,6 +159,7 @@ def test_the_automatic_step_ignores_test_rows_and_is_counted(digits):
     assert all(result.summary[key] > fixed[key] for key in ("function_calls", "bytes_up", "bytes_down", "exchanges"))
 
 
+@pytest.mark.slow
 def test_the_automatic_step_is_within_two_points_of_a_grid(digits):
     problem = ff.Learning(digits, ff.MLP(hidden=[32]))
     grid = [ff.run(problem, ff.FedRZO(step_size=step), 300).summary["accuracy"] for step in (0.003, 0.006, 0.012)]
@@ -202,6 +205,7 @@ def test_a_repeated_request_gets_the_same_reply_for_no_more_calls():
     assert len(calls) == 2
 
 
+@pytest.mark.slow
 def test_memory_follows_the_round_and_stays_flat():
     data = ff.load_dataset("synthetic", clients=10_000, rows=30_000)
     problem, method = (

@@ -67,6 +67,7 @@ def test_a_twin_does_what_its_definition_does(selector, settings, large):
 
 @pytest.mark.parametrize("selector", SELECTORS, ids=lambda selector: selector.name)
 @pytest.mark.parametrize("method", [ff.FedAvg(participation=0.3), ff.FedRZOScalar(participation=0.3)], ids=type)
+@pytest.mark.slow
 def test_the_same_bits_on_threads_one_by_one_and_after_a_restart(selector, method, large, monkeypatch, tmp_path):
     large()
     alone = run(selector, method, threads=1)

@@ -81,6 +81,7 @@ def test_survival_is_scored_by_its_concordance_within_sites():
 
 
 @pytest.mark.parametrize(("kind", "key"), [("count", "deviance"), ("survival", "concordance")])
+@pytest.mark.slow
 def test_other_methods_and_models_come_near_the_exact_fit(kind, key, tmp_path):
     table, test = study(kind, rows=900), study(kind, 1, rows=600)
     exact = fitted(kind, table, test=test)
@@ -116,6 +117,7 @@ def test_a_fleet_has_the_simulations_model_and_scores(kind, key, aggregator, bro
     assert fleet.summary[key] == pytest.approx(simulated.summary[key])
 
 
+@pytest.mark.slow
 def test_counts_learn_under_privacy_and_survival_is_refused():
     table = {name: cells for name, cells in study("count", rows=3000).items() if name != "ward"}
     data = ff.read_table(table, **reading("count", table) | {"test": 0.2})

@@ -55,6 +55,7 @@ def test_a_table_of_costs_moves_the_boundary_to_where_bayes_has_it():
 
 
 @pytest.mark.parametrize("method", [None, ff.FedRZOScalar(directions=2)], ids=["default", "scalars"])
+@pytest.mark.slow
 def test_a_tolerance_that_is_flat_at_the_start_finds_the_common_price(method):
     data = ff.read_table(prices(), "price", clients=2, test=prices(1))
     result = ff.run(ff.Learning(data, loss=off_by_20), method, 80)

@@ -43,6 +43,7 @@ def test_it_reaches_the_fit_of_scikit_learn_and_is_scored_in_the_users_units():
     assert result.history[-2]["test_loss"] < result.history[0]["test_loss"]
 
 
+@pytest.mark.slow
 def test_on_the_command_line_it_resumes_predicts_reports_and_starts_another_run(tmp_path):
     table, rows = tmp_path / "visits.csv", visits()
     table.write_text(
