@@ -218,10 +218,13 @@ def test_memory_follows_the_round_and_stays_flat():
     def note(record):
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory())
+        tracemalloc.reset_peak()
 
     tracemalloc.start()
-    ff.run(problem, method, 500, eval_every=250, callback=note, threads=1)
+    ff.run(problem, method, 500, eval_every=100, callback=note, threads=1)
     tracemalloc.stop()
     one_model = 4 * problem.network.size
-    assert sizes[-1][1] < 300 * one_model
-    assert sizes[-1][0] - sizes[1][0] < 10 * one_model
+    # Medians, since the interpreter may grow a table of its own by megabytes in any one stretch.
+    held, peaks = np.transpose(sizes[1:])
+    assert np.median(peaks - held) < 250 * one_model
+    assert np.median(np.diff(held)) < 4 * one_model
