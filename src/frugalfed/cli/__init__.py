@@ -1,10 +1,12 @@
 """The command line. Each command imports its work only when it runs, so that help is instant."""
 
+import _thread
 import atexit
 import gc
 import io
 import signal
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -53,12 +55,21 @@ def _frugalfed(
     """Federated learning for clients that lack gradients, storage or bandwidth."""
 
 
+def _repeat_a_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a callback from C, and Numba's compiler makes many such calls."""
+    if issubclass(lost.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     # The libraries' imports make many objects and no garbage. Looking through them was a quarter of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     # A service manager stops a process with SIGTERM, and that deserves a checkpoint as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _repeat_a_lost_interrupt
     # Windows would otherwise write a pipe or a file in a code page that lacks most letters.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
