@@ -103,3 +103,11 @@ lower = {name: lambda x, y, rng, a=a: y - a * x + rng.normal(0, 0.1, 2) for name
 bilevel = ff.Bilevel(upper, lower, np.zeros(2), np.zeros(2), {"north": ff.Box(high=1.5)}, ff.Box(-5, np.inf))
 """
 HEART = "--label num --positive 1,2,3,4 --client hospital --missing chol=0"
+
+
+def copy_of_stored(stored, destination):
+    """Stored runs name their data under /data/study. Those in the copy name the copy."""
+    folder = shutil.copytree(stored, destination)
+    for description in folder.rglob("run.json"):
+        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
+    return folder

@@ -1,12 +1,12 @@
 """format-1/devices-0.3 has runs with sleeping clients and with privacy by group, and a fleet that follows a file."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fleets import PATIENCE, started
+from support import copy_of_stored
 
 import frugalfed as ff
 
@@ -17,10 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
 
 @pytest.fixture
 def stored(tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "stored")
-    for description in folder.rglob("run.json"):
-        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
-    return folder
+    return copy_of_stored(STORED, tmp_path / "stored")
 
 
 @pytest.mark.parametrize("kind", EXPECTED)

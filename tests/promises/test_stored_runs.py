@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fleets import PATIENCE, started
-from support import cli_json
+from support import cli_json, copy_of_stored
 
 import frugalfed as ff
 
@@ -24,10 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The run began with another versi
 
 def copied(name, tmp_path):
     """A copy, with the paths in its runs pointed at the copy."""
-    folder = shutil.copytree(STORED / name, tmp_path / name)
-    for description in folder.rglob("run.json"):
-        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
-    return folder
+    return copy_of_stored(STORED / name, tmp_path / name)
 
 
 @pytest.fixture

@@ -4,13 +4,13 @@ Its expected.json has each run's first predictions, and the x of an unbroken run
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from fleets import served
+from support import copy_of_stored
 
 import frugalfed as ff
 
@@ -21,10 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
 
 @pytest.fixture
 def visits(tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "visits")
-    for description in folder.rglob("run.json"):
-        description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
-    return folder
+    return copy_of_stored(STORED, tmp_path / "visits")
 
 
 @pytest.mark.parametrize("kind", EXPECTED)
