@@ -46,7 +46,8 @@ class Flawed(ff.Method):
         if self.flaw == "determinism":
             x = x + np.random.default_rng().normal(0, 1e-3)
         if self.flaw == "exact resume":
-            x = x + 0.01 * self.memory.setdefault(id(server.problem), x)
+            # The problem is kept too, or a later one could be given its id.
+            x = x + 0.01 * self.memory.setdefault(id(server.problem), (x, server.problem))[0]
         if self.flaw == "counts":
             server.problem.client(Visit(0, "0", 0, 0, 4, None)).value(x, 0)
         if self.flaw == "empty client" and server.problem.stream:

@@ -141,4 +141,4 @@ def test_the_bridge_names_a_port_that_is_not_there_and_passes_a_refusal_on(comma
     ):
         bridge = command("bridge", f"socket://127.0.0.1:{link}", "--name", "board")
         bridge.ends(2)
-    assert "The server refused the board: the run needs another method" in bridge.log
+    assert "The server refused the board: a board needs a server whose method is `fedrzo-scalar`" in bridge.log

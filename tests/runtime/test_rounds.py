@@ -1,8 +1,10 @@
-import gc
 import itertools
+import json
+import subprocess
+import sys
 import threading
-import tracemalloc
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -207,24 +209,9 @@ def test_a_repeated_request_gets_the_same_reply_for_no_more_calls():
 
 @pytest.mark.slow
 def test_memory_follows_the_round_and_stays_flat():
-    data = ff.load_dataset("synthetic", clients=10_000, rows=30_000)
-    problem, method = (
-        ff.Learning(data, ff.MLP(hidden=[64])),
-        ff.FedAvg(step_size=0.01, local_steps=1, participation=0.01),
-    )
-    ff.run(problem, method, 1)
-    sizes = []
-
-    def note(record):
-        gc.collect()
-        sizes.append(tracemalloc.get_traced_memory())
-        tracemalloc.reset_peak()
-
-    tracemalloc.start()
-    ff.run(problem, method, 500, eval_every=100, callback=note, threads=1)
-    tracemalloc.stop()
-    one_model = 4 * problem.network.size
+    # In a process of its own, since the trace would count the threads that other tests left behind.
+    script = [sys.executable, Path(__file__).with_name("traced_memory.py")]
+    held, peaks = np.transpose(json.loads(subprocess.run(script, stdout=subprocess.PIPE, check=True).stdout))
     # Medians, since the interpreter may grow a table of its own by megabytes in any one stretch.
-    held, peaks = np.transpose(sizes[1:])
-    assert np.median(peaks - held) < 250 * one_model
-    assert np.median(np.diff(held)) < 4 * one_model
+    assert np.median(peaks - held) < 250
+    assert np.median(np.diff(held)) < 4
