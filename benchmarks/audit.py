@@ -17,7 +17,7 @@ import frugalfed as ff
 from frugalfed.aggregation.base import Stack
 from frugalfed.core.messages import Request
 from frugalfed.core.secrets import Secret
-from frugalfed.data.labelled import Site
+from frugalfed.data.holders import Site
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Number, Schema
 from frugalfed.fleet.device.scores import FixedScores

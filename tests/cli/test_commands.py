@@ -203,3 +203,29 @@ def test_a_users_own_part_joins_an_experiment(name, option, own, tmp_path):
         f"| yours: {own}"
         in cli("reproduce", name, "--quick", "--out", tmp_path, option, f"{OWN}_{option[2:]}.py:{own}").stdout
     )
+
+
+LOSES_AN_INTERRUPT = """
+import signal, time
+from frugalfed import cli
+
+class Callback:
+    def __del__(self):
+        raise KeyboardInterrupt
+
+def command(prog_name):
+    try:
+        Callback()
+        time.sleep(100)
+    except KeyboardInterrupt:
+        print("stopped")
+
+# As in a shell's background job.
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+cli.app = command
+cli.main()
+"""
+
+
+def test_an_interrupt_that_python_drops_in_a_callback_is_sent_again():
+    assert subprocess.check_output([sys.executable, "-c", LOSES_AN_INTERRUPT], text=True) == "stopped\n"

@@ -11,7 +11,8 @@ import xlsxwriter
 
 import frugalfed as ff
 from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.live import RowEncoder, warm_up
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions

@@ -71,6 +71,8 @@ def test_a_row_that_cannot_be_read_gets_blanks_and_a_header_that_lacks_a_column_
     assert [line == ",,," for line in done.stdout.splitlines()[1:]] == [True] * 4 + [False] and "heat" in done.stderr
     done = subprocess.run("./device", cwd=project, input="heat,flow\n1,2\n", capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (2, "") and "lacks the model's column shake" in done.stderr
+    done = subprocess.run(["./device", "--learn"], cwd=project, input=rows, capture_output=True, text=True)
+    assert "Nothing will be learned" in done.stderr
 
 
 @pytest.mark.slow

@@ -164,6 +164,7 @@ def test_the_quorum_follows_a_device_that_leaves_and_nobody_waits_for_it_again(c
     waiting.process.send_signal(signal.SIGTERM)
     waiting.process.wait(PATIENCE)
     assert (run / "summary.json").read_bytes() == kept and ff.load(run).history[-1]["accuracy"]
+    assert "has no run to go on with" in cli("fleet", "status", run).stdout
 
     for name in ("a", "b2"):
         started(ff.join, sites[name], name=name, broker=broker.address)

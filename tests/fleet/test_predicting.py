@@ -3,6 +3,7 @@
 import csv
 import json
 import subprocess
+import threading
 
 import numpy as np
 import pytest
@@ -102,6 +103,18 @@ def test_a_growing_file_is_followed_or_else_pointed_out(command, serving, tmp_pa
     until(lambda: records[-1]["arrivals"] == 60) if follow else device.says("has grown since it was read")
     finish()
     device.ends()
+
+
+def test_a_file_is_no_longer_followed_once_the_run_has_ended(broker, serving, tmp_path):
+    (path := tmp_path / "pump.csv").write_text("u,v,y\n" + "".join(f"{r['u']},{r['v']},{r['y']}\n" for r in rows(30)))
+    earlier = set(threading.enumerate())
+    device = started(ff.join, path, name="a", broker=broker.address, follow=True)
+    records, finish = serving(1)
+    until(lambda: len(records) > 1)
+    (reader,) = [thread for thread in set(threading.enumerate()) - earlier if thread.name == "frugalfed-stream"]
+    finish()
+    device.result(PATIENCE)
+    until(lambda: not reader.is_alive())
 
 
 def test_predict_answers_standard_input_line_by_line(tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 from fleets import PATIENCE, started, until
 from support import cli
 
-from frugalfed.fleet.server import orders
+from frugalfed.fleet import orders
 from frugalfed.storage.arrays import unpack
 
 FAULTS = int(os.getenv("FRUGALFED_FAULTS", "8"))

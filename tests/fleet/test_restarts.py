@@ -11,12 +11,12 @@ from fleets import PATIENCE, served, site, started, until
 from support import cli, sha
 
 import frugalfed as ff
+from frugalfed.fleet import orders
 from frugalfed.fleet.device import sent_log
 from frugalfed.fleet.device.device import Device
 from frugalfed.fleet.device.folder import DeviceFolder
 from frugalfed.fleet.device.joining import Joining
 from frugalfed.fleet.device.live_store import LiveStore
-from frugalfed.fleet.server import orders
 from frugalfed.storage import arrays
 
 REMOTE = ff.RemoteLearning(label="ill", drop=["note", "lab", "dose"])
@@ -93,7 +93,7 @@ def test_orders_for_a_server_that_is_down_are_obeyed_by_the_next(broker, tmp_pat
     status = json.loads((run / "status.json").read_text())
     # A server that is killed leaves such a status.
     (run / "status.json").write_text(json.dumps(status | {"running": True}))
-    assert not orders.status(run)["running"]
+    assert not orders.status(run)["running"] and "its run is unfinished" in cli("fleet", "status", run).stdout
     assert "when it goes on" in cli("fleet", "remove", run, "c").stderr
     assert "when it goes on" in cli("fleet", "finish", run).stderr
     result = go_on()

@@ -9,7 +9,7 @@ from support import blobs, sha
 import frugalfed as ff
 from frugalfed.core import secrets
 from frugalfed.core.secrets import Secret
-from frugalfed.data.labelled import Site
+from frugalfed.data.holders import Site
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Number, Schema
 from frugalfed.privacy.planning import fleet_releases, plan_account, policy_of

@@ -4,11 +4,11 @@ Its expected.json has each run's first predictions, and the x of an unbroken run
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support import copy_of_stored
 
 import frugalfed as ff
 
@@ -19,9 +19,7 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 @pytest.mark.filterwarnings("ignore::frugalfed.RunWarning")
 @pytest.mark.parametrize("kind", EXPECTED)
 def test_a_run_predicts_as_it_did_and_ends_as_an_unbroken_one(kind, tmp_path):
-    folder = shutil.copytree(STORED, tmp_path / "study")
-    description = folder / kind / "run.json"
-    description.write_text(description.read_text().replace("/data/study", folder.as_posix()))
+    folder = copy_of_stored(STORED, tmp_path / "study")
     saved, expected = ff.load(folder / kind), EXPECTED[kind]
     np.testing.assert_allclose(saved.predict(folder / "rows.csv")[:4], expected["predictions"], rtol=1e-5)
     resumed = ff.resume(folder / kind, expected["rounds"])

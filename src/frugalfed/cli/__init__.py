@@ -1,6 +1,5 @@
 """The command line. Each command imports its work only when it runs, so that help is instant."""
 
-import _thread
 import atexit
 import gc
 import io
@@ -58,7 +57,9 @@ def _frugalfed(
 def _repeat_a_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops an exception that is raised in a callback from C, and Numba's compiler makes many such calls."""
     if issubclass(lost.exc_type, KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main).start()
+        from frugalfed.runtime.interrupts import signal_main_thread
+
+        threading.Timer(0.05, signal_main_thread, [signal.SIGTERM]).start()
     else:
         sys.__unraisablehook__(lost)
 

@@ -64,7 +64,7 @@ def status(
     run: Run, json: Annotated[bool, typer.Option("--json", metavar="", help="Print it as one JSON object.")] = False
 ) -> None:
     """Show the round, the latest figures and each device."""
-    from frugalfed.fleet.server import orders
+    from frugalfed.fleet import orders
     from frugalfed.reports.fleet_status import status_text
 
     now = orders.status(run)
@@ -76,14 +76,14 @@ def status(
 
 def remove(run: Run, name: Name) -> None:
     """Take a device out of the run for good."""
-    from frugalfed.fleet.server import orders
+    from frugalfed.fleet import orders
 
     say(orders.remove(run, name))
 
 
 def finish(run: Run) -> None:
     """End the run now. Devices get the last model, and end too."""
-    from frugalfed.fleet.server import orders
+    from frugalfed.fleet import orders
 
     say(orders.finish(run))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,14 +11,16 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import some_of
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset, entries_of, owners, without_empty
-from frugalfed.data.encoder import Encoder, notation_of
-from frugalfed.data.labels import Labels, group_coins, group_numbers, named_groups, places_among
+from frugalfed.data.encoder import Encoder
+from frugalfed.data.holders import Pooled, Site, within_rules
+from frugalfed.data.labels import Labels, group_coins, group_numbers, named_groups
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import DEFAULT_CLIENTS, group_rows, partition_rows
 from frugalfed.data.schema import Schema
-from frugalfed.data.splits import Split, previous_rows, set_aside, set_groups_aside, set_latest_aside
+from frugalfed.data.splits import Split, set_aside, set_groups_aside, set_latest_aside
 from frugalfed.data.summaries import TableSummary, identifiers, summarise_columns
+from frugalfed.data.tested_rows import TestedRows, previous_labels, rows_of_second_table, series_numbers
 from frugalfed.data.unnamed_roles import group_warning, time_warning
 from frugalfed.data.usable_rows import held_out, placed_rows, rows_of, with_outcomes
 from frugalfed.io.arrays import with_column
@@ -28,43 +30,6 @@ from frugalfed.io.table import Table
 
 # Fewer rows than this cannot show what a column is.
 _FEWEST_DOUBTED = 40
-
-
-class Pooled(NamedTuple):
-    """The settings for dividing rows that have no client column."""
-
-    clients: int | None = None
-    partition: str | None = None
-
-
-class Site(NamedTuple):
-    """The one client whose rows a device wants, and what the device's owner allows.
-
-    Attributes:
-        name: The client's name.
-        columns: The only columns that may be used, if the owner named any.
-        keep: Columns that may be disclosed even if they look like identifiers. The server cannot add to these.
-        own: The settings for reading that the owner gave.
-        strict: Whether the owner has set a limit on ε, so that nothing may leave outside the account.
-    """
-
-    name: str
-    columns: Sequence[str] | None = None
-    keep: Sequence[str] = ()
-    own: ReadOptions = ReadOptions()
-    strict: bool = False
-
-
-class _TestRows(NamedTuple):
-    """The test rows of a `Dataset`. `names` has the clients that have no training rows."""
-
-    features: Array
-    labels: Array
-    clients: Array
-    texts: Array
-    names: list[str]
-    groups: Array | None
-    previous: Array | None
 
 
 class LabelledTable:
@@ -102,7 +67,7 @@ class LabelledTable:
         if label not in allowed:
             raise SettingError("columns", f"does not have the label, {label!r}. Add it, if the server may use it.")
         if site:
-            options = _within_rules(options, site, table, allowed)
+            options = within_rules(options, site, table, allowed)
         if site and self.client:
             table = rows_of(site.name, table, self.client)
         table = with_outcomes(without_codes(table, options.missing, strict=True), label, options)
@@ -231,7 +196,10 @@ class LabelledTable:
         elif options.test_share and options.time:
             which = "latest rows" if options.tests_on_latest else "random rows, and not its latest"
             notes.append(f"The test rows are each client's {which}, by {options.time!r}.")
-        if self._groups is not None and len(np.unique(_series(self._sites(), self._groups))) > self._groups.max() + 1:
+        if (
+            self._groups is not None
+            and len(np.unique(series_numbers(self._sites(), self._groups))) > self._groups.max() + 1
+        ):
             notes.append(
                 f"Some values of {options.group!r} are at several clients. Estimates count each client's apart."
             )
@@ -257,10 +225,12 @@ class LabelledTable:
         features, held_features = encoder.inputs(self.cells, used, aside)
         texts = encoder.texts(self.table)
         if other := self.test_table(encoder.names):
-            test = self._encoded_tests(*other, encoder)
+            table, label = other
+            test = rows_of_second_table(table, label, encoder, self.options, self.client, self.names)
+            self.table.notes.extend(table.notes)
         else:
-            previous = _previous(schema, targets, self._times, _series(self._sites(), self._groups))
-            test = _TestRows(
+            previous = previous_labels(schema, targets, self._times, series_numbers(self._sites(), self._groups))
+            test = TestedRows(
                 held_features,
                 targets[aside],
                 owners(self.held),
@@ -301,51 +271,6 @@ class LabelledTable:
         table = replace(table, notes=[] if self._tested else table.notes)
         label = table.format.label or table.column("label", self.labels.name)
         return with_outcomes(table, label, self.options), label
-
-    def _encoded_tests(self, table: Table, label: str, encoder: Encoder) -> _TestRows:
-        cells = Cells(table, self.options.notation, notation_of(encoder.schema))
-        clients = np.full(len(table), -1)
-        (features,) = encoder.inputs(cells, np.arange(len(table)))
-        targets = encoder.targets(cells, label)
-        if encoder.schema.classes and (unseen := int((targets < 0).sum())):
-            table.notes.append(f"{unseen:,} test rows have a label that training never saw; they count as wrong.")
-        new_names = []
-        if self.client and (column := table.lookup([self.client])[0]):
-            names, places = named_groups(table, column)
-            new_names = [name for name, place in zip(names, places_among(self.names, names), strict=True) if place < 0]
-            clients = np.append(places_among(self.names + new_names, names), -1)[places]
-        # A second table may lack these columns.
-        group, time = (name and table.lookup([name])[0] for name in (self.options.group, self.options.time))
-        groups = group_numbers(table, group) if group else None
-        times = cells.numbers(time).values if time and not encoder.schema.classes else None
-        previous = _previous(encoder.schema, targets, times, _series(clients + 1, groups))
-        self.table.notes.extend(table.notes)
-        return _TestRows(features, targets, clients, encoder.texts(table), new_names, groups, previous)
-
-
-def _within_rules(options: ReadOptions, site: Site, table: Table, allowed: set[str]) -> ReadOptions:
-    """A column that the server names must not shape what leaves a site, unless the owner allows it or named it too."""
-    usable = allowed - set(table.lookup(site.own.drop))
-    for role in ("event", "group", "time"):
-        name = getattr(options, role)
-        if not name or getattr(site.own, role) or table.column(role, name) in usable:
-            continue
-        if role != "time":
-            raise SettingError(role, f"is {name!r}, which this device does not allow. To allow it, set it here too.")
-        options = replace(options, split="random")
-    return options
-
-
-def _series(sites: Array, groups: Array | None) -> Array:
-    """A number for each row, which the rows of one site, or of one group at one site, share."""
-    return sites if groups is None else sites * len(groups) + groups
-
-
-def _previous(schema: Schema, targets: Array, times: Array | None, series: Array) -> Array | None:
-    """For a number, the label before each row's in its series. The first row of a series gets the mean, which is 0."""
-    if times is None or schema.classes or schema.event:
-        return None
-    return np.append(targets, np.float32(0))[previous_rows(series, times)]
 
 
 def _typed(cells: Cells, name: str, categorical: bool) -> Numbers | Categories:

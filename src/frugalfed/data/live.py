@@ -12,7 +12,8 @@ from frugalfed.core.network import TextReader
 from frugalfed.core.notices import warn
 from frugalfed.core.types import Array
 from frugalfed.data.encoder import Encoder
-from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.labels import labelled_rows
 from frugalfed.data.late_labels import cell_of
 from frugalfed.data.missing_codes import without_codes

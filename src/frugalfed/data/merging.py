@@ -197,19 +197,8 @@ def merge(
     if classes and options.positive:
         classes = two_classes(classes, options.positive)
     notation = notations.pop()._asdict() if len(notations) == 1 else {}
-    schema = Schema(
-        columns=columns,
-        label=label,
-        classes=classes,
-        image=image,
-        array_width=summary.array_width,
-        encoded=options.encode,
-        text=options.text,
-        positive=options.positive,
-        missing=options.missing,
-        task=options.schema_task,
-        event=options.event,
-        **notation,
+    schema = options.schema(
+        columns=columns, label=label, classes=classes, image=image, array_width=summary.array_width, **notation
     )
     return schema, _understood(schema, left_out | dict.fromkeys(sorted(options.drop), "dropped")) + notes
 

@@ -11,6 +11,7 @@ from frugalfed.core.errors import SettingError
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, check_test_share
 from frugalfed.data.labels import as_labels
 from frugalfed.data.missing_codes import listed_codes
+from frugalfed.data.schema import Schema
 from frugalfed.io.cells import Notation
 from frugalfed.io.sources import Wanted
 
@@ -106,6 +107,18 @@ class ReadOptions:
     def tests_on_latest(self) -> bool:
         """Whether rows that are set aside are a client's latest, and not random ones."""
         return bool(self.time) and self.split is None and self.edition > 1
+
+    def schema(self, **found: Any) -> Schema:
+        """A schema of what was `found` in the rows, and of what these settings say."""
+        return Schema(
+            encoded=self.encode,
+            text=self.text,
+            positive=self.positive,
+            missing=self.missing,
+            task=self.schema_task,
+            event=self.event,
+            **found,
+        )
 
     @property
     def schema_task(self) -> str | None:

@@ -5,7 +5,8 @@ from typing import Any
 
 from frugalfed.data.dataset import Dataset
 from frugalfed.data.encoder import Encoder
-from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.data.summaries import TableSummary

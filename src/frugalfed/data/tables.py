@@ -13,7 +13,8 @@ from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import log, some_of
 from frugalfed.data.data_warnings import odd_columns
 from frugalfed.data.dataset import DEFAULT_TEST_SHARE, Dataset
-from frugalfed.data.labelled import LabelledTable, Pooled
+from frugalfed.data.holders import Pooled
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.labels import checked_labels, named_groups, places_among
 from frugalfed.data.merging import merge
 from frugalfed.data.options import EDITION, ReadOptions

@@ -11,6 +11,6 @@ if(NOT MSVC)
 endif()
 
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
-  add_executable(device example/main.c example/csv.c example/board_host.c)
+  add_executable(device example/main.c example/csv.c example/board_host.c example/board_alone.c)
   target_link_libraries(device frugalfed)
 endif()

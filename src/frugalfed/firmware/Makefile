@@ -14,16 +14,16 @@ host: device
 m4: device-m4.elf
 m0: device-m0.elf
 
-device: $(INPUTS) example/board_host.c
-	$(CC) $(RULES) $(CFLAGS) $(SOURCES) example/board_host.c -lm -o $@
+device: $(INPUTS) example/board_host.c example/board_alone.c
+	$(CC) $(RULES) $(CFLAGS) $(SOURCES) example/board_host.c example/board_alone.c -lm -o $@
 
 device-m4.elf: $(INPUTS) example/board_mps2.c
 	$(ARM_CC) -mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16 -Texample/mps2.ld $(ARM) \
 		$(SOURCES) example/board_mps2.c -lm -o $@
 
-device-m0.elf: $(INPUTS) example/board_microbit.c
+device-m0.elf: $(INPUTS) example/board_microbit.c example/board_alone.c
 	$(ARM_CC) -mcpu=cortex-m0 -Wl,--defsym=board_ram=$(M0_RAM) -Texample/microbit.ld $(ARM) \
-		$(SOURCES) example/board_microbit.c -lm -o $@
+		$(SOURCES) example/board_microbit.c example/board_alone.c -lm -o $@
 
 clean:
 	rm -f device device-m4.elf device-m0.elf

@@ -20,6 +20,8 @@ EVALUATE = "evaluate"
 LOST = "lost"
 STOPPED = "stopped"
 REVOKED = "revoked"
+# Only the server says this of a device.
+REMOVED = "removed"
 Summary = TableSummary | ProblemSpec
 Short = Annotated[str, msgspec.Meta(max_length=64)]
 

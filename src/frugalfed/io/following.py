@@ -69,6 +69,9 @@ class FollowedFile(Iterator[bytes]):
     def __next__(self) -> bytes:
         return next(self._lines)
 
+    def stop_waiting(self) -> None:
+        self._waits = False
+
     def _all_lines(self) -> Iterator[bytes]:
         while True:
             # Looked for before reading, so that the old file's last lines are not lost.

@@ -9,7 +9,8 @@ from frugalfed.aggregation.base import Aggregator
 from frugalfed.core.method import Method
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Metrics, Payload
-from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.merging import merge
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema

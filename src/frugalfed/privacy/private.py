@@ -15,7 +15,8 @@ from frugalfed.core.notices import warn
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array, Metrics, Payload
 from frugalfed.data.dataset import Dataset
-from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.partitions import group_rows
 from frugalfed.data.schema import Schema

@@ -171,6 +171,10 @@ class Problem(ABC):
     def blew_up(self, state: State, loss: float, first_loss: float, training_loss: Callable[[], float]) -> bool:
         """Whether a round's loss means divergence. `training_loss` reads every row, so call it only to confirm one."""
 
+    def known_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of those of its variables that a device can check a server's against."""
+        return {name: np.shape(variable) for name, variable in self.start(0).items()}
+
     def clip(self, x: Array) -> Array:
         return x
 

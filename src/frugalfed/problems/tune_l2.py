@@ -96,6 +96,10 @@ class TuneL2(Learning):
     def start(self, seed: int) -> State:
         return {"x": np.full(len(self.names), self._start), "y": self.network.initial(seed)}
 
+    def known_shapes(self) -> dict[str, tuple[int, ...]]:
+        # x has an entry for each of the fleet's devices, whose number a device does not know.
+        return {"y": super().known_shapes()["y"]}
+
     def client(self, visit: Visit) -> Learner:
         return _Tuner(self, visit)
 

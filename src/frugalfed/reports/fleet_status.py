@@ -24,6 +24,6 @@ def status_text(status: Metrics) -> str:
         for key, title in formats.SCORES.items()
         if figures.get(key) is not None
     ]
-    heading = f"Round {status['round']:,}. The server is {status['doing'] if status['running'] else 'not running'}."
+    heading = f"Round {status['round']:,}. The server is {status['doing']}."
     table = formats.markdown_table(["Device", "State", "Last answer", "Warnings"], list(map(_row, status["devices"])))
     return "\n".join([heading, *scores, "", table])

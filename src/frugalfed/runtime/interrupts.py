@@ -41,11 +41,11 @@ class _Interrupts:
             waiting = self._budget.waiting if self._budget.reason_to_stop() else None
             if waiting and waiting is last_seen:
                 self._overdue = True
-                _signal_main_thread(number)
+                signal_main_thread(number)
             last_seen = waiting
 
 
-def _signal_main_thread(number: signal.Signals) -> None:
+def signal_main_thread(number: signal.Signals) -> None:
     # Only a real signal wakes a thread that sleeps or waits for a process. Windows cannot send one.
     if hasattr(signal, "pthread_kill"):
         signal.pthread_kill(threading.main_thread().ident or 0, number)

@@ -11,7 +11,7 @@ import numpy as np
 
 from frugalfed.core.clock import working_time
 from frugalfed.core.errors import BelowQuorum, Diverged, InputError, NoReplies, RunFailed, SettingError, Stop
-from frugalfed.core.notices import counted, log, some_of
+from frugalfed.core.notices import counted, log
 from frugalfed.core.types import Metrics, State
 from frugalfed.problems.evaluation import COUNTED
 from frugalfed.runtime import advice
@@ -24,6 +24,7 @@ from frugalfed.runtime.plan import Plan
 from frugalfed.runtime.population import Population
 from frugalfed.runtime.progress import Show, live_progress
 from frugalfed.runtime.run_warnings import RunWarnings
+from frugalfed.runtime.summary import doubts_of, facts_of
 from frugalfed.runtime.training import Training
 from frugalfed.storage.arrays import pack
 from frugalfed.storage.folder import START, RunFolder
@@ -303,7 +304,8 @@ class Loop:
         if reason == "diverged" and message:
             self._warnings.warn(message)
         elif reason not in _ENDED_BADLY:
-            self._advise(reason, figures)
+            for doubt in doubts_of(self.parts, self._training, self._budget, reason, self._history.records, figures):
+                self._warnings.warn(doubt)
         history = self._history.ending_with(self._record(_scores_in(figures)))
         summary = self._summary(reason, message, history[-1], figures)
         summary |= self.parts.method.findings(answer, self._problem)
@@ -311,34 +313,6 @@ class Loop:
         if self._folder:
             self._folder.save_solution(solution)
         return solution
-
-    def _advise(self, reason: str, figures: Metrics) -> None:
-        state = self._state
-        warnings: list[str | None] = [
-            *advice.lack_of_progress(reason, state, self._history.records, figures, self._problem.offers)
-        ]
-        if state.round:
-            model = self._problem.trained(state.method, state.buffers)
-            selector = self._training.selector
-            remedy = advice.for_a_poor_model(reason, self.parts.method.needs, self._problem.offers, figures)
-            warnings.append(model.task.no_better_than_constant(figures, remedy) if model else None)
-            if self._problem.offers.black_box:
-                warnings += advice.lost_calls(reason, self._budget, self._training.failures)
-            warnings.append(selector.doubt(state.selector) if selector else None)
-        for warning in filter(None, warnings):
-            self._warnings.warn(warning)
-
-    def _facts(self) -> Metrics:
-        """What the summary says of the run's parts."""
-        facts = self._problem.facts() | self._population.scorer.facts()
-        if self._training.selector:
-            facts["selector"] = self._training.selector.name
-        if self._state.set_aside:
-            facts["set_aside"] = advice.mostly_set_aside(self._state.set_aside)
-        if facts.get("set_aside"):
-            names = some_of(list(facts["set_aside"]), 50)
-            self._warnings.warn(f"Set aside in most of their rounds: client {names}.", "set aside")
-        return self.parts.privacy.disclosed_facts(facts)
 
     def _summary(self, reason: str, message: str | None, last_record: Metrics, figures: Metrics) -> Metrics:
         return {
@@ -349,7 +323,7 @@ class Loop:
             "seed": self.parts.seed,
             "rounds": self.round,
             "skipped_rounds": self._state.skipped,
-            **self._facts(),
+            **facts_of(self.parts, self._training, self._population, self._warnings),
             **{name: value for name, value in last_record.items() if name not in ("round", "skipped", "went_back")},
             **figures,
             "warnings": list(self._warnings.by_topic.values()),

@@ -9,9 +9,9 @@ from frugalfed.core import checks
 from frugalfed.core.errors import SettingError
 from frugalfed.core.seeds import generator
 from frugalfed.core.types import State
+from frugalfed.runtime.fair_shares import FairShares
 from frugalfed.runtime.parts import Parts
 from frugalfed.runtime.population import Attendance
-from frugalfed.runtime.turns import Turns
 from frugalfed.selection.stores import Stores
 
 
@@ -46,7 +46,7 @@ class Sleepers(Attendance):
         self._gather = sleep.gather
         self._seed = parts.seed
         self._stores = stores
-        self._turns = Turns()
+        self._fair_shares = FairShares()
         # The last round that was drawn, and its clients. A round that is made again has the same ones.
         self._round = -1
         self._gathered: list[int] = []
@@ -65,22 +65,24 @@ class Sleepers(Attendance):
         clients = len(self._shares)
         gathered: list[int] = []
         while len(gathered) < self._gather:
-            chances = self._shares * [self._turns.has_turn(client) for client in range(clients)]
+            chances = self._shares * [self._fair_shares.has_turn(client) for client in range(clients)]
             chances[gathered] = 0
             if chances.any():
                 gathered.append(int(rng.choice(clients, p=chances / chances.sum())))
-                self._turns.take(gathered[-1], clients)
+                self._fair_shares.take(gathered[-1], clients)
             else:
-                self._turns.give_everyone_one()
+                self._fair_shares.give_everyone_one()
         return sorted(gathered)
 
     def available(self, *, training: bool) -> Sequence[int]:
         return self._gathered
 
     def snapshot(self) -> State:
-        return self._turns.snapshot() | {"gathered": {"round": self._round, "clients": np.array(self._gathered, int)}}
+        return self._fair_shares.snapshot() | {
+            "gathered": {"round": self._round, "clients": np.array(self._gathered, int)}
+        }
 
     def restore(self, snapshot: State) -> None:
-        self._turns.restore(snapshot)
+        self._fair_shares.restore(snapshot)
         self._round = snapshot["gathered"]["round"]
         self._gathered = snapshot["gathered"]["clients"].tolist()

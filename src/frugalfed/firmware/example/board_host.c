@@ -30,26 +30,3 @@ void board_write_text(const char *text) {
 void board_complain(const char *what, const char *about) {
     fprintf(stderr, "%s%s\n", what, about);
 }
-
-int board_read_link(void) {
-    return BOARD_END;
-}
-
-void board_write_link(uint8_t byte) {
-    (void)byte;
-}
-
-uint32_t board_wait(void) {
-    return 0;
-}
-
-const void *board_page(unsigned page) {
-    (void)page;
-    return NULL;
-}
-
-void board_write_page(unsigned page, const void *bytes, size_t size) {
-    (void)page;
-    (void)bytes;
-    (void)size;
-}

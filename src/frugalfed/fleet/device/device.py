@@ -98,8 +98,7 @@ class Device:
 
     def run(self) -> Solution | None:
         """Work until the run ends or the user interrupts. Returns the last model that came."""
-        self._source.send_events_to(self._inbox.put)
-        with self._link.opened(), self._joining.numerics:
+        with self._source.sending_events_to(self._inbox.put), self._link.opened(), self._joining.numerics:
             log.info("Device %r is waiting for its server.", self._name)
             try:
                 end = self._serve()

@@ -1,6 +1,7 @@
 """A live stream as a device's source: read on a thread of its own, and held back until there is a schema."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import msgspec
@@ -90,8 +91,13 @@ class LiveSource(RowSource):
         self._model: TrainedModel | None = None
         self._trained_model: TrainedModel | None = None
 
-    def send_events_to(self, deliver: Callable[[Any], None]) -> None:
+    @contextmanager
+    def sending_events_to(self, deliver: Callable[[Any], None]) -> Iterator[None]:
         self._reader = StreamReader(self._given, deliver)
+        try:
+            yield
+        finally:
+            self._reader.stop()
 
     def resumes_at_once(self, saved: State | None) -> bool:
         return _Progress.of(saved).summary is not None

@@ -8,7 +8,7 @@ from frugalfed.aggregation.base import Aggregator
 from frugalfed.aggregation.masked import Masked
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError, SettingError
-from frugalfed.data.labelled import Site
+from frugalfed.data.holders import Site
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema
 from frugalfed.io.names import plain_name

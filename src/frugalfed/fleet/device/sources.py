@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +89,9 @@ class Source(ABC):
         """Whether, with this `snapshot`, it has its summary as soon as it is opened."""
         return True
 
-    def send_events_to(self, deliver: Callable[[Any], None]) -> None:
+    def sending_events_to(self, deliver: Callable[[Any], None]) -> AbstractContextManager[None]:
         """`deliver` takes an event from the source's own thread to the device's, which hands it to `take`."""
-        return
+        return nullcontext()
 
     def take(self, event: Any) -> None:
         return

@@ -40,6 +40,7 @@ class StreamReader:
         self._deliver = deliver
         self._room = threading.Semaphore(_READ_AHEAD)
         self._started = False
+        self._stopped = False
 
     def start(self, wanted: Wanted, bookmark: Bookmark | None) -> None:
         """A stream that is being read goes on where it is."""
@@ -56,11 +57,20 @@ class StreamReader:
         if lines:
             self._room.release(lines)
 
+    def stop(self) -> None:
+        """Let the thread end. One that waits for a user's iterator ends with that iterator's next row."""
+        self._stopped = True
+        self.make_room()
+        if isinstance(self._given, FollowedFile):
+            self._given.stop_waiting()
+
     def _read(self, reader: LineReader) -> None:
         given = self._given
         try:
             for row in reader.tables(given):
                 self._room.acquire()
+                if self._stopped:
+                    return
                 self._deliver(
                     Line(row, Bookmark(given.place, reader.layout) if isinstance(given, FollowedFile) else None)
                 )

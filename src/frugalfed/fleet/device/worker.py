@@ -1,5 +1,7 @@
 """A device once it is a member: it answers requests, and keeps its state and the latest model."""
 
+import math
+
 import numpy as np
 
 from frugalfed.aggregation.base import OPENED, OWN, Update
@@ -35,10 +37,7 @@ class Worker:
         self._model_copy = ModelCopyStage(parts)
         self._opened_sums: State = {}
         self._clients = Clients(parts, self._stores, model_copy=self._model_copy, opened_sums=self._opened_sums)
-        self._first_state = parts.problem.start(parts.seed)
-        if parts.problem.closed_because:
-            # Its other variable has an entry for each of the fleet's devices, whose number a device does not know.
-            self._first_state = {parts.problem.model_key: self._first_state[parts.problem.model_key]}
+        self._shapes = parts.problem.known_shapes()
         self._secret = parts.privacy.client_secret(parts.problem.names[0])
         # The aggregator's, for the evaluation in progress.
         self._evaluation_memory: State = {OPENED: self._opened_sums}
@@ -116,9 +115,11 @@ class Worker:
             or type(parts.method).declare is not Method.declare
         ):
             sent = request.payload | sent
-        for name, model in self._first_state.items():
-            if name in sent and np.shape(sent[name]) != np.shape(model) and not parts.problem.stores_scalar_log:
-                raise InputError(f"The server sent a model of {np.size(sent[name]):,} numbers, not {model.size:,}.")
+        for name, shape in self._shapes.items():
+            if name in sent and np.shape(sent[name]) != shape and not parts.problem.stores_scalar_log:
+                raise InputError(
+                    f"The server sent a model of {np.size(sent[name]):,} numbers, not {math.prod(shape):,}."
+                )
 
     def _start_from(self, state: ClientState) -> None:
         self._attempt = None

@@ -123,7 +123,7 @@ class Admission:
         tables = self._training_tables(summaries)
         schema, notes = self._schema(list(tables.values()), len(tables) < len(summaries), privacy, liars)
         names = list(tables or summaries)
-        notes.insert(1 if schema.classes else 0, f"Devices: {some_of(names)}.")
+        notes.insert(1 if schema.classes else 0, f"Devices: {some_of(list(summaries))}.")
         problem = learning.problem(DataSpec(names=names, schema=schema))
         run_spec = RunSpec(schema, digest=problem.model_digest())
         if isinstance(problem, WorstClass):

@@ -8,7 +8,8 @@ from frugalfed.core.errors import BelowQuorum, Stop
 from frugalfed.core.messages import Exchange, Reply, Request, Usage
 from frugalfed.core.notices import log, some_of
 from frugalfed.fleet.messages import Work
-from frugalfed.fleet.server.presence import Pending, Presence
+from frugalfed.fleet.server.device_status import Pending
+from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.storage import wire

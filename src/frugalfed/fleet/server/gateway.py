@@ -62,7 +62,7 @@ class Gateway:
                 self._refuse(name, self._lack or "a board needs a server with `start_from` the run that was exported")
             return True
         if name not in self._stand_ins:
-            send = partial(self._presence.publish, name)
+            send = partial(self._presence.line.publish, name)
             tell = partial(self._presence.take, name)
             self._stand_ins[name] = StandIn(send, tell, summary_of_a_board(self._schema), lambda: self.run)
         self._guarded(name, partial(self._stand_ins[name].heard, frame, len(data)))
@@ -82,7 +82,7 @@ class Gateway:
             self._presence.complain(name, f"was refused: {misfit}")
 
     def _refuse(self, name: str, reason: str) -> None:
-        self._presence.publish(name, Frame(Kind.REFUSAL, 1, reason.encode()[: frames.LARGEST - 6]).encoded())
+        self._presence.line.publish(name, Frame(Kind.REFUSAL, 1, reason.encode()[: frames.LARGEST - 6]).encoded())
         self._presence.complain(name, f"was refused: {reason}")
 
     def see_off(self) -> None:

@@ -2,19 +2,19 @@
 
 from frugalfed.core.messages import Reply
 from frugalfed.core.types import Metrics
+from frugalfed.fleet.server.dispatcher import Dispatcher, Errand
 from frugalfed.fleet.server.gathering import GatheringAttendance
 from frugalfed.fleet.server.questioning import Questioning
 from frugalfed.fleet.server.scorer import FleetScorer
-from frugalfed.fleet.server.visits import Errand, Visits
 from frugalfed.problems.evaluation import Question
 
 
 class GatheredScorer(FleetScorer):
     """Until the end, the figures rest on each device's latest scores, which are of the model that it last woke to."""
 
-    def gather_from(self, gathering: GatheringAttendance, visits: Visits) -> None:
+    def gather_from(self, gathering: GatheringAttendance, dispatcher: Dispatcher) -> None:
         self._gathering = gathering
-        self._visits = visits
+        self._dispatcher = dispatcher
         self._evaluation: Errand | None = None
         self._latest: dict[int, Reply] = {}
 
@@ -37,4 +37,4 @@ class GatheredScorer(FleetScorer):
             self._bytes += evaluation.bytes_down + evaluation.bytes_up
 
     def facts(self) -> Metrics:
-        return super().facts() | self._visits.snapshot()
+        return super().facts() | self._dispatcher.snapshot()

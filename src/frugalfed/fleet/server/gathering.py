@@ -10,16 +10,16 @@ from frugalfed.core.messages import Exchange, Request
 from frugalfed.core.method import Method
 from frugalfed.core.types import State
 from frugalfed.fleet.messages import End
+from frugalfed.fleet.server.dispatcher import Dispatcher, Errand
 from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.questioning import Questioning
 from frugalfed.fleet.server.roster import Roster
 from frugalfed.fleet.server.round_rules import RoundRules
-from frugalfed.fleet.server.visits import Errand, Visits
 from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.problems.evaluation import Question
+from frugalfed.runtime.fair_shares import FairShares
 from frugalfed.runtime.population import Attendance
 from frugalfed.runtime.stages.model_copy import model_update
-from frugalfed.runtime.turns import Turns
 
 
 class GatheringAttendance(Attendance):
@@ -28,7 +28,7 @@ class GatheringAttendance(Attendance):
     Args:
         presence: Knows who is awake.
         roster: Admits devices.
-        visits: Gives them work, and takes their answers.
+        dispatcher: Gives them work, and takes their answers.
         versions: Is told whose work counts.
         rules: How many answers make a round.
         method: The run's method, which may send its model as changes.
@@ -40,7 +40,7 @@ class GatheringAttendance(Attendance):
         self,
         presence: Presence,
         roster: Roster,
-        visits: Visits,
+        dispatcher: Dispatcher,
         versions: AcceptedVersions,
         rules: RoundRules,
         method: Method,
@@ -49,14 +49,14 @@ class GatheringAttendance(Attendance):
     ) -> None:
         self._presence = presence
         self._roster = roster
-        self._visits = visits
+        self._dispatcher = dispatcher
         self._versions = versions
         self._rules = rules
         self._wanted = rules.gather or 1
         self._method = method
         self._check = check
         self._check_interrupt = check_interrupt
-        self._turns = Turns()
+        self._fair_shares = FairShares()
         self._next_round = 0.0
         self._round = 0
         self._state: State = {}
@@ -83,7 +83,7 @@ class GatheringAttendance(Attendance):
                 self.doing = "waiting for the next round"
                 self._check()
                 self._roster.admit(self._round)
-                self._visits.collect(None, 0)
+                self._dispatcher.collect(None, 0)
                 self._attend()
                 self._presence.wait(too_early)
 
@@ -121,13 +121,13 @@ class GatheringAttendance(Attendance):
             if self._roster.admit(self._round) and not asked.issuperset(self._roster.trainers()):
                 # The round is begun again with a request for the new member, and keeps the answers that it has.
                 raise BelowQuorum(Exchange([], 0, 0))
-            for index in self._visits.collect(errand, self._wanted - len(errand.answers)):
-                self._turns.take(index, len(asked))
+            for index in self._dispatcher.collect(errand, self._wanted - len(errand.answers)):
+                self._fair_shares.take(index, len(asked))
                 last_reply = time.monotonic()
             if len(errand.answers) == self._wanted:
                 return
             if time.monotonic() > last_reply + self._rules.deadline:
-                self._turns.give_everyone_one()
+                self._fair_shares.give_everyone_one()
                 errand.done = set(errand.answers)
                 last_reply = time.monotonic()
             self.doing = f"gathering replies, and has {len(errand.answers)} of {self._wanted}"
@@ -135,30 +135,30 @@ class GatheringAttendance(Attendance):
             self._presence.wait(1)
 
     def _attend(self, asked: frozenset[int] | set[int] = frozenset()) -> None:
-        visits = self._visits
-        for index in sorted(visits.idle(), key=self._turns.saved_by, reverse=True):
+        dispatcher = self._dispatcher
+        for index in sorted(dispatcher.idle(), key=self._fair_shares.saved_by, reverse=True):
             if self._evaluation and self._should_score(index, self._evaluation):
-                visits.give(index, self._evaluation)
+                dispatcher.give(index, self._evaluation)
             elif self._open and index in asked and self._should_train(index, self._open):
-                visits.give(index, self._open)
+                dispatcher.give(index, self._open)
             else:
-                visits.send_off(index)
+                dispatcher.send_off(index)
 
     def _should_score(self, index: int, evaluation: Errand) -> bool:
         """A device that is about to leave scores first, so that it is not kept up afterwards."""
         if self._round and index in self._presence.lacking_model:
             self._presence.lacking_model.remove(index)
             return True
-        return index not in evaluation.done and not self._visits.has_trained(index)
+        return index not in evaluation.done and not self._dispatcher.has_trained(index)
 
     def _should_train(self, index: int, errand: Errand) -> bool:
-        device = self._visits.device(index)
-        if index in errand.done or self._visits.has_trained(index) or not self._turns.has_turn(index):
+        device = self._dispatcher.device(index)
+        if index in errand.done or self._dispatcher.has_trained(index) or not self._fair_shares.has_turn(index):
             return False
         if (self._rules.round_interval or index in errand.without_rows) and not device.new_rows:
             return False
         # A device that stays awake can as well be asked later, if it is still needed then.
-        return device.leaves or len(errand.answers) + self._visits.at_work(errand) < self._wanted
+        return device.leaves or len(errand.answers) + self._dispatcher.at_work(errand) < self._wanted
 
     def evaluate(self, questioning: Callable[[Question], Questioning], last: Question | None) -> Errand:
         """Have each device score the model that it finds on waking. The `last` question stays open for a deadline."""
@@ -176,21 +176,21 @@ class GatheringAttendance(Attendance):
 
     def _last_call(self, errand: Errand, round: int) -> None:
         presence = self._presence
-        visits = self._visits
+        dispatcher = self._dispatcher
         self.doing = "finishing"
         farewell = End(presence.session, "finished", "", round) if self._ends_well else None
         give_up = time.monotonic() + self._rules.deadline
         while time.monotonic() < give_up:
             self._check_interrupt()
             self._roster.admit(round)
-            visits.collect(None, 0)
-            for index in visits.idle():
+            dispatcher.collect(None, 0)
+            for index in dispatcher.idle():
                 if index in errand.done:
-                    visits.send_off(index, farewell)
+                    dispatcher.send_off(index, farewell)
                 else:
-                    visits.give(index, errand)
+                    dispatcher.give(index, errand)
             everyone_has_scored = errand.done.issuperset(self._roster.members())
-            if everyone_has_scored or not (self._ends_well or visits.at_work(errand)):
+            if everyone_has_scored or not (self._ends_well or dispatcher.at_work(errand)):
                 return
             presence.wait(give_up - time.monotonic())
 
@@ -198,8 +198,8 @@ class GatheringAttendance(Attendance):
         self._ends_well = well
 
     def snapshot(self) -> State:
-        return self._turns.snapshot() | self._visits.snapshot()
+        return self._fair_shares.snapshot() | self._dispatcher.snapshot()
 
     def restore(self, snapshot: State) -> None:
-        self._turns.restore(snapshot)
-        self._visits.restore(snapshot)
+        self._fair_shares.restore(snapshot)
+        self._dispatcher.restore(snapshot)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from frugalfed.core.errors import RunFailed
 from frugalfed.core.types import Metrics
-from frugalfed.fleet.messages import REVOKED
-from frugalfed.fleet.server.presence import REMOVED, DeviceStatus, Presence
+from frugalfed.fleet.messages import REMOVED, REVOKED
+from frugalfed.fleet.server.device_status import DeviceStatus
+from frugalfed.fleet.server.presence import Presence
 from frugalfed.storage.arrays import patiently, write_atomically
 from frugalfed.storage.folder import to_json
 from frugalfed.storage.orders import FINISH, REMOVE, STATUS
@@ -69,7 +70,7 @@ class OrderDesk:
         presence = self._presence
         removals = list(self._folder.glob(f"{REMOVE}*"))
         finish = (self._folder / FINISH).exists()
-        revoked = presence.revoked_at_the_broker()
+        revoked = presence.line.revoked_at_the_broker()
         with presence.changed:
             presence.finishing |= finish
             for name in revoked:

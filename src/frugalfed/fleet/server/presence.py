@@ -6,20 +6,18 @@ Messages come in on the transport's thread. Everything here is guarded by `chang
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Protocol
 
 import msgspec
 
-from frugalfed.core.errors import InputError
 from frugalfed.core.notices import log
 from frugalfed.fleet import messages
 from frugalfed.fleet.abilities import PROBES, lack_of
 from frugalfed.fleet.messages import (
     LOST,
     PROTOCOL,
+    REMOVED,
     REVOKED,
     STOPPED,
     Answer,
@@ -29,44 +27,16 @@ from frugalfed.fleet.messages import (
     Refusal,
     RemoteSettings,
     Rest,
-    RollCall,
     Summary,
     Up,
-    Work,
 )
-from frugalfed.fleet.topics import SERVER, is_name
-from frugalfed.fleet.transport import Party, Transport
+from frugalfed.fleet.server.device_status import DeviceStatus, Pending
+from frugalfed.fleet.server.line import Line
+from frugalfed.fleet.transport import Transport
 
 # Seconds for a device to show that it still has its name.
 _CHALLENGE = 3.0
 LARGEST_HELLO = 2**24
-REMOVED = "removed"
-
-
-@dataclass
-class DeviceStatus:
-    """What the server knows of the device that has one name."""
-
-    name: str
-    # The process that has this name now.
-    instance: int | None = None
-    # Its number among the clients, once its summary has been found fit.
-    number: int | None = None
-    # Ready for work, and not behind with any.
-    present: bool = False
-    new_rows: bool = True
-    # Another process that claims the name, and since when.
-    rival: tuple[int, float] | None = None
-    # The last work that it was sent and has not answered, and when it last greeted.
-    work: Work | None = None
-    greeted: float = 0.0
-    busy: bool = False
-    # Greetings in a row that show that it has not had the settings.
-    unheard: int = 0
-    # From its greeting.
-    protocol: int = PROTOCOL
-    can_probe: bool = True
-    leaves: bool = False
 
 
 def _include(members: set[int], number: int, included: bool) -> None:
@@ -74,18 +44,6 @@ def _include(members: set[int], number: int, included: bool) -> None:
         members.add(number)
     else:
         members.discard(number)
-
-
-@dataclass
-class Pending:
-    """The exchange in progress. A reply that cannot be used is None."""
-
-    sequence: int = 0
-    largest: int = 0
-    waiting: set[str] = field(default_factory=set)
-    replies: dict[str, bytes | None] = field(default_factory=dict)
-    # The bytes that each reply took on its way.
-    sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Door(Protocol):
@@ -132,11 +90,7 @@ class Presence:
         self.finishing = False
         self.door: Door | None = None
         self._complain = complain
-        self._transport = transport
-        self._call = RollCall(self.session, time.time())
-        self._answering = False
-        topics = [transport.topic("from", "+"), transport.topic("all")]
-        self._link = transport.link(Party(SERVER, topics, self._heard, self.call_roll))
+        self.line = Line(transport, self.session, self._heard, self.call_roll)
         self.expect(Pending())
 
     def announce(self, settings: RemoteSettings) -> None:
@@ -144,24 +98,14 @@ class Presence:
         with self.changed:
             self.settings = msgspec.structs.replace(settings, session=self.session)
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        with self._link.opened():
-            # An earlier server of this fleet shows itself by answering our first roll call.
-            time.sleep(self._transport.round_trip)
-            self._link.check()
-            self._answering = True
-            self.call_roll()
-            yield
-
     def wait(self, seconds: float) -> None:
         """Hold `changed`. Returns early on any change."""
-        self._link.check()
+        self.line.link.check()
         self.changed.wait(min(max(seconds, 0), 0.1))
 
     def expect(self, pending: Pending) -> None:
         self.pending = pending
-        self._link.limit_messages(max(pending.largest, LARGEST_HELLO))
+        self.line.link.limit_messages(max(pending.largest, LARGEST_HELLO))
 
     def complain(self, name: str, complaint: str, topic: str | None = None) -> None:
         topic = topic or complaint[:16]
@@ -189,16 +133,10 @@ class Presence:
     def send(self, name: str | None, message: Down) -> None:
         with self.changed:
             if not (self.door and self.door.passes_on(name, message)):
-                self.publish(name, messages.encode(message))
-
-    def publish(self, name: str | None, data: bytes) -> None:
-        self._link.publish(self._transport.topic("all") if name is None else self._transport.topic("to", name), data)
-
-    def revoked_at_the_broker(self) -> list[str]:
-        return self._transport.revoked()
+                self.line.publish(name, messages.encode(message))
 
     def call_roll(self, name: str | None = None) -> None:
-        self.send(name, self._call)
+        self.send(name, self.line.roll_call)
 
     def admit(self, name: str, number: int) -> None:
         device = self.devices[name]
@@ -239,29 +177,11 @@ class Presence:
             self.applying.pop(device.name, None)
         self.pending.waiting.discard(device.name)
 
-    def _heard(self, topic: str, data: bytes) -> None:
-        # The broker vouches for the topic, so that is where a device's name is taken from.
-        name = topic.rpartition("/")[2]
-        if topic == self._transport.topic("all"):
-            self._heard_server(data)
-        elif self._answering and is_name(name) and name != SERVER:
-            with self.changed:
-                if not (self.door and self.door.heard(name, data)):
-                    self._heard_device(name, data)
-                self.changed.notify()
-
-    def _heard_server(self, data: bytes) -> None:
-        try:
-            call = messages.decode_down(data)
-        except ValueError:
-            return
-        if isinstance(call, RollCall) and call.session != self.session:
-            if not self._answering and (call.since, call.session) < (self._call.since, self.session):
-                raise InputError(
-                    f"Another server is running the fleet {self._transport.fleet!r}. Stop it, or set `fleet`."
-                )
-            if call.since > self._call.since:
-                self.call_roll()
+    def _heard(self, name: str, data: bytes) -> None:
+        with self.changed:
+            if not (self.door and self.door.heard(name, data)):
+                self._heard_device(name, data)
+            self.changed.notify()
 
     def _heard_device(self, name: str, data: bytes) -> None:
         pending = self.pending

@@ -16,6 +16,7 @@ from frugalfed.fleet.messages import End, RemoteSettings
 from frugalfed.fleet.server.admission import Admission, wait_for_initial_members
 from frugalfed.fleet.server.attendance import FleetAttendance
 from frugalfed.fleet.server.backend import FleetBackend
+from frugalfed.fleet.server.dispatcher import Dispatcher
 from frugalfed.fleet.server.exchanges import Exchanges
 from frugalfed.fleet.server.gateway import Gateway
 from frugalfed.fleet.server.gathered_scorer import GatheredScorer
@@ -26,7 +27,6 @@ from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.server.roster import Roster
 from frugalfed.fleet.server.round_rules import RoundRules
 from frugalfed.fleet.server.scorer import FleetScorer
-from frugalfed.fleet.server.visits import Visits
 from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.fleet.transport import Transport
 from frugalfed.privacy.policy import Policy
@@ -84,7 +84,7 @@ class FleetServer:
     def listening(self) -> Iterator[None]:
         presence = self._presence
         self._desk = self._folder and OrderDesk(self._folder.path, presence, self._progress, self._save_membership)
-        with presence.listening(), self._desk.attending() if self._desk else nullcontext():
+        with presence.line.opened(), self._desk.attending() if self._desk else nullcontext():
             try:
                 yield
             except Error as error:
@@ -125,12 +125,12 @@ class FleetServer:
         roster = Roster(presence, admission, membership, rules, names, least_cohort, self._save_membership)
         self._warnings = warnings
         if rules.gather:
-            visits = Visits(presence, names, versions, largest_reply)
+            dispatcher = Dispatcher(presence, names, versions, largest_reply)
             gathering = GatheringAttendance(
-                presence, roster, visits, versions, rules, parts.method, check, budget.check_interrupt
+                presence, roster, dispatcher, versions, rules, parts.method, check, budget.check_interrupt
             )
             gathered_scorer = GatheredScorer(parts, exchanges, presence, roster, budget, warnings)
-            gathered_scorer.gather_from(gathering, visits)
+            gathered_scorer.gather_from(gathering, dispatcher)
             self._attendance = gathering
             backend = FleetBackend(parts, gathering.collect, presence, membership)
             return Population(backend, gathering, versions, gathered_scorer)

@@ -97,17 +97,12 @@ def agreed_schema(
         columns = [Number(column.name, column.mean, column.scale) for column in columns if isinstance(column, Number)]
     if not (columns or options.text):
         raise InputError("The data has no column to learn from.")
-    return Schema(
+    return options.schema(
         columns=columns,
         label=msgspec.structs.replace(scaled_label or Number(label), flagged=False),
         classes=classes,
         image=header.image,
         array_width=header.array_width,
-        encoded=options.encode,
-        text=options.text,
-        positive=options.positive,
-        missing=options.missing,
-        task=options.schema_task,
         decimal=options.notation.decimal,
         day_first=options.notation.day_first,
     )

@@ -8,7 +8,8 @@ from frugalfed.core.notices import warn
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset, owners
-from frugalfed.data.labelled import LabelledTable, Site
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import LabelledTable
 from frugalfed.data.partitions import group_rows
 from frugalfed.data.schema import Schema
 from frugalfed.privacy.reading.site import dataset_of

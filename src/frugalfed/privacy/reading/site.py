@@ -11,7 +11,8 @@ from frugalfed.core.notices import some_of, warn
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array
 from frugalfed.data.dataset import Dataset
-from frugalfed.data.labelled import Site, with_role
+from frugalfed.data.holders import Site
+from frugalfed.data.labelled import with_role
 from frugalfed.data.missing_codes import without_codes
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Schema

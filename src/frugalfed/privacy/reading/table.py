@@ -14,7 +14,7 @@ from frugalfed.core.notices import counted, warn
 from frugalfed.core.secrets import Secret
 from frugalfed.core.types import Array
 from frugalfed.data.encoder import Encoder
-from frugalfed.data.labelled import Site
+from frugalfed.data.holders import Site
 from frugalfed.data.labels import class_places, group_numbers
 from frugalfed.data.options import ReadOptions
 from frugalfed.data.schema import Number, Schema

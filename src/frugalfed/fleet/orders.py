@@ -9,7 +9,7 @@ import msgspec
 from frugalfed.core import checks
 from frugalfed.core.errors import InputError
 from frugalfed.core.types import Metrics
-from frugalfed.fleet.server.presence import REMOVED
+from frugalfed.fleet.messages import REMOVED
 from frugalfed.storage.arrays import write_atomically
 from frugalfed.storage.folder import RunFolder
 from frugalfed.storage.orders import FINISH, REMOVE, STATUS
@@ -28,7 +28,14 @@ def status(run: str) -> Metrics:
     # A server that was killed has left its last status behind, but not its lock.
     running = saved["running"] and RunFolder(run).is_held()
     devices = [device | {"connected": device["connected"] and running} for device in saved["devices"]]
-    return saved | {"running": running, "devices": devices}
+    doing = saved["doing"] if running else _why_not_running(run)
+    return saved | {"running": running, "doing": doing, "devices": devices}
+
+
+def _why_not_running(run: str) -> str:
+    if RunFolder(run).has_no_rounds_left():
+        return "not running, and has no run to go on with"
+    return "not running, and its run is unfinished. `frugalfed resume` goes on with it"
 
 
 def _is_taken(run: str, order: str, obeyed: Callable[[Metrics], bool]) -> bool:

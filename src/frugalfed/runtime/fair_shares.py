@@ -9,7 +9,7 @@ _MOST_SHARE = 2.0
 _MOST_SAVED = 3.0
 
 
-class Turns:
+class FairShares:
     """A reply costs its client one turn, and earns every client a fraction of one."""
 
     def __init__(self) -> None:

@@ -9,8 +9,9 @@ import msgspec
 from frugalfed.core.messages import Reply, Request
 from frugalfed.core.types import Payload, State
 from frugalfed.fleet.messages import Down, Rest, Work
+from frugalfed.fleet.server.device_status import DeviceStatus, Pending
 from frugalfed.fleet.server.exchanges import decoded_reply
-from frugalfed.fleet.server.presence import DeviceStatus, Pending, Presence
+from frugalfed.fleet.server.presence import Presence
 from frugalfed.fleet.state_versions import AcceptedVersions
 from frugalfed.runtime.stages.model_copy import STALE
 from frugalfed.storage import wire
@@ -56,7 +57,7 @@ class _Sent(NamedTuple):
     has_whole_model: bool
 
 
-class Visits:
+class Dispatcher:
     """The work that devices have in hand. The caller holds the presence's lock.
 
     Args:
