@@ -167,13 +167,12 @@ def test_text_in_another_encoding_names_the_option_and_a_stray_byte_is_found(tmp
 @pytest.mark.slow
 def test_a_fork_of_a_process_that_used_polars_itself_does_not_hang(tmp_path):
     program = f"""
-import os, signal, frugalfed as ff, polars as pl
+import multiprocessing, signal, frugalfed as ff, polars as pl
 pl.DataFrame({{"a": range(9999), "y": 1}}).group_by("a").len().write_parquet(path := {str(tmp_path / "a")!r})
-if os.fork():
-    os.wait()
-else:
+def child():
     signal.alarm(60)
     ff.read_table(path, "len")
+multiprocessing.get_context("fork").Process(target=child).start()
 """
     assert "spawn" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
 

@@ -100,7 +100,10 @@ def test_any_spelling_that_training_saw_is_answered_as_predict_does(seed, tmp_pa
     saved = ff.load(tmp_path / "run")
     saved.export(path := str(tmp_path / "model.onnx"))
     for runtime in [onnxruntime.InferenceSession, onnx.reference.ReferenceEvaluator][: 1 + (seed < 3)]:
-        (found,) = runtime(path).run(None, {"kind": np.array(words, object)[:, None]})
+        try:
+            (found,) = runtime(path).run(None, {"kind": np.array(words, object)[:, None]})
+        except ImportError:
+            pytest.skip("Install google-re2, which an old onnx needs for its reference runtime.")
         assert found == pytest.approx(saved.predict({"kind": words}), abs=1e-5)
 
 

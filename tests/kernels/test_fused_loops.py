@@ -73,9 +73,8 @@ sys.addaudithook(refuse)
 @pytest.mark.slow
 def test_compiled_code_is_announced_then_cached_and_gives_the_same_bits(tmp_path):
     def run(cache, before=""):
-        code = before + "import frugalfed as ff; problem = ff.Learning(ff.load_dataset('synthetic'), ff.MLP())"
-        code += "; import warnings; warnings.filterwarnings('ignore', 'The model is little or no better')"
-        code += "; print(ff.run(problem, rounds=3).x.tobytes())"
+        code = before + "import frugalfed as ff; problem = ff.BlackBox([lambda x, rng: x @ x], [1.0, 2.0])"
+        code += "; print(ff.run(problem, ff.FedRZO(step_size=0.01), 3).x.tobytes())"
         environment = os.environ | {"FRUGALFED_CACHE": str(cache)}
         return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
 

@@ -168,13 +168,15 @@ def test_a_few_options_are_tried_once_each_and_then_the_search_ends(sites):
     assert result.nfev <= 6 * sites + 1
 
 
-@pytest.mark.parametrize("method", [ff.FedBayes(), ff.FedSearch()])
-def test_the_parameter_that_matters_is_named(method):
-    result = searched(
-        [lambda x: 0.3 * x[0] ** 2 + 5 * (x[1] - 0.3) ** 2], 40, [(-1, 1)] * 3, x0=[0.5] * 3, method=method
-    )
-    shares = importance(result)
-    assert shares["x1"] > 0.6 and shares["x2"] < 0.1
+@pytest.mark.parametrize(("method", "seed"), [(ff.FedBayes(), 3), (ff.FedBayes(), 5), (ff.FedSearch(), 0)])
+def test_each_parameter_has_its_share_of_the_costs_variance(method, seed):
+    def terms(x):
+        return np.array([0.3, 5, 0]) * (x - [0, 0.3, 0]) ** 2
+
+    result = searched([lambda x: terms(x).sum()], 40, [(-1, 1)] * 3, x0=[0.5] * 3, method=method, seed=seed)
+    tried = result.log["points"]
+    variances = terms(np.linspace(tried.min(axis=0), tried.max(axis=0), 1000)).var(axis=0)
+    assert list(importance(result).values()) == pytest.approx(variances / variances.sum(), abs=0.1)
 
 
 @pytest.mark.slow

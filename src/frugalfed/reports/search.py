@@ -8,9 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from frugalfed.core.call_log import CallLog
 from frugalfed.core.space import Space
-from frugalfed.core.types import Array, State
-from frugalfed.methods.bayes.belief import Belief, Calls
+from frugalfed.core.types import Array
+from frugalfed.methods.bayes.belief import Calls, without_penalty
 from frugalfed.methods.bayes.method import MOST_PARAMETERS
+from frugalfed.methods.bayes.process import Inputs, Process, first_settings, fitted
 from frugalfed.methods.bayes.terrain import Terrain
 from frugalfed.reports.display import panel
 from frugalfed.reports.plots import Panel, draw
@@ -56,17 +57,24 @@ def importance(run: Outcome) -> dict[str, float]:
         calls = _spread_calls(log, terrain)
         if len(np.unique(calls.points, axis=0)) <= 2 * len(names):
             return {}
-        best = terrain.of(log.points[log.ranked()[0]])
-        settings: State = {}
-        for _ in range(_FITS):
-            belief = Belief(calls, best, terrain, len(run.costs), settings)
-            settings = belief.settings
+        process = _process_of(calls, terrain, len(run.costs))
         shares = np.random.default_rng(0).random((2, _SWAPS, len(names)))
         before, others = terrain.within((terrain.low, terrain.high), shares)
         swapped = [np.where(alone, others, before) for alone in np.eye(len(names), dtype=bool)]
-        unswapped, *costs = (belief.cost(some)[0] for some in (before, *swapped))
+        kernels = (process.kernel(terrain.features(some)) for some in (before, *swapped))
+        unswapped, *costs = (process.means(kernel).mean(axis=1) for kernel in kernels)
         changes = np.square(costs - unswapped).mean(axis=1)
     return dict(zip(names, (changes / changes.sum()).tolist(), strict=True)) if changes.sum() > 1e-20 else {}
+
+
+def _process_of(calls: Calls, terrain: Terrain, sites: int) -> Process:
+    """A model of the costs themselves. The search's own is of their logarithm, and is exact only near the answer."""
+    inputs = Inputs(terrain.features(calls.points), terrain.owners, calls.sites, np.zeros(len(calls.sites)))
+    costs = calls.costs / (abs(calls.costs).max() or 1)
+    settings = first_settings(terrain.start.size)
+    for _ in range(_FITS):
+        settings = fitted(inputs, costs, settings)
+    return Process(inputs, costs, settings, sites)
 
 
 def _space_tried(run: Outcome, points: Array, names: list[str]) -> Space:
@@ -83,6 +91,6 @@ def _spread_calls(log: CallLog, terrain: Terrain) -> Calls:
     """The calls that have a cost, without the crowd that a search leaves near its answer."""
     points = terrain.of(log.points)
     _, rows = np.unique(np.rint(points * _GRID), axis=0, return_index=True)
-    kept, sites = np.nonzero(np.isfinite(log.values[rows]))
+    kept, sites = np.nonzero(np.isfinite(without_penalty(log.values[rows])))
     calls = Calls(points[rows[kept]], sites, log.values[rows[kept], sites], np.empty((len(sites), 0)))
     return calls.only(np.random.default_rng(0).permutation(len(sites))[:_MOST_CALLS])

@@ -29,7 +29,7 @@ class Calls(NamedTuple):
         return Calls(*(part[rows] for part in self))
 
 
-def _without_penalty(costs: Array) -> Array:
+def without_penalty(costs: Array) -> Array:
     """One huge cost that marks invalid points says no more than a failure does, so it becomes one."""
     distinct = np.unique(costs[np.isfinite(costs)])
     is_penalty = len(distinct) > 3 and distinct[-1] - distinct[-2] > 1e3 * (distinct[-2] - distinct[0])
@@ -89,7 +89,7 @@ class Belief:
             # The nearest calls alone would show nothing but noise, so they are only the likeliest to come first.
             luck = np.random.default_rng(0).random(len(calls.sites))
             calls = calls.only(np.argsort(np.arange(len(luck)) * luck, kind="stable"))
-        calls = calls._replace(costs=_without_penalty(calls.costs))
+        calls = calls._replace(costs=without_penalty(calls.costs))
         succeeded = np.isfinite(calls.costs)
         self.costs, self._log_units = self._of_costs(calls.only(succeeded).only(slice(_MOST_MODELLED)))
         # Each limit's process, and which sites have that limit.
