@@ -16,6 +16,8 @@ from frugalfed.runtime.backends import local
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # For the same reason, a run has one thread unless its test asks for more.
 local.usable_cores = lambda: 1
+# No test cuts the power, so none need wait for the disk.
+os.fsync = lambda descriptor: None
 
 
 def pytest_collection_modifyitems(items):

@@ -185,7 +185,9 @@ class TestUsersText:
 @pytest.mark.slow
 def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
     monkeypatch.setattr("frugalfed.data.named.read_images", None)
-    result = cli("reproduce", name, "--quick", "--out", tmp_path)
+    # The ODE experiments have many entries and share their tables' code, so one of them tries a second seed.
+    seeds = ["--seeds", 1] if name.startswith("ode-") and name != "ode-activity" else []
+    result = cli("reproduce", name, "--quick", *seeds, "--out", tmp_path)
     assert result.exit_code == 0, result.stderr
     assert (
         "shows nothing about the claims" in result.stdout and "Held." not in result.stdout and "| ---" in result.stdout
@@ -199,10 +201,8 @@ def test_every_experiment_runs_quickly_offline(name, tmp_path, monkeypatch):
 )
 @pytest.mark.slow
 def test_a_users_own_part_joins_an_experiment(name, option, own, tmp_path):
-    assert (
-        f"| yours: {own}"
-        in cli("reproduce", name, "--quick", "--out", tmp_path, option, f"{OWN}_{option[2:]}.py:{own}").stdout
-    )
+    yours = [option, f"{OWN}_{option[2:]}.py:{own}"]
+    assert f"| yours: {own}" in cli("reproduce", name, "--quick", "--seeds", 1, "--out", tmp_path, *yours).stdout
 
 
 LOSES_AN_INTERRUPT = """

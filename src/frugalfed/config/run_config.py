@@ -4,6 +4,7 @@ import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -130,6 +131,7 @@ def _as_it_began(problem: Any, description: Mapping[str, Any]) -> Any:
     return with_earlier_selector(with_earlier_edition(problem, description), description)
 
 
+@cache
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version(), "machine": platform.machine()}
     for package in ("frugalfed", "numpy", "scipy", "numba", "torch"):

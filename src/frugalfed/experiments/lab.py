@@ -14,6 +14,7 @@ from frugalfed.reports.formats import with_spread
 from frugalfed.reports.plots import Panel
 
 _QUICK_ROUNDS = 6
+_QUICK_CLIENTS = 10
 # What `ff.compare` takes: a method, a selector, or a pair of a selector or a problem and a method.
 Entry = Any
 _BASELINES = (ff.FIFO(), ff.Reservoir(), ff.HighLoss(), ff.GradientNorm(), ff.FedBalancer(), ff.SLD(), ff.FullData())
@@ -61,10 +62,10 @@ class Lab:
         """All the values, or in a quick lab the first and the last."""
         return (values[0], values[-1]) if self.quick and len(values) > 2 else tuple(values)
 
-    def images(self, name: str, **split: Any) -> ff.Dataset:
+    def images(self, name: str, clients: int, **split: Any) -> ff.Dataset:
         if self.quick:
-            return ff.load_dataset("digits", **split)
-        return ff.load_dataset(name, data_dir=self.data_dir, **split)
+            return ff.load_dataset("digits", clients=min(clients, _QUICK_CLIENTS), **split)
+        return ff.load_dataset(name, data_dir=self.data_dir, clients=clients, **split)
 
     def file(self, name: str, file: str) -> Path:
         if self.data_dir:
