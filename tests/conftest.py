@@ -5,6 +5,8 @@ import signal
 # The workers already fill the cores, so the libraries' idle threads would only take time from them.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Debian keeps Mosquitto there, and not on a user's path.
+os.environ["PATH"] += f"{os.pathsep}/usr/sbin"
 
 import pytest
 from fleets import Command, InMemory, Mosquitto, write_sites

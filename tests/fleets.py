@@ -3,7 +3,6 @@
 import getpass
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -12,12 +11,11 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import msgspec
 import numpy as np
 from forks import ForkedCommand
-from support import present
+from support import needs
 
 import frugalfed as ff
 from frugalfed.fleet.memory import MemoryTransport
@@ -68,8 +66,9 @@ class Mosquitto:
         self.start()
 
     def start(self):
-        program = present(Path(shutil.which("mosquitto") or "/usr/sbin/mosquitto"), "Install Debian's mosquitto")
-        self.process = subprocess.Popen([program, "-c", "mosquitto.conf"], cwd=self.folder, stderr=subprocess.DEVNULL)
+        needs({"mosquitto": "mosquitto"})
+        command = ["mosquitto", "-c", "mosquitto.conf"]
+        self.process = subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL)
         until(self._listens)
 
     def _listens(self):

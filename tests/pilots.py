@@ -2,25 +2,15 @@
 
 import csv
 import io
-import os
-import shutil
 import subprocess
 
 import numpy as np
-import pytest
 
 import frugalfed as ff
 
 COMPILER = {"cc": "gcc"}
 EMULATOR = {"arm-none-eabi-gcc": "gcc-arm-none-eabi and picolibc-arm-none-eabi", "qemu-system-arm": "qemu-system-arm"}
 STREAM = ff.Stream(slots=5)
-
-
-def needs(programs):
-    """Their absence skips a test, but fails one in CI."""
-    for program, package in programs.items():
-        if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"Install {package}, for {program}")
 
 
 def pumps(rows=200, seed=0):

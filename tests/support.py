@@ -18,11 +18,22 @@ from frugalfed.problems.base import Visit
 ROOT = Path(__file__).parents[1]
 
 
+def _go_without(remedy):
+    """What is absent skips a test, but fails one in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(remedy)
+
+
 def present(path, remedy="docs/contributing.md says where the tests find their data"):
-    """Data from outside the project: its absence skips a test, but fails one in CI."""
     if not path.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent. {remedy}")
+        _go_without(f"{path} is absent. {remedy}")
     return path
+
+
+def needs(programs):
+    """`programs` has the Debian package of each."""
+    for program, package in programs.items():
+        if not shutil.which(program):
+            _go_without(f"Install {package}, for {program}")
 
 
 def shared(name):

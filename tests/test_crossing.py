@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from fleets import PATIENCE, Command, Mosquitto, free_port, started, until
 from host_board import IN_RUN, RUN_ENDED, HostBoard, built
-from pilots import COMPILER, as_csv, needs, pumps, raw_rows
-from support import cli, sha
+from pilots import COMPILER, as_csv, pumps, raw_rows
+from support import cli, needs, sha
 from texts import reviews
 
 import frugalfed as ff

@@ -11,17 +11,23 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support import ROOT, loopback_only
+from pilots import COMPILER
+from support import ROOT, loopback_only, needs
 
 import frugalfed as ff
 from frugalfed.experiments.catalogue import EXPERIMENTS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*) ?(.*)\n((?:.*\n)*?)```", re.MULTILINE)
+# What a block needs that has these words.
+PROGRAMS = {"exec mosquitto": {"mosquitto": "mosquitto"}, "make host": COMPILER}
 
 
 def run_shell(code, log):
     """Some blocks start a broker or Ray, so each gets a network of its own, and is ended with all that it started."""
+    for words, programs in PROGRAMS.items():
+        if words in code:
+            needs(programs)
     downloads_a_model = "--model hf:" in code
     with log.open("w") as output:
         command = [*([] if downloads_a_model else loopback_only()), "bash", "-e", "-c", code]
@@ -39,7 +45,7 @@ def run_shell(code, log):
 @pytest.mark.slow
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     names = {"__name__": "__main__"}

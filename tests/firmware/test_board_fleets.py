@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from fleets import PATIENCE, listening, started, until
 from host_board import MAY_SLEEP, REFUSED, RUN_ENDED, HostBoard, built
-from pilots import COMPILER, STREAM, needs, pilot, pumps, raw_rows
+from pilots import COMPILER, STREAM, pilot, pumps, raw_rows
+from support import needs
 
 import frugalfed as ff
 from frugalfed.fleet.boards.frames import LARGEST, Kind

@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 import pytest
 from host_board import BAD_LABEL, BAD_ROW, BUSY, DAMAGED, DIVERGED, EMPTY, OK, OLDER, HostBoard, built
-from pilots import COMPILER, needs, pilot, pumps, raw_rows
+from pilots import COMPILER, pilot, pumps, raw_rows
+from support import needs
 
 import frugalfed as ff
 from frugalfed.fleet.boards import frames

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from fleets import PATIENCE, free_port, started, until
-from pilots import EMULATOR, STREAM, as_csv, assert_same_predictions, needs, pilot, pumps, run_in
-from support import cli
+from pilots import EMULATOR, STREAM, as_csv, assert_same_predictions, pilot, pumps, run_in
+from support import cli, needs
 
 import frugalfed as ff
 

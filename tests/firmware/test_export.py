@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 from host_board import RULES
-from pilots import COMPILER, as_csv, assert_same_predictions, needs, pilot, pumps, run_in
-from support import HEART, blobs, cli, shared
+from pilots import COMPILER, as_csv, assert_same_predictions, pilot, pumps, run_in
+from support import HEART, blobs, cli, needs, shared
 
 import frugalfed as ff
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from fleets import PATIENCE, InMemory, served, site, started
 from host_board import OK, HostBoard, built
-from pilots import COMPILER, needs
+from pilots import COMPILER
+from support import needs
 
 import frugalfed as ff
 from frugalfed.config import served_run
