@@ -10,7 +10,7 @@ import msgspec
 import pytest
 import trustme
 from fleets import PATIENCE, Command, Mosquitto, listening, started, until
-from support import ROOT, cli
+from support import ROOT, cli, needs
 
 import frugalfed as ff
 from frugalfed.config.device import DeviceBuilder
@@ -24,6 +24,7 @@ NAMES, SETUP = ("server", "a", "b2"), ROOT / "src" / "frugalfed" / "fleet" / "se
 
 class Secured:
     def __init__(self, folder, certificates=False):
+        needs({"mosquitto_passwd": "mosquitto"})
         self.folder, self.authority = folder, trustme.CA()
         self.authority.cert_pem.write_to_path(folder / "ca.crt")
         self.certify("broker", self.authority, "127.0.0.1")
