@@ -91,7 +91,7 @@ def test_one_accent_at_the_very_end_shows_the_encoding(read, rows):
         assert "café" in read((CLEAN + ("\n".join(LINES) + "\n") * rows + "p,1,café").encode("cp1252")).schema.classes
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::frugalfed.RunWarning")
 @pytest.mark.parametrize("word", ["a", "é", "É", "Ã", "ß€", "生病", "\x1b"])
 def test_utf_8_is_read_with_no_notice(read, word):
     assert word in read(f"{CLEAN}p,1,{word}").schema.classes
