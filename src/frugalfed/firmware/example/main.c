@@ -97,7 +97,7 @@ int main(int argc, char **argv) {
         switch (byte == BOARD_NOTHING_YET ? CSV_MORE : csv_take(&rows, byte < 0 ? '\n' : byte)) {
         case CSV_HEADER:
             if (role != BOARD_ONLY_PREDICTS && !rows.places[FF_COLUMNS]) {
-                board_complain("Nothing will be learned, since the header lacks the label ", FF_LABEL_NAME);
+                board_complain("Nothing will be learned without the column ", FF_LABEL_NAME);
             }
             write_header();
             break;
