@@ -16,6 +16,14 @@ from frugalfed.core.seeds import key_of
 from frugalfed.problems.base import Visit
 
 ROOT = Path(__file__).parents[1]
+DATA = {
+    "activity": "UCI HAPT's phone motion, as docs/experiments.md describes",
+    "formats": "LIBSVM's heart_scale and FedProx's synthetic data",
+    "heart": "UCI's heart disease data, as its four files and as one CSV with a column `hospital`",
+    "mnist": "MNIST's four IDX files",
+    "text": "Banking77 and SST-2 as CSV",
+    "traffic": "Westermo's network flows, as docs/experiments.md describes",
+}
 
 
 def _go_without(remedy):
@@ -23,7 +31,7 @@ def _go_without(remedy):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(remedy)
 
 
-def present(path, remedy="docs/contributing.md says where the tests find their data"):
+def present(path, remedy):
     if not path.exists():
         _go_without(f"{path} is absent. {remedy}")
     return path
@@ -33,11 +41,11 @@ def needs(programs):
     """`programs` has the Debian package of each."""
     for program, package in programs.items():
         if not shutil.which(program):
-            _go_without(f"Install {package}, for {program}")
+            _go_without(f"{program} is absent. Install Debian's {package}")
 
 
 def shared(name):
-    return present(ROOT.parent / "shared" / "data" / name)
+    return present(ROOT.parent / "shared" / "data" / name, f"Put there {DATA[Path(name).parts[0]]}")
 
 
 def loopback_only():

@@ -1,5 +1,7 @@
 """A user's own loss, against closed forms and a linear programme."""
 
+import os
+
 import numpy as np
 import pytest
 from fleets import PATIENCE, listening, served, started
@@ -8,6 +10,7 @@ from rows import pooled, written
 from support import blobs, cli, cli_json, sha
 
 import frugalfed as ff
+from frugalfed.config.references import load_reference
 from frugalfed.data.schema import Number
 from frugalfed.data.units import as_given
 
@@ -168,6 +171,14 @@ def test_on_the_command_line_it_resumes_predicts_exports_and_reports(tmp_path):
     assert cli("export", tmp_path / "run", tmp_path / "model.onnx").exit_code == 0
     page = ff.report(tmp_path / "run").read_text()
     assert "Test loss" in page and "not calibrated" in page
+
+
+def test_a_file_that_is_edited_within_a_second_runs_as_it_now_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    for cost in (4, 9):
+        (path := tmp_path / "costs.py").write_text(f"cost = {cost}\n")
+        os.utime(path, (1e9, 1e9))
+        assert load_reference(f"{path}:cost") == cost
 
 
 def test_a_named_loss_says_how_to_read_the_label(tmp_path):

@@ -52,16 +52,18 @@ def digests(description: Any) -> dict[str, str]:
 def _module(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"Cannot read {path}: there is no such file.")
-    name = USER_MODULES + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
+    source = path.read_bytes()
+    name = USER_MODULES + hashlib.sha256(bytes(path) + source).hexdigest()[:12]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
+        assert spec is not None
         sys.modules[name] = importlib.util.module_from_spec(spec)
         # As with a script, it may import its neighbours.
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         try:
-            spec.loader.exec_module(sys.modules[name])
+            # Python's own loader would run stale bytecode after an edit that kept the file's size and second.
+            exec(compile(source, path, "exec"), vars(sys.modules[name]))
         except BaseException:
             del sys.modules[name]
             raise
