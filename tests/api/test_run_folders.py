@@ -1,10 +1,12 @@
 import errno
+import gc
 import hashlib
 import json
 import os
 import random
 import signal
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -221,3 +223,15 @@ def test_names_with_slashes_do_not_share_an_array(tmp_path):
     (tmp_path / "state").write_bytes(pack({"a/b": np.zeros(2), "a": {"b": np.ones(2)}}))
     state = unpack(tmp_path / "state")
     assert (state["a/b"].tolist(), state["a"]["b"].tolist()) == ([0, 0], [1, 1])
+
+
+def test_a_saved_state_is_freed_without_waiting_for_the_collector():
+    state = {"server": {"x": np.zeros(2)}}
+    model = weakref.ref(state["server"]["x"])
+    gc.disable()
+    try:
+        pack(state)
+        del state
+        assert model() is None
+    finally:
+        gc.enable()

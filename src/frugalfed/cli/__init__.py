@@ -65,8 +65,7 @@ def _repeat_a_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 
 def main() -> None:
-    # The libraries' imports make many objects and no garbage. Looking through them was a quarter of a short command.
-    gc.set_threshold(50_000)
+    # At exit Python would look through all the libraries' objects for garbage, which slows a short command.
     atexit.register(gc.freeze)
     # A service manager stops a process with SIGTERM, and that deserves a checkpoint as much as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

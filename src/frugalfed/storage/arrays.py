@@ -74,34 +74,36 @@ def _digest(skeleton: str, tensors: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
+def _skeleton(value: Any, path: str, tensors: dict[str, Array], names: dict[int, str]) -> Any:
+    """The value with a name in place of each array. This adds the arrays to `tensors`, and their ids to `names`."""
+    if isinstance(value, dict):
+        skeleton = {}
+        for name, inner in value.items():
+            if not isinstance(name, str):
+                raise TypeError(f"state is kept under names that are strings, but {path!r} has the key {name!r}")
+            skeleton[name] = _skeleton(inner, f"{path}/{name}" if path else name, tensors, names)
+        return skeleton
+    # A name with a slash in it may spell another array's path.
+    while path in tensors:
+        path += "'"
+    if isinstance(value, np.ndarray):
+        if id(value) not in names:
+            names[id(value)] = path
+            tensors[path] = np.asarray(value, order="C")
+        return {_ARRAY: names[id(value)]}
+    if isinstance(value, np.generic):
+        # Its type matters: a float32 and a Python float round differently in later arithmetic.
+        tensors[path] = np.array([value])
+        return {_ARRAY: path, "scalar": True}
+    if value is None or isinstance(value, float | int | str):
+        return value
+    raise TypeError(f"state holds only arrays and numbers, but {path!r} is a {type(value).__name__}")
+
+
 def pack(state: State) -> bytes:
     """A tensor is named by its path, such as `server/method/x`. One that many clients share is stored once."""
     tensors: dict[str, Array] = {}
-    names: dict[int, str] = {}
-
-    def skeleton(value: Any, path: str) -> Any:
-        if isinstance(value, dict):
-            for name in value:
-                if not isinstance(name, str):
-                    raise TypeError(f"state is kept under names that are strings, but {path!r} has the key {name!r}")
-            return {name: skeleton(inner, f"{path}/{name}" if path else name) for name, inner in value.items()}
-        # A name with a slash in it may spell another array's path.
-        while path in tensors:
-            path += "'"
-        if isinstance(value, np.ndarray):
-            if id(value) not in names:
-                names[id(value)] = path
-                tensors[path] = np.asarray(value, order="C")
-            return {_ARRAY: names[id(value)]}
-        if isinstance(value, np.generic):
-            # Its type matters: a float32 and a Python float round differently in later arithmetic.
-            tensors[path] = np.array([value])
-            return {_ARRAY: path, "scalar": True}
-        if value is None or isinstance(value, float | int | str):
-            return value
-        raise TypeError(f"state holds only arrays and numbers, but {path!r} is a {type(value).__name__}")
-
-    text = json.dumps(skeleton(state, ""))
+    text = json.dumps(_skeleton(state, "", tensors, names={}))
     return save(tensors, {"outline": text, "sha256": _digest(text, tensors)})
 
 
