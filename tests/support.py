@@ -16,6 +16,7 @@ from frugalfed.core.seeds import key_of
 from frugalfed.problems.base import Visit
 
 ROOT = Path(__file__).parents[1]
+SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DATA = {
     "activity": "UCI HAPT's phone motion, as docs/experiments.md describes",
     "formats": "LIBSVM's heart_scale and FedProx's synthetic data",
@@ -42,6 +43,15 @@ def needs(programs):
     for program, package in programs.items():
         if not shutil.which(program):
             _go_without(f"{program} is absent. Install Debian's {package}")
+
+
+def needs_sentence_model():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(SENTENCE_MODEL, "config.json")
+    except OSError:
+        _go_without(f"{SENTENCE_MODEL} is absent. Let this machine reach the Hugging Face hub once")
 
 
 def shared(name):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from pilots import COMPILER
-from support import ROOT, loopback_only, needs
+from support import ROOT, SENTENCE_MODEL, loopback_only, needs, needs_sentence_model
 
 import frugalfed as ff
 from frugalfed.experiments.catalogue import EXPERIMENTS
@@ -28,9 +28,8 @@ def run_shell(code, log):
     for words, programs in PROGRAMS.items():
         if words in code:
             needs(programs)
-    downloads_a_model = "--model hf:" in code
     with log.open("w") as output:
-        command = [*([] if downloads_a_model else loopback_only()), "bash", "-e", "-c", code]
+        command = [*loopback_only(), "bash", "-e", "-c", code]
         shell = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
@@ -50,6 +49,8 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     names = {"__name__": "__main__"}
     for language, file, code in BLOCK.findall(page.read_text()):
+        if SENTENCE_MODEL in code:
+            needs_sentence_model()
         if file:
             (tmp_path / file).write_text(code)
         elif language == "python":

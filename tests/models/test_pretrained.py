@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from fleets import PATIENCE, listening, served, started
-from support import cli, cli_json, sha, shared
+from support import SENTENCE_MODEL, cli, cli_json, needs_sentence_model, sha, shared
 from texts import PROMPT, WORDS, reviews, saved_model
 
 import frugalfed as ff
@@ -186,7 +186,6 @@ def test_a_real_model_sorts_questions_to_a_bank():
 
     table = pl.read_csv(shared("text") / "banking77-train.csv.gz")
     table = table.filter(pl.col("category").is_in(table["category"].unique(maintain_order=True)[:5].to_list()))
-    problem = ff.Learning(
-        ff.read_table(table, "category", text="text"), ff.Pretrained("sentence-transformers/all-MiniLM-L6-v2")
-    )
+    needs_sentence_model()
+    problem = ff.Learning(ff.read_table(table, "category", text="text"), ff.Pretrained(SENTENCE_MODEL))
     assert ff.run(problem, ff.FedAvg(), 30).summary["accuracy"] > 0.95
