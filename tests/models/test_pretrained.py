@@ -31,6 +31,24 @@ def test_a_heads_inputs_are_the_models_mean_states_beside_the_other_columns(tiny
     )
 
 
+def test_loading_forbids_conversion_and_leaves_the_rest_of_the_environment_alone(tiny, monkeypatch):
+    load = transformers.AutoModel.from_pretrained
+    forbidden = []
+
+    def load_while_the_program_goes_on(*arguments, **options):
+        forbidden.append(os.environ["DISABLE_SAFETENSORS_CONVERSION"])
+        monkeypatch.setenv("SET_MEANWHILE", "yes")
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", load_while_the_program_goes_on)
+    before = dict(os.environ)
+    for loading in [started(problem_of, ff.Pretrained(tiny)) for _ in range(3)]:
+        loading.result(PATIENCE)
+    assert forbidden == ["1"] * 3
+    assert (before | {"SET_MEANWHILE": "yes"}).items() <= dict(os.environ).items()
+    assert os.environ.get("DISABLE_SAFETENSORS_CONVERSION") == before.get("DISABLE_SAFETENSORS_CONVERSION")
+
+
 @pytest.mark.parametrize("kind", ["Bert", "Roberta", "DistilBert", "GPT2"])
 @pytest.mark.parametrize("tune", ["adapter", "all"])
 def test_before_training_the_logits_are_the_language_models_own(kind, tune, tmp_path):

@@ -2,25 +2,24 @@
 
 import copy
 import hashlib
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 import transformers
 from torch import nn
 
+from frugalfed.core.environment import variables_set
 from frugalfed.core.errors import InputError, SettingError
 from frugalfed.core.notices import counted, warn
 from frugalfed.core.types import Array
 from frugalfed.models.pretrained import Pretrained
-from frugalfed.models.torch_tools import seeded
+from frugalfed.models.torch_tools import GLOBAL_STATE, seeded
 
 # Fills a row of tokens after its text.
 NO_TOKEN = -1
@@ -28,16 +27,27 @@ _LONGEST_TOKEN = 100
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
-    """Silence the library's progress bars and its report on unused weights, and explain a failure to load."""
+def _quietly() -> Iterator[None]:
+    """Silence the library's progress bars and its report on unused weights."""
     logging = transformers.utils.logging
     level = logging.get_verbosity()
     bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    """Explain a failure to load. Threads take turns, since these settings are the whole process's."""
+    try:
         # The library would otherwise have a service convert other weights, and load the unreviewed result.
-        with mock.patch.dict(os.environ, DISABLE_SAFETENSORS_CONVERSION="1"):
+        with GLOBAL_STATE, _quietly(), variables_set(DISABLE_SAFETENSORS_CONVERSION="1"):
             yield
     except InputError:
         raise
@@ -46,10 +56,6 @@ def _loading(name: str) -> Iterator[None]:
             f"Cannot load the model {name!r}. It must be a folder or a name on the Hugging Face hub, with safetensors "
             f"weights and no code of its own. {str(error).strip().splitlines()[0][:300]}"
         ) from error
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def _at_its_commit(settings: Pretrained) -> Pretrained:

@@ -10,8 +10,8 @@ import tempfile
 import threading
 from pathlib import Path
 from types import ModuleType
-from unittest.mock import patch
 
+from frugalfed.core.environment import variables_set
 from frugalfed.core.errors import InputError
 from frugalfed.core.extras import optional
 from frugalfed.core.paths import cache_folder
@@ -45,8 +45,7 @@ def _start_on_loopback(ray: ModuleType, cpus: int | None) -> None:
     ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
     # Under `uv run`, Ray would pack the current folder, data and all, and install it again for its workers.
     ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    with patch.dict(
-        os.environ,
+    with variables_set(
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_USAGE_STATS_ENABLED="0",
         FRUGALFED_CACHE=str(cache_folder()),
